@@ -1,0 +1,1 @@
+"""The immutable values that callers hold: blocks, messages and events."""

@@ -1,0 +1,196 @@
+"""Stream events: the API's, rillet's own three, and the tool loop's two."""
+
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import msgspec
+
+from .blocks import Block, ContentBlock, ToolUseBlock, block_class
+from .message import Message, Usage
+from .record import Json, Record, Serializable
+
+if TYPE_CHECKING:
+    from .._errors import Error
+
+NO_INDEX = -1
+
+
+class _Plain(
+    msgspec.Struct,
+    Serializable,
+    frozen=True,
+    gc=False,
+    tag_field="type",
+    forbid_unknown_fields=True,
+):
+    """Decoded straight from bytes. A field more than these makes it a `Record` instead."""
+
+
+class TextDelta(_Plain, frozen=True, tag="text_delta"):
+    type: ClassVar[Literal["text_delta"]] = "text_delta"
+    text: str
+
+
+class ThinkingDelta(_Plain, frozen=True, tag="thinking_delta"):
+    type: ClassVar[Literal["thinking_delta"]] = "thinking_delta"
+    thinking: str
+
+
+class InputJsonDelta(_Plain, frozen=True, tag="input_json_delta"):
+    type: ClassVar[Literal["input_json_delta"]] = "input_json_delta"
+    partial_json: str
+
+
+class PlainDeltaEvent(_Plain, frozen=True, tag="content_block_delta"):
+    """A delta of text, thinking or tool input with no further field: nearly every event."""
+
+    type: ClassVar[Literal["content_block_delta"]] = "content_block_delta"
+    delta: TextDelta | ThinkingDelta | InputJsonDelta
+    index: int = NO_INDEX
+
+
+class DeltaEvent(Record):
+    """Any other delta. It reads like the plain kind."""
+
+    type: Literal["content_block_delta"]
+    index: int
+    delta: Any
+    replayed: bool | None
+
+
+class MessageStartEvent(Record):
+    type: Literal["message_start"]
+
+    @property
+    def message(self) -> Message:
+        return Message(self._wire["message"])
+
+
+class BlockStartEvent(Record):
+    type: Literal["content_block_start"]
+    index: int
+
+    @property
+    def content_block(self) -> ContentBlock:
+        wire = self._wire["content_block"]
+        block: Block = block_class(wire)(wire)
+        return block
+
+
+class BlockStopEvent(Record):
+    type: Literal["content_block_stop"]
+    index: int
+    content_block: ContentBlock
+    """The finished block, in `for event in stream`."""
+
+
+class MessageDelta(Record):
+    stop_reason: str
+    stop_sequence: str | None
+    stop_details: Any
+    container: Any
+
+
+class MessageDeltaEvent(Record):
+    type: Literal["message_delta"]
+
+    @property
+    def delta(self) -> MessageDelta:
+        return MessageDelta(self._wire["delta"])
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self._wire["usage"])
+
+
+class MessageStopEvent(Record):
+    type: Literal["message_stop"]
+    message: Message
+
+
+class RetryEvent(Record):
+    """Request number `attempt` failed for `cause`; the next follows in `delay` seconds."""
+
+    type: Literal["retry"]
+    attempt: int
+    delay: float
+    cause: str
+    error: "Error"
+
+
+class RewindEvent(Record):
+    """Forget block `index` and all after it; numbering goes on from there."""
+
+    type: Literal["rewind"]
+    index: int
+
+
+class NoticeEvent(Record):
+    """The server broke the protocol in the way that `kind` names; `message` says how it read."""
+
+    type: Literal["notice"]
+    kind: str
+    message: str
+
+
+class ToolResultEvent(Record):
+    """A call has been answered. `error` is what the tool raised, if it did."""
+
+    type: Literal["tool_result"]
+    tool_use_id: str
+    is_error: bool
+    content: str | list[Json]
+    call: ToolUseBlock
+    error: Exception | None
+
+
+class TurnEndEvent(Record):
+    """A turn and its results are in `run.messages`; the next request has not been built yet."""
+
+    type: Literal["turn_end"]
+    turn: int
+    message: Message
+
+
+class UnknownEvent(Record):
+    """An event of a type that rillet does not know, kept whole."""
+
+    type: Any
+
+
+Event = (
+    MessageStartEvent
+    | BlockStartEvent
+    | PlainDeltaEvent
+    | DeltaEvent
+    | BlockStopEvent
+    | MessageDeltaEvent
+    | MessageStopEvent
+    | RetryEvent
+    | RewindEvent
+    | NoticeEvent
+    | ToolResultEvent
+    | TurnEndEvent
+    | UnknownEvent
+)
+
+
+def block_start(index: int, block: Json, original: Json | None = None) -> BlockStartEvent:
+    """`original` is the wire event, whose other fields are kept."""
+    ours = {"type": "content_block_start", "index": index, "content_block": block}
+    return BlockStartEvent((original or {}) | ours)
+
+
+def block_stop(index: int, original: Json | None = None) -> BlockStopEvent:
+    return BlockStopEvent((original or {}) | {"type": "content_block_stop", "index": index})
+
+
+def rewind(index: int) -> RewindEvent:
+    return RewindEvent({"type": "rewind", "index": index})
+
+
+def text_of(event: Event) -> str | None:
+    """The text that `event` adds to a text block, or `None` if it is no text delta."""
+    if event.type == "content_block_delta" and event.delta.type == "text_delta":
+        text: str = event.delta.text
+        return text
+    return None

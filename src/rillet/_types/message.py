@@ -1,0 +1,193 @@
+"""The message, its usage and the record of the requests behind it."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import msgspec
+
+from .blocks import (
+    THINKING_TYPES,
+    Block,
+    ContentBlock,
+    ServerToolResultBlock,
+    ServerToolUseBlock,
+    TextBlock,
+    ToolUseBlock,
+)
+from .http import Headers
+from .record import Json, Record, as_object, wire_of
+
+# The API refuses a turn without content, so one with nothing to send back says this.
+EMPTY_TURN = "[no answer]"
+
+
+class Usage(Record):
+    """Token counts. One that the server did not report is `None`, not zero."""
+
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_creation_input_tokens: int | None
+    cache_read_input_tokens: int | None
+    cache_creation: Any
+    server_tool_use: Any
+    output_tokens_details: Any
+    service_tier: str | None
+    inference_geo: str | None
+    speed: str | None
+
+
+class Attempt(msgspec.Struct, frozen=True):
+    """One request. `outcome` is "complete", "closed" or the name of what went wrong."""
+
+    request_id: str | None
+    outcome: str
+    usage: Usage
+    status_code: int | None = None
+    message_id: str | None = None
+
+
+class Message(Record):
+    """An answer. It is partial while `stop_reason` is `None`."""
+
+    id: str
+    type: Literal["message"]
+    role: Literal["assistant"]
+    model: str
+    content: list[ContentBlock]
+    stop_reason: str | None
+    stop_sequence: str | None
+    stop_details: Any
+    container: Any
+    diagnostics: Any
+    attempts: tuple[Attempt, ...]
+    headers: Headers
+    """The last response's headers."""
+
+    def __init__(
+        self,
+        fields: Json,
+        content: Sequence[Block] = (),
+        attempts: Sequence[Attempt] = (),
+        headers: Headers | None = None,
+    ) -> None:
+        super().__init__(
+            fields | {"content": [wire_of(block) for block in content]},
+            content=list(content),
+            attempts=tuple(attempts),
+            headers=headers or Headers(),
+        )
+
+    @cached_property
+    def text(self) -> str:
+        """The text blocks, joined."""
+        return "".join(block.text for block in self.content if isinstance(block, TextBlock))
+
+    @property
+    def tool_calls(self) -> list[ToolUseBlock]:
+        """The calls for the client to answer, complete or not."""
+        current = self.content[_last_fallback(self.content) :]
+        return [block for block in current if isinstance(block, ToolUseBlock)]
+
+    @property
+    def usage(self) -> Usage:
+        """What the last request used."""
+        return Usage(as_object(self._wire.get("usage")))
+
+    @property
+    def total_usage(self) -> Usage:
+        """What all the requests reported, summed."""
+        return total_usage(self.attempts) if self.attempts else self.usage
+
+    @property
+    def request_id(self) -> str | None:
+        return self.headers.request_id
+
+    _request_id = request_id  # the official SDK's spelling
+
+    @property
+    def rate_limits(self) -> dict[str, str]:
+        """The `anthropic-ratelimit-*` headers, by the rest of their names."""
+        prefix = "anthropic-ratelimit-"
+        return {
+            name.removeprefix(prefix): value
+            for name, value in self.headers.items()
+            if name.startswith(prefix)
+        }
+
+    def to_param(self) -> Json:
+        """The turn as the API accepts it back, less any block that it would refuse."""
+        content = sendable(self.content, self.stop_reason)
+        return {"role": "assistant", "content": content or [{"type": "text", "text": EMPTY_TURN}]}
+
+
+def sendable(blocks: Sequence[Block], stop_reason: str | None) -> list[Json]:
+    """The blocks that may go back in a request, as parameters."""
+    answered = {
+        str(block.tool_use_id) for block in blocks if isinstance(block, ServerToolResultBlock)
+    }
+    fallback = _last_fallback(blocks)
+
+    def accepted(position: int, block: Block) -> bool:
+        superseded = position < fallback
+        if isinstance(block, TextBlock):
+            return bool(block.text.strip())
+        if isinstance(block, ToolUseBlock):
+            return stop_reason is not None and not superseded
+        if isinstance(block, ServerToolUseBlock):
+            pending = stop_reason in ("pause_turn", "tool_use") and not superseded
+            return pending or str(block.id) in answered
+        if block.type == "thinking" and not block.signature:
+            return False
+        if block.type == "compaction":
+            return stop_reason is not None or bool(block.get("content"))
+        return not (superseded and block.type in (*THINKING_TYPES, "connector_text"))
+
+    return [block.to_param() for position, block in enumerate(blocks) if accepted(position, block)]
+
+
+def resumption_token(message: Message) -> str | None:
+    """The token with which the server offers to go on from where this message stopped."""
+    offer = as_object(as_object(message.get("stop_details")).get("resumption"))
+    return offer.get("token") if offer.get("type") == "available" else None
+
+
+def _last_fallback(blocks: Sequence[Block]) -> int:
+    return max((at for at, block in enumerate(blocks) if block.type == "fallback"), default=0)
+
+
+def total_usage(attempts: Iterable[Attempt]) -> Usage:
+    total: Json = {}
+    for attempt in attempts:
+        total = _add(total, wire_of(attempt.usage))
+    return Usage(total)
+
+
+def _add(total: Any, more: Any) -> Any:
+    if isinstance(total, dict) and isinstance(more, dict):
+        return total | {key: _add(total.get(key), value) for key, value in more.items()}
+    if type(total) is type(more) and type(more) in (int, float, list):
+        return total + more
+    return total if more is None else more
+
+
+class TokenCount(Record):
+    input_tokens: int
+
+
+class ModelInfo(Record):
+    id: str
+    display_name: str | None
+    created_at: str | None
+    lifecycle: str | None
+    max_input_tokens: int | None
+    max_tokens: int | None
+
+
+class ModelList(list[ModelInfo]):
+    """Every page's models."""
+
+    @property
+    def data(self) -> list[ModelInfo]:
+        """The official SDK's spelling."""
+        return self
