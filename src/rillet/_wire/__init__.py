@@ -1,0 +1,1 @@
+"""One response: bytes -> SSE frames -> wire events -> well-formed events."""

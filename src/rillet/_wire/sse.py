@@ -1,0 +1,88 @@
+"""Server-sent events, from bytes, by the WHATWG rules. A chunk may end anywhere."""
+
+import io
+from codecs import BOM_UTF8
+
+from .faults import TooLarge
+
+# Far above any real event (a fetched PDF is the largest), and low enough that the few copies
+# made while decoding one fit in a small container.
+MAX_EVENT_BYTES = 64 << 20
+
+Frame = tuple[bytes, bytes]
+"""An event's name, empty if it has none, and its data."""
+
+
+class SSEDecoder:
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+        self._opening: bytes | None = b""  # the first bytes, while they may be a BOM
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[Frame]:
+        """The events that `chunk` completes. One left unfinished at the end is never given."""
+        if self._opening is not None:
+            chunk = self._without_bom(self._opening + chunk)
+        if self._after_cr or 13 in chunk:
+            chunk = self._with_lf_endings(chunk)
+        if self._unfinished:
+            if len(self._unfinished) + len(chunk) > MAX_EVENT_BYTES:
+                self._check_size(chunk)
+            if b"\n\n" not in self._unfinished[-1:] + chunk:
+                self._unfinished += chunk
+                return []
+            chunk = b"".join((self._unfinished, chunk))
+            self._unfinished.clear()
+        events = chunk.split(b"\n\n")
+        if len(chunk) > MAX_EVENT_BYTES and max(map(len, events)) > MAX_EVENT_BYTES:
+            raise _too_large()
+        if rest := events.pop():
+            self._unfinished += rest
+        frames = []
+        for event in events:
+            name, _, data = event.partition(b"\ndata: ")
+            # The two lines that nearly every server sends need no walk through the fields.
+            if data and name[:7] == b"event: " and 10 not in name and 10 not in data:
+                frames.append((name[7:], data))
+            elif frame := _read_fields(event):
+                frames.append(frame)
+        return frames
+
+    def _without_bom(self, opening: bytes) -> bytes:
+        if len(opening) < len(BOM_UTF8) and BOM_UTF8.startswith(opening):
+            self._opening = opening
+            return b""
+        self._opening = None
+        return opening.removeprefix(BOM_UTF8)
+
+    def _with_lf_endings(self, chunk: bytes) -> bytes:
+        if not chunk:
+            return chunk
+        rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
+        self._after_cr = chunk.endswith(b"\r")
+        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+    def _check_size(self, chunk: bytes) -> None:
+        """Refuse an overlong event before it is copied."""
+        rest_of_event = (self._unfinished[-1:] + chunk).partition(b"\n\n")[0]
+        if len(self._unfinished) - 1 + len(rest_of_event) > MAX_EVENT_BYTES:
+            raise _too_large()
+
+
+def _read_fields(event: bytes) -> Frame | None:
+    name, data = b"", bytearray()
+    for line in io.BytesIO(event):
+        field, _, value = line.removesuffix(b"\n").partition(b":")
+        if field == b"data":
+            data += value.removeprefix(b" ")
+            data += b"\n"
+        elif field == b"event":
+            name = value.removeprefix(b" ")
+    if not data:
+        return None
+    del data[-1]
+    return name, bytes(data)
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(f"one event is larger than the limit of {MAX_EVENT_BYTES >> 20} MiB")
