@@ -1,0 +1,100 @@
+"""A function's parameters as a JSON schema, and an input as its arguments.
+
+Pydantic models are recognised by their methods, so that Pydantic need not be installed.
+"""
+
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+from .._errors import UsageError
+from .._text import dump_json
+from .._types.record import Json
+
+_REFERENCE = "#/$defs/{name}"
+
+
+class Signature:
+    def __init__(self, name: str, function: Callable[..., Any], described: dict[str, str]) -> None:
+        self._definitions: Json = {}
+        try:
+            parameters = inspect.signature(function, eval_str=True).parameters.values()
+            self._parameters = [p for p in parameters if p.kind not in _VARIADIC]
+            self._struct = msgspec.defstruct(
+                "Input",
+                [_field(position, p) for position, p in enumerate(self._parameters)],
+                kw_only=True,
+                forbid_unknown_fields=True,
+            )
+            self.schema = self._schema(described)
+        except (TypeError, NameError, ValueError) as error:
+            raise UsageError(
+                f"The parameters of the tool {name} have no JSON schema ({error}). Annotate them "
+                "with JSON types, dataclasses or Pydantic models, or give an input_schema."
+            ) from error
+
+    def _schema(self, described: dict[str, str]) -> Json:
+        (root,), definitions = msgspec.json.schema_components(
+            [self._struct], schema_hook=self._custom_schema, ref_template=_REFERENCE
+        )
+        schema: Json = definitions.pop(root["$ref"].rpartition("/")[2])
+        del schema["title"]
+        for parameter in self._parameters:
+            field = schema["properties"][parameter.name]
+            if described.get(parameter.name):
+                field.setdefault("description", described[parameter.name])
+            if isinstance(parameter.default, str | int | float):
+                field["default"] = msgspec.to_builtins(parameter.default)
+        definitions |= self._definitions
+        return schema | ({"$defs": definitions} if definitions else {})
+
+    def _custom_schema(self, kind: type[Any]) -> Json:
+        if issubclass(kind, PurePath):
+            return {"type": "string"}
+        if not hasattr(kind, "model_json_schema"):
+            raise NotImplementedError
+        schema: Json = kind.model_json_schema()
+        self._definitions |= schema.pop("$defs", {})
+        return schema
+
+    def arguments(self, value: Json) -> tuple[list[Any], Json]:
+        """Positional and keyword arguments. Raises `ValueError` if `value` does not fit."""
+        try:
+            given = msgspec.json.decode(dump_json(value), type=self._struct, dec_hook=_custom_value)
+        except msgspec.DecodeError as error:
+            raise ValueError(str(error)) from None
+        positional, keywords = [], {}
+        for parameter, argument in zip(
+            self._parameters, msgspec.structs.astuple(given), strict=True
+        ):
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                positional.append(parameter.default if argument is _ABSENT else argument)
+            elif argument is not _ABSENT:
+                keywords[parameter.name] = argument
+        return positional, keywords
+
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_ABSENT = object()
+
+
+def _field(position: int, parameter: inspect.Parameter) -> tuple[str, Any, Any]:
+    """An absent argument is left to the function's own default, which may be any object."""
+    kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+    if parameter.default is parameter.empty:
+        return f"field{position}", kind, msgspec.field(name=parameter.name)
+    return (
+        f"field{position}",
+        kind,
+        msgspec.field(name=parameter.name, default_factory=lambda: _ABSENT),
+    )
+
+
+def _custom_value(kind: type[Any], value: Any) -> Any:
+    if issubclass(kind, PurePath):
+        return kind(value)
+    return kind.model_validate_json(json.dumps(value))

@@ -1,0 +1,83 @@
+"""A function that the model can call."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from .._errors import UsageError
+from .._types.record import Json
+from .docstring import read_docstring
+from .schema_check import check
+from .signature import Signature
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Tool(Generic[P, R]):
+    """A function with a name, a description and a schema. It can still be called directly.
+
+    What is not given comes from the function: its name, its docstring, its annotations. With
+    `accept_repaired`, it also runs on what a cut call's input gives once it is closed. `fields`
+    go into the definition as they are: `strict`, `cache_control`, `eager_input_streaming`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        input_schema: Json | None = None,
+        accept_repaired: bool = False,
+        **fields: Any,
+    ) -> None:
+        self.name = name or getattr(function, "__name__", "")
+        if not (callable(function) and re.fullmatch(r"[A-Za-z0-9_-]{1,128}", self.name)):
+            raise UsageError(
+                f"{self.name!r} is not a function with a tool's name. Give name=, "
+                "of up to 128 letters, digits, underscores and hyphens."
+            )
+        functools.update_wrapper(self, function, updated=())
+        documented = function.func if isinstance(function, functools.partial) else function
+        summary, described = read_docstring(inspect.getdoc(documented) or "")
+        self.function = function
+        self.description = summary if description is None else description
+        self.accept_repaired = accept_repaired
+        self._fields = fields
+        self._signature = None
+        if input_schema is None:
+            self._signature = Signature(self.name, function, described)
+            input_schema = self._signature.schema
+        self.input_schema = input_schema
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def to_param(self) -> Json:
+        """The definition, as a request's `tools` holds it."""
+        described = {"description": self.description} if self.description else {}
+        return {"name": self.name, **described, "input_schema": self.input_schema, **self._fields}
+
+    def _bind(self, value: Json) -> Callable[[], Any]:
+        """The call for one input. Raises `ValueError` if the input does not fit."""
+        if self._signature:
+            positional, keywords = self._signature.arguments(value)
+            return functools.partial(self.function, *positional, **keywords)
+        check(value, self.input_schema, self.input_schema)
+        return functools.partial(self.function, **value)
+
+    def __repr__(self) -> str:
+        return f"<rillet.Tool {self.name}>"
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Any) -> Tool[P, R]: ...
+@overload
+def tool(**options: Any) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a `Tool` of a typed function, sync or async. `options` are `Tool`'s keywords."""
+    function = function or options.pop("function", None)
+    return Tool(function, **options) if function else functools.partial(Tool, **options)
