@@ -1,0 +1,119 @@
+"""A client for Claude's Messages API: the whole answer, once, or a clear error that carries what
+did arrive."""
+
+from typing import TYPE_CHECKING
+
+from ._delivery.views import StreamEvent
+from ._errors import (
+    AnthropicError,
+    APIConnectionError,
+    APIError,
+    APIResponseValidationError,
+    APIStatusError,
+    APITimeoutError,
+    AuthenticationError,
+    BadRequestError,
+    ConflictError,
+    ContentTooLargeError,
+    CredentialsError,
+    DeadlineExceededError,
+    Error,
+    GatewayTimeoutError,
+    InternalServerError,
+    NotFoundError,
+    OverloadedError,
+    PaymentRequiredError,
+    PermissionDeniedError,
+    RateLimitError,
+    RequestTimeoutError,
+    RequestTooLargeError,
+    ResponseTooLargeError,
+    RewindError,
+    ServiceUnavailableError,
+    StreamClosedError,
+    TurnLimitError,
+    UnprocessableEntityError,
+    UsageError,
+)
+from ._options import NOT_GIVEN, Retry, Timeouts
+from ._sync.client import Client
+from ._sync.run import Run
+from ._sync.stream import Stream
+from ._tool_input.parse import parse_tool_input
+from ._tool_input.preview import InputPreview
+from ._tools.tool import Tool, tool
+from ._turn.recorder import Recorder
+from ._types.blocks import ContentBlock, TextBlock, ThinkingBlock, ToolUseBlock
+from ._types.events import Event
+from ._types.message import Message, Usage
+from ._version import __version__
+
+if TYPE_CHECKING:
+    from ._async.client import AsyncClient
+    from ._async.run import AsyncRun
+    from ._async.stream import AsyncStream
+else:
+
+    def __getattr__(name):
+        # Importing asyncio would slow the start of every program that has no use for it.
+        if name in ("AsyncClient", "AsyncRun", "AsyncStream"):
+            from ._async import client
+
+            return getattr(client, name)
+        raise AttributeError(f"module 'rillet' has no attribute {name!r}")
+
+
+__all__ = [
+    "NOT_GIVEN",
+    "APIConnectionError",
+    "APIError",
+    "APIResponseValidationError",
+    "APIStatusError",
+    "APITimeoutError",
+    "AnthropicError",
+    "AsyncClient",
+    "AsyncRun",
+    "AsyncStream",
+    "AuthenticationError",
+    "BadRequestError",
+    "Client",
+    "ConflictError",
+    "ContentBlock",
+    "ContentTooLargeError",
+    "CredentialsError",
+    "DeadlineExceededError",
+    "Error",
+    "Event",
+    "GatewayTimeoutError",
+    "InputPreview",
+    "InternalServerError",
+    "Message",
+    "NotFoundError",
+    "OverloadedError",
+    "PaymentRequiredError",
+    "PermissionDeniedError",
+    "RateLimitError",
+    "Recorder",
+    "RequestTimeoutError",
+    "RequestTooLargeError",
+    "ResponseTooLargeError",
+    "Retry",
+    "RewindError",
+    "Run",
+    "ServiceUnavailableError",
+    "Stream",
+    "StreamClosedError",
+    "StreamEvent",
+    "TextBlock",
+    "ThinkingBlock",
+    "Timeouts",
+    "Tool",
+    "ToolUseBlock",
+    "TurnLimitError",
+    "UnprocessableEntityError",
+    "Usage",
+    "UsageError",
+    "__version__",
+    "parse_tool_input",
+    "tool",
+]

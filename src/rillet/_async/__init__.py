@@ -1,0 +1,1 @@
+"""The asyncio shell. It performs the steps that the core asks for and decides nothing."""

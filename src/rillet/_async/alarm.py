@@ -1,0 +1,56 @@
+"""Ending a task's wait, at a deadline or on demand, without ending the task.
+
+It does what `asyncio.timeout` does, but keeps one timer across reads instead of one for each.
+"""
+
+import asyncio
+import math
+import time
+
+
+class Alarm:
+    def __init__(self) -> None:
+        self.task: asyncio.Task[object] | None = None
+        """The task that is waiting."""
+        self._deadline = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = math.inf
+        self._rang = False
+        self._earlier_cancellations = 0
+
+    def set(self, task: "asyncio.Task[object]", deadline: float) -> None:
+        self.task, self._deadline = task, deadline
+        if deadline < self._timer_due:
+            self._start_timer(task)
+
+    def _start_timer(self, task: "asyncio.Task[object]") -> None:
+        self.stop_timer()
+        self._timer_due = self._deadline
+        self._timer = task.get_loop().call_later(self._deadline - time.monotonic(), self._check)
+
+    def _check(self) -> None:
+        self.stop_timer()
+        if self.task is None or self._deadline == math.inf:
+            return
+        if time.monotonic() >= self._deadline:
+            self.ring()
+        else:
+            self._start_timer(self.task)
+
+    def stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._timer_due = None, math.inf
+
+    def ring(self) -> None:
+        if self.task and not self._rang:
+            self._rang, self._earlier_cancellations = True, self.task.cancelling()
+            self.task.cancel()
+
+    def clear(self) -> bool:
+        """The wait is over. Returns whether the alarm, and nothing else, has cancelled it."""
+        task, self.task = self.task, None
+        if not self._rang or task is None:
+            return False
+        self._rang = False
+        return task.uncancel() == 0 == self._earlier_cancellations

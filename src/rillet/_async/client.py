@@ -1,0 +1,97 @@
+"""The asyncio client. Its calls are `Client`'s, and are documented there."""
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+
+from .._setup import calls
+from .._setup.base_client import BaseClient, Resource
+from .._tools.loop import DEFAULT_MAX_TURNS, ToolLoop
+from .._types.blocks import ToolUseBlock
+from .._types.message import Message, ModelInfo, ModelList, TokenCount
+from .run import AsyncRun
+from .stream import AsyncRawStream, AsyncStream, Driver
+from .transport import Transport
+
+if TYPE_CHECKING:
+    from .._setup.params import CallOptions, MessageParams, PromptParams
+
+
+class AsyncMessages(Resource[Transport]):
+    @overload
+    def create(
+        self, *, stream: Literal[False] = False, **params: "Unpack[MessageParams]"
+    ) -> Coroutine[Any, Any, Message]: ...
+    @overload
+    def create(
+        self, *, stream: Literal[True], **params: "Unpack[MessageParams]"
+    ) -> Coroutine[Any, Any, AsyncStream]: ...
+    def create(
+        self, *, stream: bool = False, **params: "Unpack[MessageParams]"
+    ) -> Coroutine[Any, Any, Message | AsyncStream]:
+        # Not `async def`, so that the request is copied at the call and not at the first await.
+        session = calls.message(self._settings, params, streamed=bool(stream))
+        if stream:
+            return AsyncRawStream(session, self._transport).__aenter__()
+        return Driver(session, self._transport).result()
+
+    def stream(self, **params: "Unpack[MessageParams]") -> AsyncStream:
+        return AsyncStream(calls.message(self._settings, params, streamed=True), self._transport)
+
+    def run_tools(
+        self,
+        *,
+        approve: Callable[[ToolUseBlock], Any] | None = None,
+        max_turns: int | None = DEFAULT_MAX_TURNS,
+        **params: "Unpack[MessageParams]",
+    ) -> AsyncRun:
+        return AsyncRun(ToolLoop(self._settings, params, approve, max_turns), self._transport)
+
+    def count_tokens(self, **params: "Unpack[PromptParams]") -> Coroutine[Any, Any, TokenCount]:
+        return Driver(calls.count_tokens(self._settings, params), self._transport).result()
+
+
+class PendingModels:
+    """Await it for the list, or loop over it with `async for`."""
+
+    def __init__(self, driver: Driver[ModelList]) -> None:
+        self._driver = driver
+
+    def __await__(self) -> Generator[Any, None, ModelList]:
+        return self._driver.result().__await__()
+
+    async def __aiter__(self) -> AsyncIterator[ModelInfo]:
+        for model in await self:
+            yield model
+
+
+class AsyncModels(Resource[Transport]):
+    def list(self, **params: "Unpack[CallOptions]") -> PendingModels:
+        return PendingModels(Driver(calls.list_models(self._settings, params), self._transport))
+
+
+class AsyncClient(BaseClient[Transport]):
+    """`Client` for asyncio. One serves many tasks, and can be made before a loop exists.
+
+    `http_client` may be an `httpx2.AsyncClient` or an `aiohttp.ClientSession`.
+    """
+
+    def _make_transport(self, http_client: Any) -> Transport:
+        return Transport(http_client)
+
+    @property
+    def messages(self) -> AsyncMessages:
+        return AsyncMessages(self)
+
+    @property
+    def models(self) -> AsyncModels:
+        return AsyncModels(self)
+
+    async def close(self) -> None:
+        """End the calls in progress and close the connections."""
+        await self._transport.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

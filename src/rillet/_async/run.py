@@ -1,0 +1,84 @@
+"""An asyncio tool loop."""
+
+import asyncio
+import contextvars
+import inspect
+import math
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from .._tools.base_run import BaseRun
+from .._tools.jobs import Approve, Job, RunTools
+from .._tools.loop import ToolLoop
+from .._turn.steps import Step
+from .._types.message import Message
+from .stream import AsyncStream, _Reading
+from .transport import Transport
+
+
+class AsyncRun(AsyncStream, BaseRun):
+    """A stream across turns. One turn's calls run concurrently, a sync tool in a thread.
+
+    Closing or cancelling it cancels the async tools. A thread cannot be stopped, so a sync tool
+    runs on, and its result replaces the stand-in in `messages` when it is done.
+    """
+
+    def __init__(self, loop: ToolLoop, transport: Transport) -> None:
+        super().__init__(loop.session, transport)
+        self._loop = loop
+        self._tasks: dict[Job, asyncio.Task[None]] = {}
+
+    def turns(self) -> AsyncIterator[Message]:
+        """Each turn's message, once its results are in `messages`."""
+        return _Reading(self, self._session.views.turn)
+
+    async def _perform(self, step: Step, task: "asyncio.Task[object]") -> Any:
+        if not isinstance(step, Approve | RunTools):
+            return await super()._perform(step, task)
+        self._alarm.set(task, math.inf)
+        if isinstance(step, Approve):
+            verdict = step.hook(step.call)
+            return await verdict if inspect.isawaitable(verdict) else verdict
+        self._tasks = {
+            job: self._tasks.get(job) or asyncio.create_task(_run(job)) for job in step.jobs
+        }
+        done, _ = await asyncio.wait(self._tasks.values(), return_when=asyncio.FIRST_COMPLETED)
+        for finished in done:
+            finished.result()
+        return None
+
+    def _is_inside_step(self) -> bool:
+        return super()._is_inside_step() or asyncio.current_task() in self._tasks.values()
+
+    async def _wind_up(self) -> None:
+        tasks = [task for task in self._tasks.values() if task is not asyncio.current_task()]
+        self._tasks = {}
+        for task in tasks:
+            task.cancel()
+        await super()._wind_up()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _run(job: Job) -> None:
+    with job.running():
+        value = job.invoke() if job.is_async else await _in_thread(job)
+        if not job.done:
+            job.returned(await value)
+
+
+async def _in_thread(job: Job) -> Any:
+    """Returns an awaitable if that is what the tool gave; else the thread has finished the job."""
+
+    def work() -> Any:
+        with job.running():
+            if inspect.isawaitable(value := job.invoke()):
+                return value
+            job.returned(value)
+        return None
+
+    # The loop's default executor has few threads, so a turn's calls would queue behind each other.
+    executor = ThreadPoolExecutor(1, thread_name_prefix="rillet-tool")
+    future = executor.submit(contextvars.copy_context().run, work)
+    executor.shutdown(wait=False)
+    return await asyncio.wrap_future(future)

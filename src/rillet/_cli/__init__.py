@@ -1,0 +1,1 @@
+"""The `rillet` command. It uses the public interface only."""

@@ -1,0 +1,87 @@
+"""The blocking client."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+
+from .._setup import calls
+from .._setup.base_client import BaseClient, Resource
+from .._tools.loop import DEFAULT_MAX_TURNS, ToolLoop
+from .._types.blocks import ToolUseBlock
+from .._types.message import Message, ModelList, TokenCount
+from .run import Run
+from .stream import Driver, RawStream, Stream
+from .transport import Transport
+
+if TYPE_CHECKING:
+    from .._setup.params import CallOptions, MessageParams, PromptParams
+
+
+class Messages(Resource[Transport]):
+    """Keywords are the API's fields; those that rillet does not know are passed on."""
+
+    @overload
+    def create(
+        self, *, stream: Literal[False] = False, **params: "Unpack[MessageParams]"
+    ) -> Message: ...
+    @overload
+    def create(self, *, stream: Literal[True], **params: "Unpack[MessageParams]") -> Stream: ...
+    def create(
+        self, *, stream: bool = False, **params: "Unpack[MessageParams]"
+    ) -> Message | Stream:
+        """The whole answer, in one piece. With `stream=True`, an open stream of plain events."""
+        session = calls.message(self._settings, params, streamed=bool(stream))
+        if stream:
+            return RawStream(session, self._transport).__enter__()
+        return Driver(session, self._transport).result()
+
+    def stream(self, **params: "Unpack[MessageParams]") -> Stream:
+        """The answer as it is written. Entering the `with` block sends the request."""
+        return Stream(calls.message(self._settings, params, streamed=True), self._transport)
+
+    def run_tools(
+        self,
+        *,
+        approve: Callable[[ToolUseBlock], Any] | None = None,
+        max_turns: int | None = DEFAULT_MAX_TURNS,
+        **params: "Unpack[MessageParams]",
+    ) -> Run:
+        """Stream turn after turn, running `tools` for the model, until it is done.
+
+        `approve` is asked before each call: true allows it, and false or a string, which tells
+        the model why, refuses it. Past `max_turns`, reading raises `TurnLimitError`.
+        """
+        return Run(ToolLoop(self._settings, params, approve, max_turns), self._transport)
+
+    def count_tokens(self, **params: "Unpack[PromptParams]") -> TokenCount:
+        return Driver(calls.count_tokens(self._settings, params), self._transport).result()
+
+
+class Models(Resource[Transport]):
+    def list(self, **params: "Unpack[CallOptions]") -> ModelList:
+        """The endpoint's models, from every page."""
+        return Driver(calls.list_models(self._settings, params), self._transport).result()
+
+
+class Client(BaseClient[Transport]):
+    """A client for the Messages API. One serves many threads, and needs no `with`."""
+
+    def _make_transport(self, http_client: Any) -> Transport:
+        return Transport(http_client)
+
+    @property
+    def messages(self) -> Messages:
+        return Messages(self)
+
+    @property
+    def models(self) -> Models:
+        return Models(self)
+
+    def close(self) -> None:
+        """End the calls in progress and close the connections."""
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

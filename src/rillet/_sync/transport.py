@@ -1,0 +1,108 @@
+"""Blocking HTTP, through httpx2."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, Protocol
+from weakref import WeakSet
+
+import httpx2
+
+from .._errors import UsageError
+from .._setup.network import HTTPX_ERRORS, failure_of, httpx_request, origin_of, response_of
+from .._turn.steps import Open, Read, TransportFailure
+from .._types.http import Response
+from .line import Line
+from .pool import Pool
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+class Transport:
+    def __init__(self, http_client: Any) -> None:
+        if not isinstance(http_client, httpx2.Client | None):
+            raise UsageError(f"http_client must be an httpx2.Client, not {type(http_client)}.")
+        self._callers = http_client
+        self._own: dict[tuple[str, str], httpx2.Client] = {}
+        self._streams: WeakSet[_Closable] = WeakSet()
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def enlist(self, stream: _Closable) -> None:
+        with self._lock:
+            if self._closed:
+                raise UsageError("The client is closed. Make a new one.")
+            self._streams.add(stream)
+
+    def client_for(self, url: str) -> httpx2.Client:
+        if self._callers is not None:
+            return self._callers
+        with self._lock:
+            if (origin := origin_of(url)) not in self._own:
+                self._own[origin] = httpx2.Client(transport=Pool(origin))
+            return self._own[origin]
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            streams = list(self._streams)
+        for closable in (*streams, *self._own.values()):
+            closable.close()
+
+
+class Exchange:
+    """One request and its response. Only `line.interrupt()` may come from another thread."""
+
+    def __init__(self) -> None:
+        self.line = Line()
+        self._response: httpx2.Response | None = None
+        self._chunks: Iterator[bytes] = iter(())
+        self._socket_timeout = math.inf
+
+    def open(self, transport: Transport, step: Open) -> Response:
+        client, line = transport.client_for(step.request.url), self.line
+        self._socket_timeout = step.timeouts.read or math.inf
+        left = step.deadline - time.monotonic()
+        line.watch(step.deadline)
+        try:
+            request = httpx_request(client, step, left, trace=line.trace, rillet_line=line)
+            response = self._response = client.send(request, stream=True, follow_redirects=False)
+        except HTTPX_ERRORS as error:
+            late = time.monotonic() >= step.deadline
+            raise failure_of(error, "deadline" if late else None) from None
+        finally:
+            line.watch(math.inf)
+        network = response.extensions.get("network_stream")
+        if network and response.http_version != "HTTP/2" and not response.is_closed:
+            line.attach(network.get_extra_info("socket"))
+        self._chunks = response.iter_bytes()
+        return response_of(response)
+
+    def read(self, step: Read) -> bytes:
+        line = self.line
+        if step.optional and not line.can_interrupt:
+            return b""
+        deadline = step.begin()
+        # The socket's own timeout serves for silence; only a nearer deadline needs a watchdog.
+        watched = deadline < step.began + self._socket_timeout
+        if watched:
+            line.watch(deadline)
+        try:
+            chunk = next(self._chunks, b"")
+        except HTTPX_ERRORS as error:
+            raise failure_of(error, "deadline" if line.timed_out else None) from None
+        finally:
+            if watched:
+                line.watch(math.inf)
+        if line.timed_out and not chunk:
+            raise TransportFailure("deadline")
+        return chunk
+
+    def release(self) -> None:
+        self.line.finish()
+        if self._response is not None:
+            self._response.close()
+        self._chunks = iter(())
