@@ -35,6 +35,7 @@ class Transport:
                 "http_client must be an httpx2.AsyncClient or an aiohttp.ClientSession, "
                 f"not {type(http_client)}."
             )
+        self.uses_proxies = True
         self._callers = http_client
         # A connection belongs to the event loop that made it.
         self._own: dict[tuple[asyncio.AbstractEventLoop, tuple[str, str]], httpx2.AsyncClient] = {}
@@ -57,7 +58,7 @@ class Transport:
         key = asyncio.get_running_loop(), origin
         if key not in self._own:
             self._own = {old: client for old, client in self._own.items() if not old[0].is_closed()}
-            proxy, trust = network.route_to(origin)
+            proxy, trust = network.route_to(origin, self.uses_proxies)
             limits = httpx2.Limits(
                 max_connections=None,
                 max_keepalive_connections=network.MAX_IDLE_CONNECTIONS,

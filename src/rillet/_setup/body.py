@@ -22,7 +22,7 @@ _REMEDIES = {
 
 
 def encode_body(fields: Json) -> bytes:
-    """This is the one copy of the request: later changes to the caller's objects do not reach it."""
+    """The one copy of the request: later changes to the caller's objects do not reach it."""
     try:
         return dump_json(fields, default=_to_json)
     except (TypeError, ValueError, RecursionError, OSError) as error:

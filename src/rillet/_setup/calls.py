@@ -48,7 +48,8 @@ def list_models(settings: Settings, arguments: Arguments) -> Session[ModelList]:
     )
 
     def flow() -> Flow[ModelList]:
-        models, position, visited = ModelList(), {}, set[str]()
+        models, visited = ModelList(), set[str]()
+        position: dict[str, str] = {}
         while True:
             plan = settings.plan("/v1/models", arguments, "GET", **position)
             page = yield from DocumentCall(plan, outbox, ("data", list)).run()

@@ -51,10 +51,12 @@ def origin_of(url: str) -> tuple[str, str]:
     return urlsplit(url)[:2]
 
 
-def route_to(origin: tuple[str, str]) -> tuple[httpx2.Proxy | None, ssl.SSLContext]:
+def route_to(
+    origin: tuple[str, str], uses_proxies: bool
+) -> tuple[httpx2.Proxy | None, ssl.SSLContext]:
     """The proxy and the trust store that the environment gives for an origin."""
     scheme, host = origin
-    proxies = getproxies()
+    proxies = getproxies() if uses_proxies else {}
     address = proxies.get(scheme) or proxies.get("all")
     try:
         proxy = None

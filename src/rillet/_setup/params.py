@@ -23,7 +23,8 @@ class ClientOptions(TypedDict, total=False):
     timeout: Any
 
 
-class CallOptions(TypedDict, total=False, extra_items=Any):
+# mypy does not know `extra_items`, so under mypy an unknown field goes in `extra_body`.
+class CallOptions(TypedDict, total=False, extra_items=Any):  # type: ignore[call-arg]
     betas: Iterable[str] | NotGiven
     extra_headers: Mapping[str, str | None] | None
     extra_query: Mapping[str, object] | None

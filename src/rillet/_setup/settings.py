@@ -37,7 +37,8 @@ _DEFAULTS: Json = {
 class Settings:
     def __init__(self, options: Mapping[str, Any], base: "Settings | None" = None) -> None:
         """`options` are a client's keywords; those that are absent come from `base`."""
-        self._values = values = _merged(base._values if base else _DEFAULTS, options)
+        values = _merged(base._values if base else _DEFAULTS, options)
+        self._values: Json = values
         if values["recovery"] not in get_args(Recovery):
             modes = ", ".join(map(repr, get_args(Recovery)))
             raise UsageError(f"recovery must be one of {modes}, not {values['recovery']!r}.")

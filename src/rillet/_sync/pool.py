@@ -96,11 +96,11 @@ class _Body(httpx2.SyncByteStream):
 
 
 class Pool(httpx2.BaseTransport):
-    def __init__(self, origin: tuple[str, str]) -> None:
-        proxy, trust = route_to(origin)
+    def __init__(self, origin: tuple[str, str], uses_proxies: bool) -> None:
+        proxy, trust = route_to(origin, uses_proxies)
         self._pool = httpcore2.ConnectionPool(
             ssl_context=trust,
-            proxy=proxy and httpcore2.Proxy(str(proxy.url), proxy.raw_auth),
+            proxy=httpcore2.Proxy(str(proxy.url), proxy.raw_auth) if proxy else None,
             max_connections=None,
             max_keepalive_connections=MAX_IDLE_CONNECTIONS,
             keepalive_expiry=IDLE_SECONDS,

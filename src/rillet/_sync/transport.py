@@ -25,6 +25,7 @@ class Transport:
     def __init__(self, http_client: Any) -> None:
         if not isinstance(http_client, httpx2.Client | None):
             raise UsageError(f"http_client must be an httpx2.Client, not {type(http_client)}.")
+        self.uses_proxies = True
         self._callers = http_client
         self._own: dict[tuple[str, str], httpx2.Client] = {}
         self._streams: WeakSet[_Closable] = WeakSet()
@@ -42,7 +43,7 @@ class Transport:
             return self._callers
         with self._lock:
             if (origin := origin_of(url)) not in self._own:
-                self._own[origin] = httpx2.Client(transport=Pool(origin))
+                self._own[origin] = httpx2.Client(transport=Pool(origin, self.uses_proxies))
             return self._own[origin]
 
     def close(self) -> None:

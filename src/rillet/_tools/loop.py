@@ -127,7 +127,7 @@ class ToolLoop:
         container = as_object(message.get("container")).get("id")
         given = self.params.get("container")
         if container and not isinstance(given, str):
-            self.params["container"] = {**given, "id": container} if given else container
+            self.params["container"] = {**as_object(given), "id": container} if given else container
         token = resumption_token(message)
         if token and not jobs and _role(self.messages[-1]) == "assistant":
             return {"resumption": {"type": "enabled", "token": token}}

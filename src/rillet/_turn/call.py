@@ -194,8 +194,8 @@ class Call(ABC, Generic[T]):
             asked := asked_wait(error.headers, self._plan.clock.epoch())
         ):
             if asked > retry.max_wait:
-                why = f"The server asks for a wait of {asked:g} s, over max_wait ({retry.max_wait:g} s)."
-                raise amended(error, why)
+                limit = f"max_wait ({retry.max_wait:g} s)"
+                raise amended(error, f"The server asks for a wait of {asked:g} s, over {limit}.")
             return asked, self._backoff.jittered(asked)
         least = self._backoff.delay(
             retry.network_delay if setback.pace == "network" else retry.status_delay

@@ -108,7 +108,7 @@ class PrefillMatcher(Matcher):
         )
 
     def _judge(self, reply: str, last: bool) -> str | None:
-        echo = len(os.path.commonprefix([reply.lstrip(), self._kept]))
+        echo = len(os.path.commonprefix([reply.lstrip(), self._kept]))  # noqa: RUF071 (not paths)
         if echo >= min(ANCHOR_LENGTH, len(self._kept)):
             ends_in_mid_flow = self._gap or self._kept[-1].isalnum()
             whole = echo == len(self._kept) and not reply[0].isspace()

@@ -22,7 +22,7 @@ from .steps import TransportFailure
 
 Limit = Literal["connect", "read", "write", "progress", "total"]
 
-_STATUS_OF_TYPE = {
+STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
     "billing_error": 402,
@@ -146,7 +146,7 @@ class Diagnosis:
         if status // 100 == 2:
             numbers = (report.get(key) for key in ("status", "status_code", "code"))
             stated = next((n for n in numbers if isinstance(n, int) and 400 <= n < 600), 500)
-            status = _STATUS_OF_TYPE.get(kind or "", stated)
+            status = STATUS_OF_TYPE.get(kind or "", stated)
 
         spent = str(code).endswith("spend_limit_reached")
         said = report.get("message") or envelope.get("error") or text

@@ -27,6 +27,8 @@ from .steps import CatchUp, Flow, Read, TransportFailure
 _LINGER_SECONDS = 0.05
 # After a stop reason alone: long enough for a late usage report.
 _GRACE_SECONDS = 1.0
+# The statuses with which a server turns down a request to go on.
+_REFUSALS = (400, 413, 422)
 
 
 class Turn(Call[Normalizer]):
@@ -175,11 +177,7 @@ class Turn(Call[Normalizer]):
         if self._seam and self._seam.joined:
             self._must_restart = False
         error = setback.error
-        refused = isinstance(error, APIStatusError) and error.response.status_code in (
-            400,
-            413,
-            422,
-        )
+        refused = isinstance(error, APIStatusError) and error.response.status_code in _REFUSALS
         if self._continuation and refused:
             setback.pace = "at once"
             if self._continuation.is_prefill:

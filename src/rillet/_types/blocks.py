@@ -72,7 +72,7 @@ class CallBlock(Block):
     @property
     def status(self) -> Status | None:
         """Complete, truncated or invalid; `None` only on a `content_block_start` event."""
-        return self._parsed and self._parsed.status
+        return self._parsed.status if self._parsed else None
 
     @property
     def raw_input(self) -> str:
@@ -82,12 +82,12 @@ class CallBlock(Block):
     @property
     def repaired_input(self) -> Json | None:
         """For a truncated call, what closing its open strings and brackets gives."""
-        return self._parsed and self._parsed.repaired_input
+        return self._parsed.repaired_input if self._parsed else None
 
     @property
     def reason(self) -> str | None:
         """Why the call is not complete."""
-        return self._parsed and self._parsed.reason
+        return self._parsed.reason if self._parsed else None
 
     def to_param(self) -> Json:
         param = self.to_dict()

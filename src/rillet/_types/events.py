@@ -48,12 +48,16 @@ class PlainDeltaEvent(_Plain, frozen=True, tag="content_block_delta"):
     index: int = NO_INDEX
 
 
+class OtherDelta(Record):
+    type: Literal["signature_delta", "citations_delta", "compaction_delta"]
+
+
 class DeltaEvent(Record):
     """Any other delta. It reads like the plain kind."""
 
     type: Literal["content_block_delta"]
     index: int
-    delta: Any
+    delta: TextDelta | ThinkingDelta | InputJsonDelta | OtherDelta
     replayed: bool | None
 
 
@@ -154,7 +158,9 @@ class TurnEndEvent(Record):
 class UnknownEvent(Record):
     """An event of a type that rillet does not know, kept whole."""
 
-    type: Any
+    # At run time it is the server's own. A wider annotation would keep type checkers from telling
+    # the other events apart by their `type`.
+    type: Literal["unknown"]
 
 
 Event = (
@@ -191,6 +197,5 @@ def rewind(index: int) -> RewindEvent:
 def text_of(event: Event) -> str | None:
     """The text that `event` adds to a text block, or `None` if it is no text delta."""
     if event.type == "content_block_delta" and event.delta.type == "text_delta":
-        text: str = event.delta.text
-        return text
+        return event.delta.text
     return None

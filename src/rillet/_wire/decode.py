@@ -22,7 +22,7 @@ _MAX_DEPTH = 500
 
 
 def parse_json(data: bytes | bytearray) -> Any:
-    """Raises `ValueError`. Unlike msgspec, `json` lets half a surrogate pair through to be joined."""
+    """Raises `ValueError`. Unlike msgspec, `json` lets half a surrogate pair through."""
     try:
         value = json.loads(data.decode("utf-8-sig", "replace"))
     except RecursionError:

@@ -195,7 +195,7 @@ class Normalizer:
         self.events.append(UnknownEvent(event))
 
     def finish(self) -> str:
-        """Close what is open and return the stop reason. Raises `Cut` if the answer is not whole."""
+        """Close what is open and return the stop reason. Raises `Cut` unless it is whole."""
         reason = self.stop_reason
         if reason is None:
             raise Cut("the response ended without a stop reason")
