@@ -1,0 +1,151 @@
+"""The fake server: which step of the script answers which request."""
+
+import ssl
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import parse_qsl, urlsplit
+
+from .._options import Retry
+from .._sync.client import Client
+from .._types.record import Json
+from . import _responses
+from ._http import Listener
+from ._model import count_tokens
+from ._responses import Playback
+from ._rules import objection
+from ._script import Answer, Fault, Raw, Reply, Request, Stall, Status, Step
+
+if TYPE_CHECKING:
+    from .._async.client import AsyncClient
+
+_PAGE_SIZE = 20
+
+
+class FakeServer:
+    """A Messages API on loopback that plays a script, one step for each request.
+
+    A `Cut`, `Stall` or `ErrorEvent` spoils one try at the next `Reply`, which stays in the script
+    until it has been sent whole. Past the script's end, `respond` is asked for each answer: a
+    step, or a fault and a reply as a pair. A history that the API would refuse gets a 400.
+    """
+
+    def __init__(
+        self,
+        *script: Step,
+        respond: Callable[[Request], Answer] | None = None,
+        models: Sequence[str] = ("fake-model",),
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        self.requests: list[Request] = []
+        self._script = deque(script)
+        self._respond = respond
+        self._models = list(models)
+        self._lock = threading.Lock()
+        self._clients: list[Client] = []
+        self._listener = Listener(self._playback, tls)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._listener.port}"
+
+    def add(self, *steps: Step) -> None:
+        """Lengthen the script."""
+        self._script.extend(steps)
+
+    @property
+    def connections(self) -> int:
+        """How many have been made."""
+        return self._listener.accepted
+
+    @property
+    def open_connections(self) -> int:
+        return len(self._listener.open)
+
+    def client(self, **options: Any) -> Client:
+        """A client for this server, with a dummy key and no waits of its own between retries."""
+        client = Client(**self._options() | options)
+        client._transport.uses_proxies = False
+        self._clients.append(client)
+        return client
+
+    def async_client(self, **options: Any) -> "AsyncClient":
+        """The same for asyncio. Unlike `client()`, it is for the caller to close."""
+        from .._async.client import AsyncClient
+
+        client = AsyncClient(**self._options() | options)
+        client._transport.uses_proxies = False
+        return client
+
+    def _options(self) -> Json:
+        retry = Retry(network_delay=0, status_delay=0)
+        return {"base_url": self.url, "api_key": "fake-server-key", "retry": retry}
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.close()
+        self._listener.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _playback(self, request: Request) -> Playback:
+        with self._lock:
+            self.requests.append(request)
+            number = len(self.requests)
+        try:
+            playback = self._route(request, number)
+        except Exception as error:  # as a 400, it fails the test at once and with its cause
+            playback = _responses.status(Status(400, f"The fake server's script failed: {error!r}"))
+        return playback._replace(headers={"request-id": f"req_fake_{number}", **playback.headers})
+
+    def _route(self, request: Request, number: int) -> Playback:
+        url = urlsplit(request.path)
+        is_message = url.path.endswith("/v1/messages")
+        if is_message and (problem := objection(request.body)):
+            return _responses.status(Status(400, problem))
+        match self._next_answer(request, is_message):
+            case Status() as step:
+                return _responses.status(step)
+            case Raw() as step:
+                return _responses.raw(step)
+            case Reply() as step if is_message:
+                return _responses.reply(step, None, request.body, number)
+            case (fault, step) if is_message:
+                return _responses.reply(step, fault, request.body, number)
+        if url.path.endswith("/v1/messages/count_tokens"):
+            return _responses.document({"input_tokens": count_tokens(request.body["messages"])})
+        if url.path.endswith("/v1/models"):
+            return _responses.document(self._page(dict(parse_qsl(url.query))))
+        if is_message:
+            raise LookupError(f"it has no step left for request {number}")
+        return _responses.status(Status(404, f"There is nothing at {url.path}"))
+
+    def _next_answer(self, request: Request, is_message: bool) -> Answer | None:
+        with self._lock:
+            if self._script:
+                if not (is_message or isinstance(self._script[0], Status | Raw)):
+                    return None
+                step = self._script.popleft()
+                return (step, self._reply_after(step)) if isinstance(step, Fault) else step
+        return self._respond(request) if self._respond else None
+
+    def _reply_after(self, fault: Fault) -> Reply:
+        reply = next((step for step in self._script if isinstance(step, Reply)), None)
+        if reply is None:
+            raise LookupError(f"no Reply follows {fault}")
+        if isinstance(fault, Stall) and fault.seconds is not None:  # it will be sent whole
+            self._script.remove(reply)
+        return reply
+
+    def _page(self, query: dict[str, str]) -> Json:
+        start = self._models.index(query["after_id"]) + 1 if "after_id" in query else 0
+        end = start + int(query.get("limit", _PAGE_SIZE))
+        names = self._models[start:end]
+        return {
+            "data": [{"type": "model", "id": name, "display_name": name} for name in names],
+            "has_more": end < len(self._models),
+            "first_id": names[0] if names else None,
+            "last_id": names[-1] if names else None,
+        }
