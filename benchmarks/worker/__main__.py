@@ -1,0 +1,33 @@
+"""`python -m benchmarks.worker URL JOB REPORT [--profile]`: do one job, and write its figures."""
+
+import json
+import sys
+
+from ..job import Figures, Job, Order
+
+
+def run(url: str, job: Job, profile: bool) -> Figures:
+    if job.probe == "terminal":
+        from .terminal import run_command
+
+        return run_command(url, job.order)
+
+    from . import drive
+
+    if job.transport == "sync":
+        return drive.run_sync(url, job, profile)
+
+    import asyncio
+
+    return asyncio.run(drive.run_async(url, job, profile))
+
+
+def main() -> None:
+    url, job_json, report_path, *flags = sys.argv[1:]
+    contender, order, *rest = json.loads(job_json)
+    figures = run(url, Job(contender, Order(*order), *rest), "--profile" in flags)
+    with open(report_path, "w") as report:
+        json.dump(figures, report)
+
+
+main()

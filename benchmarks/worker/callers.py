@@ -1,0 +1,96 @@
+"""A caller's code. It is the same for rillet and for the SDK, which spell these things alike."""
+
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from importlib import import_module
+from typing import Any
+
+from ..job import DUMMY_KEY, Job, Order
+
+Take = Callable[[Any], object]
+"""Is given each piece of the answer as it arrives."""
+Read = Callable[[Order, Take], Any]
+"""Streams one answer, and returns the final message if there is one."""
+AsyncRead = Callable[[Order, Take], Awaitable[Any]]
+
+NAP_SECONDS = 1.0
+
+
+def request_for(order: Order) -> dict[str, Any]:
+    messages = [{"role": "user", "content": order.prompt}]
+    return {"model": "benchmark", "max_tokens": 64_000, "messages": messages}
+
+
+def _text(stream: Any, take: Take) -> None:
+    for text in stream.text_stream:
+        take(text)
+
+
+def _events(stream: Any, take: Take) -> None:
+    for event in stream:
+        if event.type == "input_json":
+            take(event.partial_json)
+        elif event.type == "text":
+            take(event.text)
+
+
+def _changes(stream: Any, take: Take) -> None:
+    for event in stream:
+        if event.type == "input_json":
+            take(event.changes)
+
+
+@contextmanager
+def sync_reader(url: str, job: Job) -> Iterator[Read]:
+    view = {"text": _text, "events": _events, "changes": _changes}[job.view]
+
+    def read(order: Order, take: Take) -> Any:
+        with client.messages.stream(**request_for(order)) as stream:
+            if job.probe == "nap" and order == job.order:
+                take(next(stream.text_stream))
+                time.sleep(NAP_SECONDS)
+            view(stream, take)
+            return stream.get_final_message()
+
+    library = import_module(job.contender)
+    with library.Client(api_key=DUMMY_KEY, base_url=url) as client:
+        yield read
+
+
+@asynccontextmanager
+async def async_reader(url: str, job: Job) -> AsyncIterator[AsyncRead]:
+    import asyncio
+
+    async def read(order: Order, take: Take) -> Any:
+        async with client.messages.stream(**request_for(order)) as stream:
+            if job.probe == "nap" and order == job.order:
+                take(await anext(stream.text_stream))
+                await asyncio.sleep(NAP_SECONDS)
+            async for text in stream.text_stream:
+                take(text)
+            return await stream.get_final_message()
+
+    library = import_module(job.contender)
+    async with (
+        _http_client(job) as http_client,
+        library.AsyncClient(api_key=DUMMY_KEY, base_url=url, http_client=http_client) as client,
+    ):
+        yield read
+
+
+@asynccontextmanager
+async def _http_client(job: Job) -> AsyncIterator[Any]:
+    if job.transport != "aiohttp":
+        yield None
+    elif job.contender == "anthropic":
+        yield import_module("anthropic").DefaultAioHttpClient()
+    else:
+        async with aiohttp_session() as session:
+            yield session
+
+
+def aiohttp_session() -> Any:
+    import aiohttp
+
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
