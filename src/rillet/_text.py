@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 REDACTED = "[redacted]"
@@ -17,8 +17,8 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
-def dump_json(value: object, default: Callable[[Any], Any] | None = None) -> bytes:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=default)
+def dump_json(value: object, **options: Any) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), **options)
     return well_formed(text).encode()
 
 

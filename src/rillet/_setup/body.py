@@ -24,7 +24,7 @@ _REMEDIES = {
 def encode_body(fields: Json) -> bytes:
     """The one copy of the request: later changes to the caller's objects do not reach it."""
     try:
-        return dump_json(fields, default=_to_json)
+        return dump_json(fields, default=_to_json, allow_nan=False)
     except (TypeError, ValueError, RecursionError, OSError) as error:
         raise UsageError(f"The request cannot be written as JSON: {error}.") from None
 
