@@ -49,13 +49,12 @@ class Views:
             return None
         self._fold(event)
         if event.type == "retry":
-            log.warning(
-                "request %d failed; retry in %.1f s: %s", event.attempt, event.delay, event.cause
-            )
+            line = "request %d failed; retry in %.1f s: %s"
+            log.warning(line, event.attempt, event.delay, event.cause, extra={"event": event})
         elif event.type == "rewind":
-            log.info("rewind to block %d", event.index)
+            log.info("rewind to block %d", event.index, extra={"event": event})
         elif event.type == "notice":
-            log.warning("notice (%s): %s", event.kind, event.message)
+            log.warning("notice (%s): %s", event.kind, event.message, extra={"event": event})
         return event
 
     def nothing(self) -> None:
