@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from shells import SHELLS, Shell
 
 from rillet.testing import FakeServer
 
@@ -18,3 +19,11 @@ for name in list(os.environ):
 def server():
     with FakeServer() as fake:
         yield fake
+
+
+@pytest.fixture(params=SHELLS)
+def connect(request, server):
+    """Makes a client for `server`. The test runs once for each shell and transport."""
+    shell = Shell(request.param, server)
+    yield shell
+    shell.close()
