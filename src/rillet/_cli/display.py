@@ -1,0 +1,98 @@
+"""Where an answer goes: its text to stdout, and all else to stderr."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import Literal, Self, TextIO
+
+from .controls import ControlFilter, json_text, one_line, strip_controls
+
+Tone = Literal["quiet", "warning"]
+
+
+def say(sentence: str) -> None:
+    """The command's own word, outside an answer."""
+    _write_stderr(f"rillet: {one_line(sentence)}\n")
+
+
+def _write_stderr(text: str) -> None:
+    with suppress(OSError):  # nobody reading the notes is no reason to lose the answer
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+def is_terminal(file: TextIO) -> bool:
+    """Whether it is one that can move its cursor."""
+    return file.isatty() and os.environ.get("TERM") != "dumb"
+
+
+class Display:
+    """For pipes and files: what is written stays, and nothing moves."""
+
+    marks_restarts = False
+    """Whether text that is taken back can be shown as such."""
+
+    def __init__(self) -> None:
+        self._filter = ControlFilter() if sys.stdout.isatty() else None
+        self._ending = ""  # the last two characters on stdout
+        self._parted = False
+        self._mid_line = False
+        self._shares_output = sys.stderr.isatty() or os.path.sameopenfile(
+            sys.stdout.fileno(), sys.stderr.fileno()
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end_text()
+
+    def text(self, piece: str) -> None:
+        if self._parted and self._ending:
+            self._write("\n" * (2 - len(self._ending) + len(self._ending.rstrip("\n"))))
+        self._parted = False
+        self._write(self._filter.feed(piece) if self._filter else piece)
+
+    def end_text(self) -> None:
+        """The message is over. The text of another begins after a blank line."""
+        if self._filter:
+            self._write(self._filter.flush())
+        if self._ending[-1:] not in ("", "\n"):
+            self._write("\n")
+        self._parted = True
+
+    def end_paragraph(self) -> None:
+        """Something other than text comes next. Exact text has no mark for that."""
+
+    def mark_restart(self, label: str) -> None:
+        self.note(label, "warning")
+
+    def json(self, value: object, *, spread: bool = False) -> None:
+        """One line, or with `spread` several where a person is reading."""
+        self._write(json_text(value, 2 if spread and sys.stdout.isatty() else None) + "\n")
+
+    def note(self, line: str, tone: Tone = "quiet") -> None:
+        self._write_note(strip_controls(line))
+
+    def status(self, label: str | None, countdown: float | None = None) -> None:
+        """What is being waited for, if anything."""
+
+    def show_paused(self, paused: bool) -> None:
+        if paused:
+            self.note("paused; Space goes on")
+
+    def _write(self, text: str) -> None:
+        if text:
+            self._ending = (self._ending + text[-2:])[-2:]
+            self._mid_line = not text.endswith("\n")
+            sys.stdout.write(text)
+            sys.stdout.flush()
+
+    def _write_note(self, text: str) -> None:
+        fresh_line = "\n" * (self._mid_line and self._shares_output)
+        self._mid_line = False
+        _write_stderr(f"{fresh_line}{text}\n")
+
+
+def open_display(markdown: bool = False) -> Display:
+    return Display()

@@ -1,0 +1,66 @@
+"""How the command fails: an exit code and a sentence."""
+
+import re
+from enum import IntEnum
+
+import rillet
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    AUTHENTICATION = 3
+    RATE_LIMIT = 4
+    NETWORK = 5
+    SERVER = 6
+    # What a shell reports for a program that SIGINT or SIGPIPE has ended.
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+
+class Failure(Exception):
+    """An error of the command's own. Its text is the sentence to show."""
+
+    def __init__(self, sentence: str, code: Exit = Exit.USAGE) -> None:
+        super().__init__(sentence)
+        self.code = code
+
+
+_CODES: list[tuple[type[rillet.Error], Exit]] = [
+    (rillet.CredentialsError, Exit.AUTHENTICATION),
+    (rillet.AuthenticationError, Exit.AUTHENTICATION),
+    (rillet.PermissionDeniedError, Exit.AUTHENTICATION),
+    (rillet.UsageError, Exit.USAGE),
+    (rillet.RateLimitError, Exit.RATE_LIMIT),
+    (rillet.APIConnectionError, Exit.NETWORK),
+    (rillet.InternalServerError, Exit.SERVER),
+]
+# The library's remedies are for a programmer. These are the same for someone at a shell.
+_REMEDIES = {
+    r", or pass api_key= to the client": "",
+    r"in base_url= or": "in --base-url or",
+    r"Timeouts\(\w+=\.\.\.\)": "--timeout",
+    r"Use messages\.stream\(\)": "Leave out --no-stream",
+    r"Call get_final_message\(\) .*": "Ask again; --json and --no-stream print only a whole answer.",
+    r", which is max_turns\. .*": ". Ask for less at a time.",
+    r"; Retry\(rerun_server_tools=True\) allows that": "",
+    r"over max_wait \((.*?)\)": r"over the limit of \1",
+    r"http://recording/v1/messages": "the recording",
+}
+
+
+def exit_code(error: rillet.Error | Failure) -> Exit:
+    if isinstance(error, Failure):
+        return error.code
+    return next((code for kind, code in _CODES if isinstance(error, kind)), Exit.FAILED)
+
+
+def sentence(error: rillet.Error | Failure) -> str:
+    text = str(error)
+    if isinstance(error, rillet.Error):
+        for pattern, remedy in _REMEDIES.items():
+            text = re.sub(pattern, remedy, text)
+        if error.request_id:
+            text += f" (request {error.request_id})"
+    return text

@@ -1,0 +1,103 @@
+"""The entry point: which command runs, and how the process ends."""
+
+import io
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+import rillet
+
+from .ask import ask
+from .demo import demo
+from .display import say
+from .failure import Exit, Failure, exit_code, sentence
+from .files import reason
+from .models import models
+from .replay import replay
+
+_COMMANDS = {"demo": demo, "models": models, "replay": replay}
+_TAKES_VALUE = {
+    name
+    for option in ask.params
+    if isinstance(option, click.Option) and not option.is_flag
+    for name in option.opts
+}
+
+
+def main() -> NoReturn:
+    _prepare_streams()
+    # As an exit, so that the terminal is restored and the conversation saved on the way out.
+    for name in ("SIGTERM", "SIGHUP"):
+        if (ending := getattr(signal, name, None)) and signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    code = _run(sys.argv[1:])
+    _discard_unwritten()
+    sys.exit(code)
+
+
+def _run(arguments: list[str]) -> int:
+    command, name, rest = _choose(arguments)
+    try:
+        with command.make_context(name, rest, help_option_names=["-h", "--help"]) as context:
+            return int(command.invoke(context) or Exit.OK)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        say(_usage_sentence(error, name))
+        return Exit.USAGE
+    except (rillet.Error, Failure) as error:
+        say(sentence(error))
+        return exit_code(error)
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        return Exit.PIPE_CLOSED
+    except OSError as error:  # every input reports its own, which leaves the output
+        say(f"The output cannot be written: {reason(error)}.")
+        return Exit.FAILED
+
+
+def _choose(arguments: list[str]) -> tuple[click.Command, str, list[str]]:
+    """The first word that is neither an option nor an option's value may name a command."""
+    at = 0
+    while at < len(arguments) and (word := arguments[at]) != "--":
+        if word in _COMMANDS:
+            return _COMMANDS[word], f"rillet {word}", arguments[:at] + arguments[at + 1 :]
+        if not word.startswith("-"):
+            break
+        at += 2 if word in _TAKES_VALUE else 1
+    return ask, "rillet", arguments
+
+
+def _usage_sentence(error: click.ClickException, name: str) -> str:
+    problem = error.format_message()
+    if "unexpected extra argument" in problem:
+        word = name.split()[-1]
+        return f"{problem}; for a prompt that begins with '{word}', quote it or put -- before it."
+    return f"{problem}{'' if problem.endswith(('.', '?', ')')) else '.'} See {name} --help."
+
+
+def _prepare_streams() -> None:
+    """A pipe gets UTF-8 whatever the locale. A terminal gets what it can show."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller, as with <&-
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            if stream.isatty():
+                stream.reconfigure(errors="replace")
+            else:
+                stream.reconfigure(encoding="utf-8", errors="replace", newline="")
+
+
+def _discard_unwritten() -> None:
+    """Or Python would try a broken stream once more as it exits, and complain."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,67 @@
+"""The `Read` tool of `--read DIR`."""
+
+import os
+import stat
+from pathlib import Path
+from typing import Any
+
+import rillet
+
+from .failure import Failure
+from .files import decode, reason
+
+# Some 65,000 tokens: a large source file, and still a small part of the context.
+MAX_FILE_BYTES = 256 << 10
+MAX_ENTRIES = 1000
+
+# A FIFO must not block the open, and a link that appears after the check must not be followed.
+_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
+
+
+class Refused(Exception):
+    """The model is told why."""
+
+
+def read_tool(directory: str) -> rillet.Tool[..., Any]:
+    root = Path(os.path.realpath(directory))
+    if not os.path.isdir(root):
+        raise Failure(f"--read needs a directory, and {directory} is not one.")
+
+    def read(file_path: str) -> str:
+        """Args:
+        file_path: Relative to the project's root, which is ".".
+        """
+        target = Path(os.path.realpath(root / file_path))
+        if not target.is_relative_to(root):
+            raise Refused(f"{file_path} is outside the project; give a path relative to its root.")
+        try:
+            return _listing(target) if target.is_dir() else _text(target, file_path)
+        except OSError as error:  # its own text would tell the model where the directory is
+            raise Refused(f"{file_path} cannot be read: {reason(error)}.") from None
+        except Failure as failure:
+            raise Refused(str(failure)) from None
+
+    description = (
+        f"Read a UTF-8 text file of up to {MAX_FILE_BYTES >> 10} KiB in the user's project, "
+        "or list a directory there."
+    )
+    return rillet.Tool(read, name="Read", description=description)
+
+
+def _listing(directory: Path) -> str:
+    with os.scandir(directory) as entries:
+        names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
+    if len(names) > MAX_ENTRIES:
+        names[MAX_ENTRIES:] = [f"(and {len(names) - MAX_ENTRIES} more)"]
+    return "\n".join(names) or "(The directory is empty.)"
+
+
+def _text(path: Path, name: str) -> str:
+    if not stat.S_ISREG(path.lstat().st_mode):
+        raise Refused(f"{name} is not a regular file.")
+    with open(os.open(path, _FLAGS), "rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise Refused(f"{name} is over the limit of {MAX_FILE_BYTES >> 10} KiB.")
+    text = decode(data, name)
+    return text if text.strip() else "(The file is empty.)"

@@ -1,0 +1,54 @@
+"""`rillet replay`: a recorded stream, through the real core."""
+
+from typing import Any
+
+import click
+
+import rillet
+
+from .display import open_display, say
+from .failure import Exit, Failure, exit_code, sentence
+from .files import name_of, read_bytes, refuse_utf16
+from .options import Options, display_options, json_options
+from .reporter import Reporter
+
+
+@click.command()
+@click.argument("file")
+@json_options
+@display_options
+def replay(file: str, **given: Any) -> Exit:
+    """Play a stream that --record or curl saved, and list each notice.
+
+    A notice says how the server broke the protocol. It needs no key. FILE may be - for
+    standard input.
+    """
+    import rillet.testing
+
+    options, code = Options(**given), Exit.OK
+    for stream in rillet.testing.replay(_read_recording(file)):
+        try:
+            _play(stream, options)
+        except rillet.Error as error:  # a chat goes on after a failed call, and so may its record
+            say(sentence(error))
+            code = exit_code(error)
+    return code
+
+
+def _read_recording(path: str) -> bytes:
+    # Not decoded here: a stream that was cut may well end inside a character.
+    data, name = read_bytes(path), name_of(path)
+    refuse_utf16(data, name)
+    if b"\0" in data[:64]:
+        raise Failure(f"{name} is binary, compressed or UTF-16; a recording is UTF-8 text.")
+    if not data.strip():
+        raise Failure(f"{name} is empty.")
+    return data
+
+
+def _play(stream: rillet.Stream, options: Options) -> None:
+    with open_display(options.markdown) as display:
+        reporter = Reporter(display, options.output, counts_fragments=True)
+        message = reporter.follow(stream)
+        if options.usage:
+            reporter.usage(message.total_usage)
