@@ -1,0 +1,156 @@
+"""One seed: a random call, read through a random view, and held to the promise."""
+
+import random
+
+from sim_model import Model
+from sim_network import Network
+from sim_promise import Fold, WrongText, check_answer, check_partial, require
+
+import rillet
+from rillet._setup import calls
+from rillet._setup.settings import Settings
+
+MODES = ("continue", "prefill", "restart", "off")
+VIEWS = ("event", "text", "sdk_event")
+_MOST_STEPS = 1_000_000
+_QUESTION = {"role": "user", "content": "Go on."}
+_REQUEST_EXTRAS = (
+    ({}, 20),
+    ({"thinking": {"type": "adaptive"}}, 5),
+    ({"thinking": {"type": "enabled", "budget_tokens": 1024}}, 2),
+    ({"output_config": {"format": {"type": "json_schema", "schema": {}}}}, 1),
+    ({"tool_choice": {"type": "any"}}, 1),
+    ({"messages": [_QUESTION, {"role": "assistant", "content": "Well,"}]}, 1),
+)
+
+
+class Run:
+    def __init__(self, seed):
+        rng = self.rng = random.Random(seed)
+        self.mode = rng.choices(MODES, (5, 3, 1, 1))[0]
+        self.view = rng.choice(VIEWS)
+        self.streamed = rng.random() < 0.97
+        self.pausing = rng.choice((0, 0, 0.5, 1))
+        self.retry = rillet.Retry(
+            rng.choice((1, 3, 3, 3, 9)), rerun_server_tools=rng.random() < 0.5
+        )
+        self.timeouts = rillet.Timeouts(total=rng.choice((*[None] * 9, 350)))
+        extras = rng.choices(*zip(*_REQUEST_EXTRAS, strict=True))[0]
+        request = {"model": "simulated", "max_tokens": 2048, "messages": [_QUESTION]} | extras
+
+        self.model = Model(rng, request | ({"stream": True} if self.streamed else {}))
+        self.network = Network(rng, self.model, self.streamed)
+        options = {"recovery": self.mode, "retry": self.retry, "timeouts": self.timeouts}
+        settings = Settings({"base_url": "http://127.0.0.1", "api_key": "dummy", **options})
+        settings.clock = self.network.clock
+        self.session = calls.message(settings, request, self.streamed)
+        self.network.held = lambda: self.session.outbox.ahead().build().to_dict()["content"]
+        self.fold = Fold()
+        self.shown = ""
+        self.view_refused = False
+        self._tap_events()
+
+    def _tap_events(self):
+        """Every view takes its events from `event()`, so one run checks the view and the events."""
+        next_event = self.session.views.event
+
+        def tapped():
+            event = next_event()
+            self.fold.take(event.to_dict())
+            return event
+
+        self.session.views.event = tapped
+
+    def outcome(self):
+        """How the call ended. Raises `Broken`."""
+        try:
+            return self._judge()
+        except WrongText:
+            if self.model.may_have_fooled:
+                return "fooled"
+            raise
+
+    def _judge(self):
+        try:
+            message = self._read_answer()
+        except rillet.Error as error:
+            self._check_error(error)
+            return "error"
+        check_answer(message, self.fold, self.model)
+        self._check_requests(message.attempts)
+        if self.view != "event" and not self.view_refused:
+            require(self.shown == message.text, f"the {self.view} view showed {self.shown!r}")
+        if len(message.attempts) == 1:
+            return "whole at once"
+        return "continued" if self.model.manner else "restarted"
+
+    def _read_answer(self):
+        try:
+            self._read(self.view)
+        except rillet.RewindError as error:
+            require(self.view != "event", "events() refused a rewind")
+            require(error.partial.text == self.shown, "a refused rewind's partial was not shown")
+            require(self.shown, "a rewind was refused before any text was shown")
+            self.view_refused = True
+            self._read("event")  # as its message advises
+        return self.session.final()
+
+    def _read(self, view_name):
+        """What a shell does. A step taken while events wait stands for reading on in a pause."""
+        session, queue = self.session, self.session.outbox.queue
+        view = getattr(session.views, view_name)
+        for _ in range(_MOST_STEPS):
+            session.paused = bool(queue) and self.rng.random() < self.pausing
+            if queue and not session.may_read_ahead:
+                self._show(view())
+            elif step := session.take_step():
+                session.advance(self.network.perform(step))
+            else:
+                return
+        require(False, "the call does not end")
+
+    def _show(self, item):
+        if isinstance(item, str):
+            self.shown += item
+        elif item is not None and item.type == "text":
+            self.shown += item.text
+            require(item.snapshot == self.fold.blocks[item.index]["text"], "a wrong snapshot")
+
+    def _check_error(self, error):
+        self._check_requests(error.attempts)
+        require(self._may_give_up(error), f"gave up without cause: {error}")
+        require(not self.fold.stopped, "an error follows message_stop")
+        if self.fold.fields is None:
+            require(error.partial is None, "a partial message before message_start")
+            return
+        partial = error.partial
+        check_partial(partial, self.model)
+        if self.view != "event" and not self.view_refused:
+            require(partial.text == self.shown, "the partial message is not what the view showed")
+        # The text view may be ahead of a restart, and then the caller last saw the older text.
+        if self.view != "text" or self.shown == self.fold.text:
+            require(partial.to_dict() == self.fold.message(), "the events do not fold to partial")
+
+    def _may_give_up(self, error):
+        """Without this, a client that always raised would keep the promise."""
+        faults = sum(fault is not None for _, fault in self.network.log)
+        return (
+            isinstance(error, rillet.AuthenticationError)
+            or faults > self.retry.max_retries
+            or (self.mode == "off" and self.streamed and faults and self.fold.blocks)
+            or (self.timeouts.total and "total timeout" in str(error))
+            or (not self.streamed and isinstance(error, rillet.APITimeoutError))
+            or (not self.retry.rerun_server_tools and self._may_have_run_code())
+        )
+
+    def _may_have_run_code(self):
+        blocks = (block for answer in self.model.answers for block in answer.blocks)
+        return any(block.get("name") == "code_execution" for block in blocks)
+
+    def _check_requests(self, attempts):
+        log, runs = self.network.log, self.fold.code_runs
+        require(len(attempts) == len(log), "attempts do not match the requests")
+        require(not self.network.connected, "the last response was not released")
+        require(self.retry.rerun_server_tools or len(set(runs)) == len(runs), "code ran twice")
+        if self.mode in ("restart", "off"):
+            require(not any(manner for manner, _ in log), f"{self.mode!r} sent a continuation")
