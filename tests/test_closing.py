@@ -8,6 +8,8 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
+import anyio
+import httpx2
 import pytest
 from shells import aiohttp_session, eventually, in_thread
 from wire import ASK, STORY, saying, sse
@@ -158,5 +160,48 @@ def test_cancellation(server, phase, transport, streamed):
                 if isinstance(phase, Stall):
                     await asyncio.to_thread(eventually, lambda: not server.open_connections)
                 assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("swallowed", [False, True])
+def test_close_meets_a_cancellation_of_the_http_librarys_own(swallowed):
+    async def main():
+        async def connect_slowly(request):
+            with anyio.CancelScope() as scope:
+                scopes.append(scope)
+                await asyncio.sleep(PATIENCE)
+            await asyncio.sleep(PATIENCE)
+            raise AssertionError("the wait was not interrupted")
+
+        scopes = []
+        http = httpx2.AsyncClient(transport=httpx2.MockTransport(connect_slowly))
+        stream = rillet.AsyncClient(
+            base_url="http://127.0.0.1:1", http_client=http
+        ).messages.stream(**ASK)
+        reading = asyncio.create_task(stream.until_done())
+        while not scopes:
+            await asyncio.sleep(0)
+        if swallowed:
+            scopes[0].cancel()
+        else:
+            asyncio.get_running_loop().call_soon(scopes[0].cancel)
+        await stream.close()
+        with pytest.raises(rillet.StreamClosedError):
+            await reading
+
+    asyncio.run(main())
+
+
+def test_a_call_made_while_handling_a_cancellation_keeps_its_time_limit(server):
+    server.add(Stall(), Reply(STORY))
+
+    async def main():
+        asyncio.current_task().cancel()
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(PATIENCE)
+        async with server.async_client(timeouts=rillet.Timeouts(total=0.1)) as client:
+            with pytest.raises(rillet.APITimeoutError):
+                await client.messages.stream(**ASK).until_done()
 
     asyncio.run(main())

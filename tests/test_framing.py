@@ -1,4 +1,5 @@
 import re
+from itertools import pairwise
 
 import pytest
 from fake_time import Answer, FakeTime
@@ -26,7 +27,7 @@ SPELLINGS = {
 
 def split(data, points):
     edges = [0, *sorted(point % (len(data) + 1) for point in points), len(data)]
-    return [data[begin:end] for begin, end in zip(edges, edges[1:], strict=False) if begin < end]
+    return [data[begin:end] for begin, end in pairwise(edges) if begin < end]
 
 
 def events_of(chunks):

@@ -7,6 +7,10 @@ import asyncio
 import math
 import time
 
+# The HTTP library cancels the task too, for timers of its own, and swallows a cancellation of
+# ours that comes in the same moment. So the alarm rings until the wait is over.
+_RING_AGAIN_SECONDS = 0.1
+
 
 class Alarm:
     def __init__(self) -> None:
@@ -15,11 +19,12 @@ class Alarm:
         self._deadline = math.inf
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
-        self._rang = False
+        self._rings = 0
         self._earlier_cancellations = 0
 
     def set(self, task: "asyncio.Task[object]", deadline: float) -> None:
         self.task, self._deadline = task, deadline
+        self._earlier_cancellations = task.cancelling()
         if deadline < self._timer_due:
             self._start_timer(task)
 
@@ -43,14 +48,18 @@ class Alarm:
         self._timer, self._timer_due = None, math.inf
 
     def ring(self) -> None:
-        if self.task and not self._rang:
-            self._rang, self._earlier_cancellations = True, self.task.cancelling()
+        if self.task:
+            self._rings += 1
             self.task.cancel()
+            self._deadline = time.monotonic() + _RING_AGAIN_SECONDS
+            self._start_timer(self.task)
 
     def clear(self) -> bool:
         """The wait is over. Returns whether the alarm, and nothing else, has cancelled it."""
         task, self.task = self.task, None
-        if not self._rang or task is None:
+        if not self._rings or task is None:
             return False
-        self._rang = False
-        return task.uncancel() == 0 == self._earlier_cancellations
+        for _ in range(self._rings):
+            task.uncancel()
+        self._rings = 0
+        return task.cancelling() <= self._earlier_cancellations
