@@ -1,13 +1,14 @@
 """A function's parameters as a JSON schema, and an input as its arguments.
 
-Pydantic models are recognised by their methods, so that Pydantic need not be installed.
+A parameter that mentions a Pydantic model is left to Pydantic, which its author has imported.
 """
 
 import inspect
 import json
+import sys
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -71,6 +72,8 @@ class Signature:
         for parameter, argument in zip(
             self._parameters, msgspec.structs.astuple(given), strict=True
         ):
+            if isinstance(argument, _Pydantic):
+                argument = argument.value
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 positional.append(parameter.default if argument is _ABSENT else argument)
             elif argument is not _ABSENT:
@@ -82,9 +85,28 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _ABSENT = object()
 
 
+class _Pydantic:
+    """Stands in for an annotation that Pydantic reads, and holds the value that it gives."""
+
+    adapter: Any
+
+    def __init__(self, given: Any) -> None:
+        self.value = self.adapter.validate_json(json.dumps(given))
+
+    @classmethod
+    def model_json_schema(cls) -> Any:
+        return cls.adapter.json_schema()
+
+
+def _mentions_model(kind: Any) -> bool:
+    return hasattr(kind, "model_json_schema") or any(map(_mentions_model, get_args(kind)))
+
+
 def _field(position: int, parameter: inspect.Parameter) -> tuple[str, Any, Any]:
     """An absent argument is left to the function's own default, which may be any object."""
     kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+    if _mentions_model(kind):
+        kind = type("Model", (_Pydantic,), {"adapter": sys.modules["pydantic"].TypeAdapter(kind)})
     if parameter.default is parameter.empty:
         return f"field{position}", kind, msgspec.field(name=parameter.name)
     return (
@@ -95,6 +117,6 @@ def _field(position: int, parameter: inspect.Parameter) -> tuple[str, Any, Any]:
 
 
 def _custom_value(kind: type[Any], value: Any) -> Any:
-    if issubclass(kind, PurePath):
-        return kind(value)
-    return kind.model_validate_json(json.dumps(value))
+    # Only a model inside a dataclass or a TypedDict arrives here as itself.
+    is_model = hasattr(kind, "model_validate_json")
+    return kind.model_validate_json(json.dumps(value)) if is_model else kind(value)
