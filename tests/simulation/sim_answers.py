@@ -3,7 +3,36 @@
 import json
 from typing import NamedTuple
 
-WORDS = ["the", "a", "river", "of", "and", "stone", "to", "is", "water", "runs", "under", "it", "bridge", "slowly", "when", "light", "falls,", "over.", "Then", "again;", "naïve", "don't", '"so"', "(see)", "3.14", "—", "*very*", "end.\n\n"]
+WORDS = [
+    "the",
+    "a",
+    "river",
+    "of",
+    "and",
+    "stone",
+    "to",
+    "is",
+    "water",
+    "runs",
+    "under",
+    "it",
+    "bridge",
+    "slowly",
+    "when",
+    "light",
+    "falls,",
+    "over.",
+    "Then",
+    "again;",
+    "naïve",
+    "don't",
+    '"so"',
+    "(see)",
+    "3.14",
+    "—",
+    "*very*",
+    "end.\n\n",
+]
 CODE = (
     "def total(rows):\n",
     "    for row in rows:\n",

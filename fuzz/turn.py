@@ -1,0 +1,109 @@
+"""Fuzz the turn: whatever a server sends, the caller gets an answer or a `rillet.Error`.
+
+Usage: python fuzz/turn.py -max_total_time=600
+"""
+
+import sys
+
+import atheris
+
+with atheris.instrument_imports(include=["rillet", "hostile_server"]):
+    from hostile_server import Choices, HostileServer
+
+    import rillet
+    from rillet._setup import calls
+    from rillet._setup.settings import Settings
+
+_REQUEST = {"model": "m", "max_tokens": 100, "messages": [{"role": "user", "content": "Hello"}]}
+
+
+class Fold:
+    """The text of the events, which must be one well-formed response."""
+
+    def __init__(self):
+        self.blocks = None
+        self.stopped = False
+
+    def take(self, event):
+        assert not self.stopped, "an event follows message_stop"
+        match event.type:
+            case "message_start":
+                assert self.blocks is None, "a second message_start"
+                self.blocks = []
+            case "content_block_start":
+                assert event.index == len(self.blocks), "blocks are numbered with a gap"
+                self.blocks.append("")
+            case "content_block_delta" | "content_block_stop" | "rewind":
+                assert 0 <= event.index < len(self.blocks), f"{event.type} names no block"
+                if event.type == "rewind":
+                    del self.blocks[event.index :]
+                elif event.type == "content_block_delta" and event.delta.type == "text_delta":
+                    self.blocks[event.index] += event.delta.text
+            case "message_stop":
+                self.stopped = True
+
+    def tap(self, views):
+        """Every view takes its events from `event()`."""
+        next_event = views.event
+
+        def tapped():
+            self.take(event := next_event())
+            return event
+
+        views.event = tapped
+
+
+def use_event(event):
+    event.to_dict()
+    if event.type == "input_json":
+        list(event.changes)
+
+
+def use_message(message):
+    """What a caller does with an answer, whole or partial."""
+    message.text.encode()
+    message.to_json()
+    message.to_param()
+    message.total_usage.to_dict()
+    for call in message.tool_calls:
+        assert (call.input is not None) == (call.status == "complete"), "status belies input"
+        assert isinstance(call.repaired_input, dict | None)
+
+
+def read(session, server, view):
+    while True:
+        while session.outbox.queue:
+            item = view()
+            if isinstance(item, str):
+                item.encode()
+            elif item is not None:
+                use_event(item)
+        if (step := session.take_step()) is None:
+            return session.final()
+        session.advance(server.perform(step))
+
+
+def check(data):
+    choose = Choices(data)
+    server, fold = HostileServer(choose), Fold()
+    recovery = choose.among(("continue", "continue", "prefill", "restart", "off"))
+    settings = Settings({"base_url": "http://127.0.0.1", "api_key": "dummy", "recovery": recovery})
+    settings.clock = server.clock
+    session = calls.message(settings, _REQUEST, streamed=choose.below(8) < 7)
+    fold.tap(session.views)
+    view = getattr(session.views, choose.among(("event", "text", "sdk_event")))
+    try:
+        message = read(session, server, view)
+    except rillet.Error as error:
+        str(error).encode()
+        if error.partial is not None:
+            use_message(error.partial)
+    else:
+        assert fold.stopped and message.stop_reason, "half an answer passes as whole"
+        assert "".join(fold.blocks) == message.text, "the events do not fold to the message"
+        use_message(message)
+
+
+if __name__ == "__main__":
+    atheris.Setup([sys.argv[0], "-max_len=512", "-len_control=0", *sys.argv[1:]], check)
+    atheris.Fuzz()
