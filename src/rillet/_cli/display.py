@@ -8,31 +8,36 @@ from typing import Literal, Self, TextIO
 from .controls import ControlFilter, json_text, one_line, strip_controls
 
 Tone = Literal["quiet", "warning"]
+PAUSED = "paused; Space goes on"
 
 
 def say(sentence: str) -> None:
     """The command's own word, outside an answer."""
-    _write_stderr(f"rillet: {one_line(sentence)}\n")
+    write_stderr(f"rillet: {one_line(sentence)}\n")
 
 
-def _write_stderr(text: str) -> None:
+def write_stderr(text: str) -> None:
     with suppress(OSError):  # nobody reading the notes is no reason to lose the answer
         sys.stderr.write(text)
         sys.stderr.flush()
 
 
 def is_terminal(file: TextIO) -> bool:
-    """Whether it is one that can move its cursor."""
-    return file.isatty() and os.environ.get("TERM") != "dumb"
+    """Whether it is one that can move its cursor, and is not in use by another job."""
+    if os.name != "posix" or not file.isatty() or os.environ.get("TERM") == "dumb":
+        return False
+    try:
+        return os.tcgetpgrp(file.fileno()) == os.getpgrp()
+    except OSError:  # not our controlling terminal, so no job control applies
+        return True
 
 
 class Display:
     """For pipes and files: what is written stays, and nothing moves."""
 
-    marks_restarts = False
-    """Whether text that is taken back can be shown as such."""
-
     def __init__(self) -> None:
+        self.marks_restarts = sys.stdout.isatty()
+        """Whether a person is reading, who can be told that text has been taken back."""
         self._filter = ControlFilter() if sys.stdout.isatty() else None
         self._ending = ""  # the last two characters on stdout
         self._parted = False
@@ -65,6 +70,7 @@ class Display:
         """Something other than text comes next. Exact text has no mark for that."""
 
     def mark_restart(self, label: str) -> None:
+        self.end_text()
         self.note(label, "warning")
 
     def json(self, value: object, *, spread: bool = False) -> None:
@@ -74,12 +80,12 @@ class Display:
     def note(self, line: str, tone: Tone = "quiet") -> None:
         self._write_note(strip_controls(line))
 
-    def status(self, label: str | None, countdown: float | None = None) -> None:
+    def status(self, label: str | None, countdown: float = 0.0) -> None:
         """What is being waited for, if anything."""
 
     def show_paused(self, paused: bool) -> None:
         if paused:
-            self.note("paused; Space goes on")
+            self.note(PAUSED)
 
     def _write(self, text: str) -> None:
         if text:
@@ -91,8 +97,16 @@ class Display:
     def _write_note(self, text: str) -> None:
         fresh_line = "\n" * (self._mid_line and self._shares_output)
         self._mid_line = False
-        _write_stderr(f"{fresh_line}{text}\n")
+        write_stderr(f"{fresh_line}{text}\n")
 
 
 def open_display(markdown: bool = False) -> Display:
+    if markdown and is_terminal(sys.stdout):
+        from .terminal.page import Page
+
+        return Page()
+    if is_terminal(sys.stderr):
+        from .terminal.status import StatusDisplay
+
+        return StatusDisplay()
     return Display()

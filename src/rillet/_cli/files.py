@@ -53,6 +53,15 @@ def read_piped() -> bytes:
     return read_bytes(STDIN)
 
 
+def read_line(number: int) -> str | None:
+    """The next line of standard input, as soon as it is there. `None` at the end."""
+    name = f"Line {number} of standard input"
+    line = sys.stdin.buffer.readline(MAX_INPUT_BYTES + 1)
+    if len(line) > MAX_INPUT_BYTES:
+        raise Failure(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
+    return decode(line, name).rstrip("\r\n") if line else None
+
+
 def reason(error: OSError) -> str:
     return (error.strerror or str(error)).lower()
 

@@ -11,6 +11,7 @@ import click
 import rillet
 
 from .ask import ask
+from .chat import chat
 from .demo import demo
 from .display import say
 from .failure import Exit, Failure, exit_code, sentence
@@ -18,7 +19,7 @@ from .files import reason
 from .models import models
 from .replay import replay
 
-_COMMANDS = {"demo": demo, "models": models, "replay": replay}
+_COMMANDS = {"chat": chat, "demo": demo, "models": models, "replay": replay}
 _TAKES_VALUE = {
     name
     for option in ask.params

@@ -65,7 +65,7 @@ class Reporter:
                         continue
                     if self._output == "events":
                         self.display.json(item.to_dict())
-                    self._event(item)
+                    self.event(item)
                 message = stream.get_final_message()
         except (rillet.Error, KeyboardInterrupt):
             self._end_thought()
@@ -109,7 +109,7 @@ class Reporter:
         requests = f", over {self.requests} requests" if self.requests > 1 else ""
         self.display.note(f"usage: {', '.join(counts)} tokens{requests}")
 
-    def _event(self, event: rillet.Event) -> None:
+    def event(self, event: rillet.Event) -> None:
         if event.type == "content_block_delta":
             if event.delta.type == "text_delta":
                 self._add_text(event.index, event.delta.text)
@@ -232,6 +232,6 @@ class _Listener(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if event := getattr(record, "event", None):
-            self._reporter._event(event)
+            self._reporter.event(event)
         else:
             self._reporter.display.note(one_line(record.getMessage()), "warning")

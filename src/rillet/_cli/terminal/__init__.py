@@ -1,0 +1,1 @@
+"""Drawing on a terminal. Imported only when there is one."""

@@ -1,0 +1,94 @@
+"""Emphasis, code and links within a line."""
+
+import re
+from collections.abc import Iterator
+
+from markdown_it import MarkdownIt
+
+from ..controls import strip_controls
+from .rows import BOLD, COLOURED, CYAN, DIM, ITALIC, STRUCK, UNDERLINE, Row
+
+
+class _Parser(MarkdownIt):
+    def normalizeLink(self, url: str) -> str:
+        return url  # it is shown, never followed
+
+
+_PARSER = _Parser("commonmark", {"html": False}).enable("strikethrough")
+_STYLES = {"strong": BOLD, "em": ITALIC, "s": STRUCK, "a": UNDERLINE}
+
+# CommonMark sees no emphasis in **注意：**这, where punctuation meets a letter with no space.
+# A noncharacter, taken out again afterwards, stands in for a letter.
+_FILLER = "\ufdd0"
+_NEEDS_FILLER = re.compile(r"(?<=[，。；：！？）」』》】”])(?=\*\*\w)|(?<=\w\*\*)(?=[（「『《【“])")
+
+_MARK = re.compile(
+    r"\\.|`+|\*{1,3}|~~|\]\(|[\[\])_]| (?=\S)|(?<=[\u3040-\u9fff])(?=[\u3040-\u9fff])"
+)
+
+
+def styled(source: str, style: str = "") -> Row:
+    row: Row = []
+    styles, address = [style], ""
+    for token in _PARSER.parseInline(_NEEDS_FILLER.sub(_FILLER, source))[0].children or ():
+        if token.markup == "__":  # far more often Python's __init__ than emphasis
+            row.append(("__", styles[-1]))
+        elif token.nesting > 0:
+            styles.append(styles[-1] + _STYLES[token.tag])
+            if token.tag == "a" and token.markup != "autolink":
+                address = str(token.attrs["href"])
+        elif token.nesting < 0:
+            styles.pop()
+            if token.tag == "a":
+                if address and not (row and row[-1][0] == address):
+                    row.append((f" ({address})", DIM))
+                address = ""
+        elif token.type == "code_inline":
+            row.append((token.content if COLOURED else f"`{token.content}`", styles[-1] + CYAN))
+        elif token.type == "image":
+            row += [(token.content, styles[-1]), (f" ({token.attrs['src']})", DIM)]
+        else:
+            row.append((token.content, styles[-1]))
+    return [(_harmless(text), style) for text, style in row if text]
+
+
+def _harmless(text: str) -> str:
+    """An entity such as &#10; has only now become the character that it names."""
+    return re.sub("[\t\n]", " ", strip_controls(text)).replace(_FILLER, "")
+
+
+def closed(source: str) -> str:
+    """An unfinished line as it will probably end, so that its marks do not flash by."""
+    source = source.rstrip(" ")
+    if not source.strip("*`~ "):
+        return source
+    source = source.rstrip("*`~ ")
+    still_open = [marks for _, marks in _scan(source + " .")][-1]
+    return source + "".join(mark for mark in reversed(still_open) if mark[0] in "*`~")
+
+
+def last_gap(source: str) -> int:
+    """The last place between words where no markup is open, or 0."""
+    return max((offset for offset, marks in _scan(source) if not marks), default=0)
+
+
+def _scan(source: str) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """Each place between words, and the marks that seem to be open there."""
+    marks: tuple[str, ...] = ()
+    for found in _MARK.finditer(source):
+        mark, top = found[0], marks[-1] if marks else ""
+        before, after = source[found.start() - 1 : found.start()], source[found.end() :][:1]
+        if not mark.strip():
+            yield found.end(), marks
+        elif top.startswith("`"):
+            marks = marks[:-1] if mark == top else marks
+        elif mark == "](" and top == "[":
+            marks = (*marks[:-1], "(")
+        elif (top, mark) in (("[", "]"), ("(", ")"), (mark, mark)) and mark != "[":
+            marks = marks if mark == "_" and after.isalnum() else marks[:-1]
+        elif mark == "***" and set(marks[-2:]) == {"*", "**"}:
+            marks = marks[:-2]
+        elif mark[0] in "`[" or (
+            mark[0] in "*~_" and after.strip() and not (mark in "*_" and before.isalnum())
+        ):
+            marks += (mark,)
