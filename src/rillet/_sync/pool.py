@@ -15,6 +15,7 @@ import httpx2
 from httpcore2._backends.sync import SyncStream  # not exported, but it alone does TLS in TLS
 
 from .._setup.network import IDLE_SECONDS, MAX_IDLE_CONNECTIONS, SOCKET_OPTIONS, route_to
+from .chunks import ChunkJoiner
 from .line import Line
 
 _line: ContextVar[Line] = ContextVar("rillet_line")
@@ -23,11 +24,16 @@ _line: ContextVar[Line] = ContextVar("rillet_line")
 class _Stream(httpcore2.NetworkStream):
     def __init__(self, inner: httpcore2.NetworkStream) -> None:
         self._inner = inner
+        self.joiner = ChunkJoiner()
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        return self._inner.read(max_bytes, timeout)
+        while data := self.joiner.take_held() or self._inner.read(max_bytes, timeout):
+            if joined := self.joiner.feed(data):
+                return joined
+        return b""
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        self.joiner = ChunkJoiner()
         _line.get().attach(self.get_extra_info("socket"))
         self._inner.write(buffer, timeout)
 
@@ -121,12 +127,15 @@ class Pool(httpx2.BaseTransport):
             )
         finally:
             _line.reset(token)
-        return httpx2.Response(
+        answer = httpx2.Response(
             response.status,
             headers=response.headers,
             stream=_Body(response),
             extensions=response.extensions,
         )
+        if isinstance(stream := response.extensions["network_stream"], _Stream):
+            stream.joiner.begin_body(answer.headers.get("transfer-encoding") == "chunked")
+        return answer
 
     def close(self) -> None:
         self._pool.close()
