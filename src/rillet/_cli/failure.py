@@ -42,7 +42,7 @@ _REMEDIES = {
     r"in base_url= or": "in --base-url or",
     r"Timeouts\(\w+=\.\.\.\)": "--timeout",
     r"Use messages\.stream\(\)": "Leave out --no-stream",
-    r"Call get_final_message\(\) .*": "Ask again; --json and --no-stream print only a whole answer.",
+    r"Call get_final_message\(\) .*": "Ask again; --no-stream prints only a whole answer.",
     r", which is max_turns\. .*": ". Ask for less at a time.",
     r"; Retry\(rerun_server_tools=True\) allows that": "",
     r"over max_wait \((.*?)\)": r"over the limit of \1",

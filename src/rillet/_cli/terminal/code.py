@@ -63,11 +63,12 @@ def _lex(lexer: Lexer, lines: list[str]) -> tuple[list[Row], list[bool]]:
     rows: list[Row] = [[]]
     afresh = [True]
     for kind, text in lexer.get_tokens("\n".join(lines) + "\n"):
-        style = next((_STYLES[part] for part in reversed(kind.split()) if part in _STYLES), "")
+        lineage = kind.split()
+        style = next((_STYLES[part] for part in reversed(lineage) if part in _STYLES), "")
         first, *others = text.split("\n")
         rows[-1].append((first, style))
         rows += [[(other, style)] for other in others]
-        afresh += [kind not in String and kind not in Comment.Multiline] * len(others)
+        afresh += [String not in lineage and Comment.Multiline not in lineage] * len(others)
     return rows[:-1], afresh[:-1]
 
 

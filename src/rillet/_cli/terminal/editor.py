@@ -56,7 +56,7 @@ class Editor:
             return nullcontext()
         from .keys import pausing
 
-        return pausing(self._session.input, stream, display)
+        return pausing(self._session.input, self._session.output, stream, display)
 
 
 def _bindings() -> KeyBindings:

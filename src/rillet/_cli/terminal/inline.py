@@ -17,8 +17,8 @@ class _Parser(MarkdownIt):
 _PARSER = _Parser("commonmark", {"html": False}).enable("strikethrough")
 _STYLES = {"strong": BOLD, "em": ITALIC, "s": STRUCK, "a": UNDERLINE}
 
-# CommonMark sees no emphasis in **注意：**这, where punctuation meets a letter with no space.
-# A noncharacter, taken out again afterwards, stands in for a letter.
+# CommonMark sees no emphasis where a mark has punctuation on one side and a letter on the other,
+# as is usual in Chinese. A noncharacter, taken out again later, stands in for a letter.
 _FILLER = "\ufdd0"
 _NEEDS_FILLER = re.compile(r"(?<=[，。；：！？）」』》】”])(?=\*\*\w)|(?<=\w\*\*)(?=[（「『《【“])")
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from prompt_toolkit.input import Input
 from prompt_toolkit.input.typeahead import store_typeahead
 from prompt_toolkit.keys import Keys
+from prompt_toolkit.output import Output
 
 import rillet
 
@@ -18,12 +19,16 @@ from .modes import silent_keys
 
 
 @contextmanager
-def pausing(keyboard: Input, stream: rillet.Stream, display: Display) -> Iterator[None]:
+def pausing(
+    keyboard: Input, screen: Output, stream: rillet.Stream, display: Display
+) -> Iterator[None]:
     stop_signal, stopper = os.pipe()
     listener = threading.Thread(
         target=_listen, args=(keyboard, stop_signal, stream, display), daemon=True
     )
     with silent_keys(sys.stdin):
+        screen.enable_bracketed_paste()  # or each pasted line would be sent as a question
+        screen.flush()
         listener.start()
         try:
             yield
@@ -31,6 +36,8 @@ def pausing(keyboard: Input, stream: rillet.Stream, display: Display) -> Iterato
             os.close(stopper)
             listener.join()
             os.close(stop_signal)
+            screen.disable_bracketed_paste()
+            screen.flush()
 
 
 def _listen(keyboard: Input, stop_signal: int, stream: rillet.Stream, display: Display) -> None:

@@ -39,6 +39,7 @@ def silent_keys(terminal: TextIO) -> Iterator[None]:
     """Keys can be read one by one, and are not echoed, which would move the cursor."""
     before, silent = termios.tcgetattr(terminal), termios.tcgetattr(terminal)
     silent[_LOCAL_FLAGS] &= ~(termios.ECHO | termios.ICANON)
+    silent[_LOCAL_FLAGS] |= termios.NOFLSH  # or Ctrl-C would discard half of a frame
     silent[_CHARACTERS][termios.VMIN], silent[_CHARACTERS][termios.VTIME] = 1, 0
 
     def silence() -> None:

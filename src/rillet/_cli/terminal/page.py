@@ -42,8 +42,8 @@ class Page(Display):
 
     def __enter__(self) -> Self:
         self._cleanup.enter_context(silent_keys(sys.stdout))
-        self._cleanup.enter_context(around_suspension(self._let_go, self._drawing.release))
         self._cleanup.callback(self._let_go)
+        self._cleanup.enter_context(around_suspension(self._let_go, self._drawing.release))
         self._painter.start()
         return self
 

@@ -34,6 +34,10 @@ def width_of(row: Row) -> int:
     return cell_len(text_of(row))
 
 
+def widest_word(row: Row) -> int:
+    return max(cell_len(word) for word, _ in _WORD.findall(text_of(row)))
+
+
 def painted(row: Row) -> str:
     return "".join(f"\x1b[{style[:-1]}m{text}\x1b[0m" if style else text for text, style in row)
 

@@ -4,7 +4,7 @@ import re
 from itertools import zip_longest
 
 from .inline import styled
-from .rows import BOLD, DIM, Row, trimmed, width_of, wrap
+from .rows import BOLD, DIM, Row, trimmed, widest_word, width_of, wrap
 
 _CELL = re.compile(r"((?:\\.|`[^`]*`|[^|])*)\|")
 _DELIMITER = re.compile(r":?-+:?")
@@ -12,7 +12,8 @@ _LINE_BREAK = re.compile(r"(?<!`)<br ?/?>(?!`)")
 _SAMPLE_CELLS = 200
 _SAMPLE_WIDTH = 8000
 _GUTTER = 2
-_NARROWEST_COLUMN = 10
+_NARROWEST_COLUMN = 8
+_WIDEST_UNBROKEN_WORD = 20
 
 
 def cells_of(line: str) -> list[str]:
@@ -29,6 +30,7 @@ class Table:
         self._header = [_styled(cell, BOLD) for cell in cells_of(header)]
         self._alignments = [*cells_of(delimiter), *[""] * len(self._header)]
         self._widest = [max(1, width_of(cell)) for cell in self._header]
+        self._words = list(map(widest_word, self._header))
         self._held: tuple[list[Row], ...] = ()
         self._begun = False
 
@@ -38,6 +40,7 @@ class Table:
         cells[count - 1 :] = [" | ".join(cells[count - 1 :])]  # a surplus is still shown
         record = [_styled(cell) for cell in cells] + [[]] * (count - len(cells))
         self._widest = list(map(max, self._widest, map(width_of, record)))
+        self._words = list(map(max, self._words, map(widest_word, record)))
         self._held += (record,)
         sampled = (
             len(self._held) * count >= _SAMPLE_CELLS
@@ -62,13 +65,14 @@ class Table:
     def _column_widths(self, width: int) -> list[int] | None:
         """The widest columns give way first. `None` if they would be too narrow to read."""
         room = width - _GUTTER * (len(self._widest) - 1)
-        for served, widest in enumerate(sorted(self._widest)):
-            share = room // (len(self._widest) - served)
-            if widest > share:
-                fits = share >= _NARROWEST_COLUMN
-                return [min(column, share) for column in self._widest] if fits else None
-            room -= widest
-        return self._widest
+        for share in range(min(room, max(self._widest)), 0, -1):
+            widths = [
+                min(widest, max(share, _NARROWEST_COLUMN, min(word, _WIDEST_UNBROKEN_WORD)))
+                for widest, word in zip(self._widest, self._words, strict=True)
+            ]
+            if sum(widths) <= room:
+                return widths
+        return None
 
     def _in_columns(self, record: list[Row], widths: list[int]) -> list[Row]:
         rows = []
