@@ -117,7 +117,7 @@ class Model:
         elif self.manner == "answers anew":
             self._mean(reply := random_answer(rng, thinks=False))
         if self.manner == "answers anew" or (self.manner in _WITHOUT_ANCHOR and opening != anchor):
-            self.may_have_fooled |= anchor.rstrip() in spelled(reply.blocks)
+            self.may_have_fooled |= anchor in spelled(reply.blocks)
         return reply
 
     def _after_prefill(self, kept):

@@ -53,6 +53,10 @@ class Matcher(ABC):
                 return None
         return self._judge("".join(self._pieces), last)
 
+    def end(self, next_block: str | None) -> str | None:
+        """The reply's text is over. `next_block` is the type of the block after it, if any."""
+        return self.feed("", last=True)
+
     @abstractmethod
     def _judge(self, reply: str, last: bool) -> str | None: ...
 
@@ -97,8 +101,10 @@ class AnchorMatcher(Matcher):
 class PrefillMatcher(Matcher):
     """The reply should be just the remainder, after the white space that a prefill cannot hold."""
 
-    def __init__(self, kept: str) -> None:
+    def __init__(self, kept: str, first_block: str = "text") -> None:
+        """`first_block` is the type of the block with which the prefill begins."""
         super().__init__(kept.rstrip())
+        self._first_block = first_block
         self._gap = kept[len(kept.rstrip()) :]
         # A text that may repeat itself from its start looks just like a reply that starts over.
         self._distinct = (
@@ -106,6 +112,12 @@ class PrefillMatcher(Matcher):
             and not repeats_itself(kept)
             and self._kept[: ANCHOR_LENGTH // 2] not in self._kept[1:]
         )
+
+    def end(self, next_block: str | None) -> str | None:
+        # However short, a reply that has only retraced the kept blocks may be starting over.
+        if self._starts_over and (self._echoed or next_block == self._first_block):
+            raise Doubt("the reply seems to start over")
+        return super().end(next_block)
 
     def _judge(self, reply: str, last: bool) -> str | None:
         echo = len(os.path.commonprefix([reply.lstrip(), self._kept]))  # noqa: RUF071 (not paths)

@@ -42,7 +42,7 @@ def continuation(body: Json, blocks: list[BlockDraft], prefill: bool) -> Continu
     thinks = as_object(body.get("thinking")).get("type", "disabled") != "disabled"
     if prefill and not thinks and not any(block.type in THINKING_TYPES for block in kept):
         content[-1]["text"] = content[-1]["text"].rstrip()
-        return Continuation(len(kept), [said], PrefillMatcher(text))
+        return Continuation(len(kept), [said], PrefillMatcher(text, content[0]["type"]))
     if repeats_itself(text):
         return None
     ask = {"role": "user", "content": _ASK.format(anchor=anchor_of(text))}

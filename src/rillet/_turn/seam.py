@@ -24,6 +24,7 @@ from .matchers import Doubt
 from .recovery import Continuation
 
 _DROPPED, _JOINT = -1, -2
+_CITED = "the reply has citations at the seam"
 
 
 class Restart:
@@ -91,9 +92,11 @@ class Seam(Restart):
             # Its signature is bound to the request to go on, which the caller will never send.
             self._places.append(_DROPPED)
         elif block["type"] == "text" and not self.joined:
+            if block.get("citations"):
+                raise Doubt(_CITED)
             self._places.append(_JOINT)
         else:
-            self._settle()
+            self._settle(block["type"])
             self._close_joint()
             self._more_is_due = False
             self._places.append(self._next_index)
@@ -107,7 +110,7 @@ class Seam(Restart):
         text = text_of(event)
         if not self.joined:
             if text is None:
-                raise Doubt("the reply has citations at the seam")
+                raise Doubt(_CITED)
             self._pass(self._matcher.feed(text))
             return
         if place == _JOINT:
@@ -126,9 +129,9 @@ class Seam(Restart):
             self._more_is_due = False
             self._emit(PlainDeltaEvent(TextDelta(text), self._open_joint()))
 
-    def _settle(self) -> None:
+    def _settle(self, next_block: str | None = None) -> None:
         if not self.joined:
-            self._pass(self._matcher.feed("", last=True))
+            self._pass(self._matcher.end(next_block))
 
     def _drop_stale(self) -> None:
         if self._stale:
