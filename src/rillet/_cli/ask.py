@@ -49,7 +49,7 @@ def ask(words: tuple[str, ...], **given: Any) -> None:
         if media := media_block(piped):
             blocks = [*blocks, media]
         elif (before := decode(piped, name_of(STDIN))).strip():
-            text = before.rstrip("\r\n") + f"\n\n{text}" if text.strip() else before
+            text = before.rstrip("\n") + f"\n\n{text}" if text.strip() else before
 
         messages = dialogue.history
         if blocks or text.strip():

@@ -15,6 +15,7 @@ from .display import say, write_stderr
 from .failure import Exit, Failure, exit_code, sentence
 from .files import STDIN, read_line
 from .options import Options, display_options, endpoint_options, request_options
+from .signals import interrupt_once
 
 _FAREWELLS = ("exit", "quit", "/exit", "/quit")
 
@@ -65,6 +66,7 @@ def _talk(dialogue: Dialogue) -> None:
 
 def _answer(dialogue: Dialogue, question: str, watch: Watcher) -> None:
     before = len(dialogue.history)
+    interrupt_once()
     try:
         dialogue.answer(with_question(dialogue.history, dialogue.attachments, question), watch)
     except KeyboardInterrupt:

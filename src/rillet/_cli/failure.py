@@ -56,6 +56,11 @@ def exit_code(error: rillet.Error | Failure) -> Exit:
     return next((code for kind, code in _CODES if isinstance(error, kind)), Exit.FAILED)
 
 
+def cause(error: rillet.Error) -> str:
+    """The sentence, for where trying again is under way or would change nothing."""
+    return re.sub(r" Try again(?: later)?(?:, or [^.]*)?\.", "", sentence(error))
+
+
 def sentence(error: rillet.Error | Failure) -> str:
     text = str(error)
     if isinstance(error, rillet.Error):

@@ -1,5 +1,6 @@
 """Reading what the user hands over: files, standard input and arguments."""
 
+import io
 import json
 import select
 import sys
@@ -59,7 +60,7 @@ def read_line(number: int) -> str | None:
     line = sys.stdin.buffer.readline(MAX_INPUT_BYTES + 1)
     if len(line) > MAX_INPUT_BYTES:
         raise Failure(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
-    return decode(line, name).rstrip("\r\n") if line else None
+    return decode(line, name).rstrip("\n") if line else None
 
 
 def reason(error: OSError) -> str:
@@ -72,11 +73,12 @@ def refuse_utf16(data: bytes, name: str) -> None:
 
 
 def decode(data: bytes, name: str) -> str:
+    """Without a byte order mark, and with line feeds for line ends."""
     refuse_utf16(data, name)
     if b"\0" in data:
         raise Failure(f"{name} is not UTF-8 text: it has NUL bytes, as binary and UTF-16 files do.")
     try:
-        return data.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         byte = error.object[error.start]

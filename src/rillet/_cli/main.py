@@ -2,7 +2,6 @@
 
 import io
 import os
-import signal
 import sys
 from typing import NoReturn
 
@@ -18,6 +17,7 @@ from .failure import Exit, Failure, exit_code, sentence
 from .files import reason
 from .models import models
 from .replay import replay
+from .signals import exit_when_terminated, interrupt_once
 
 _COMMANDS = {"chat": chat, "demo": demo, "models": models, "replay": replay}
 _TAKES_VALUE = {
@@ -30,10 +30,8 @@ _TAKES_VALUE = {
 
 def main() -> NoReturn:
     _prepare_streams()
-    # As an exit, so that the terminal is restored and the conversation saved on the way out.
-    for name in ("SIGTERM", "SIGHUP"):
-        if (ending := getattr(signal, name, None)) and signal.getsignal(ending) != signal.SIG_IGN:
-            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    exit_when_terminated()
+    interrupt_once()
     code = _run(sys.argv[1:])
     _discard_unwritten()
     sys.exit(code)

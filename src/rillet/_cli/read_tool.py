@@ -31,10 +31,8 @@ def read_tool(directory: str) -> rillet.Tool[..., Any]:
         """Args:
         file_path: Relative to the project's root, which is ".".
         """
-        target = Path(os.path.realpath(root / file_path))
-        if not target.is_relative_to(root):
-            raise Refused(f"{file_path} is outside the project; give a path relative to its root.")
         try:
+            target = _inside(root, file_path)
             return _listing(target) if target.is_dir() else _text(target, file_path)
         except OSError as error:  # its own text would tell the model where the directory is
             raise Refused(f"{file_path} cannot be read: {reason(error)}.") from None
@@ -46,6 +44,16 @@ def read_tool(directory: str) -> rillet.Tool[..., Any]:
         "or list a directory there."
     )
     return rillet.Tool(read, name="Read", description=description)
+
+
+def _inside(root: Path, name: str) -> Path:
+    # First leniently, so that no error tells what exists outside. Then strictly, because the
+    # lenient kind gives up at a loop of links and leaves the links after it unresolved.
+    for strict in (False, True):
+        target = Path(os.path.realpath(root / name, strict=strict))
+        if not target.is_relative_to(root):
+            raise Refused(f"{name} is outside the project; give a path relative to its root.")
+    return target
 
 
 def _listing(directory: Path) -> str:

@@ -7,7 +7,7 @@ import click
 import rillet
 
 from .display import open_display, say
-from .failure import Exit, Failure, exit_code, sentence
+from .failure import Exit, Failure, cause, exit_code
 from .files import name_of, read_bytes, refuse_utf16
 from .options import Options, display_options, json_options
 from .reporter import Reporter
@@ -30,7 +30,7 @@ def replay(file: str, **given: Any) -> Exit:
         try:
             _play(stream, options)
         except rillet.Error as error:  # a chat goes on after a failed call, and so may its record
-            say(sentence(error))
+            say(cause(error))
             code = exit_code(error)
     return code
 

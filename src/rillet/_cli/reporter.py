@@ -10,7 +10,7 @@ import rillet
 
 from .controls import json_text, one_line
 from .display import Display
-from .failure import sentence
+from .failure import cause
 
 Format = Literal["text", "json", "events"]
 
@@ -127,8 +127,8 @@ class Reporter:
             self._rewind(event.index)
         elif event.type == "retry":
             self._end_thought()
-            cause = one_line(sentence(event.error))
-            self.display.note(f"retry {event.attempt} in {event.delay:.1f} s: {cause}", "warning")
+            why = one_line(cause(event.error))
+            self.display.note(f"retry {event.attempt} in {event.delay:.1f} s: {why}", "warning")
             self.display.status("retrying", event.delay)
         elif event.type == "notice":
             self.display.note(one_line(f"notice ({event.kind}): {event.message}"), "warning")

@@ -49,7 +49,7 @@ class Editor:
             else:
                 if question.strip():
                     write_stderr("\n")
-                    return question
+                    return question.strip("\n")
 
     def watch(self, stream: rillet.Stream, display: Display) -> AbstractContextManager[object]:
         if os.name != "posix":
