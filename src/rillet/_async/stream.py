@@ -95,7 +95,7 @@ class Driver(BaseStream[T]):
 
     async def _do(self, step: Step) -> None:
         session, alarm = self._session, self._alarm
-        task: Any = asyncio.current_task()
+        task: Any = asyncio.current_task(self._event_loop)  # finding the loop is a system call
         try:
             try:
                 if type(step) is Read and self._exchange:

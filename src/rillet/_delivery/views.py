@@ -8,7 +8,7 @@ from collections import deque
 from typing import Any
 
 from .._errors import RewindError
-from .._types.events import BlockStopEvent, Event, text_of
+from .._types.events import BlockStopEvent, Event, PlainDeltaEvent, TextDelta, text_of
 from .._types.message import Message, resumption_token
 from .._types.record import wire_of
 from .outbox import Outbox
@@ -65,6 +65,11 @@ class Views:
         return event.message if event is not None and event.type == "turn_end" else None
 
     def text(self) -> str | None:
+        event = self._queue[0]
+        is_plain_text = type(event) is PlainDeltaEvent and type(event.delta) is TextDelta
+        if is_plain_text and not (self._owed or self._refusal):  # no rule below can apply
+            self._fold(self._queue.popleft())
+            return event.delta.text or None
         item = self.text_or_event()
         return item if isinstance(item, str) else None
 

@@ -47,7 +47,10 @@ class Record(Serializable):
         if not name.startswith("_"):
             key = name.removesuffix("_")  # `from_` reads the field `from`
             if key in self._wire:
-                return _view(self._wire[key])
+                value = self._wire[key]
+                if isinstance(value, str | int):  # so that the next read is a plain one
+                    self.__dict__[name] = value
+                return _view(value)
             if key in self._annotated:
                 return None
         raise AttributeError(f"{type(self).__name__} has no field {name!r}")
