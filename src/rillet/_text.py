@@ -12,9 +12,11 @@ _MIN_SECRET_LENGTH = 6
 
 def well_formed(text: str) -> str:
     """Surrogate pairs joined, and lone halves replaced by U+FFFD."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return text
 
 
 def dump_json(value: object, **options: Any) -> bytes:

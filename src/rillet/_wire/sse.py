@@ -36,6 +36,7 @@ class SSEDecoder:
         events = chunk.split(b"\n\n")
         if len(chunk) > MAX_EVENT_BYTES and max(map(len, events)) > MAX_EVENT_BYTES:
             raise _too_large()
+        del chunk  # one copy fewer of a huge event
         if rest := events.pop():
             self._unfinished += rest
         frames = []
