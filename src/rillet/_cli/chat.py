@@ -1,7 +1,6 @@
 """`rillet chat`: question after question, over one history."""
 
 import sys
-from itertools import count
 from typing import Any
 
 import click
@@ -13,7 +12,7 @@ from .conversation import with_question
 from .dialogue import Dialogue, Watcher
 from .display import say, write_stderr
 from .failure import Exit, Failure, exit_code, sentence
-from .files import STDIN, read_line
+from .files import STDIN, read_lines
 from .options import Options, display_options, endpoint_options, request_options
 from .signals import interrupt_once
 
@@ -42,15 +41,14 @@ def chat(**given: Any) -> None:
 
 def _answer_lines(dialogue: Dialogue) -> None:
     """The first failure ends it, since later questions may build on the missing answer."""
-    separator = ""
-    for number in count(1):
-        if (line := read_line(number)) is None:
-            return
-        if line.strip():
-            sys.stdout.write(separator)
-            sys.stdout.flush()
-            dialogue.answer(with_question(dialogue.history, dialogue.attachments, line))
-            separator = "\n"
+    asked = False
+    for question in filter(str.strip, read_lines()):
+        if asked:
+            print(flush=True)
+        dialogue.answer(with_question(dialogue.history, dialogue.attachments, question))
+        asked = True
+    if not asked:
+        raise Failure("There is no question on standard input.")
 
 
 def _talk(dialogue: Dialogue) -> None:

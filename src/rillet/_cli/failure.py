@@ -46,6 +46,7 @@ _REMEDIES = {
     r", which is max_turns\. .*": ". Ask for less at a time.",
     r"; Retry\(rerun_server_tools=True\) allows that": "",
     r"over max_wait \((.*?)\)": r"over the limit of \1",
+    r"The body from http://recording/\S+ \(.*?\)(.*) Check the base URL.*": r"The recording\1",
     r"http://recording/v1/messages": "the recording",
 }
 

@@ -5,6 +5,7 @@ import json
 import select
 import sys
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO, NoReturn
 
@@ -54,13 +55,13 @@ def read_piped() -> bytes:
     return read_bytes(STDIN)
 
 
-def read_line(number: int) -> str | None:
-    """The next line of standard input, as soon as it is there. `None` at the end."""
-    name = f"Line {number} of standard input"
-    line = sys.stdin.buffer.readline(MAX_INPUT_BYTES + 1)
-    if len(line) > MAX_INPUT_BYTES:
-        raise Failure(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
-    return decode(line, name).rstrip("\n") if line else None
+def read_lines() -> Iterator[str]:
+    """Each line of standard input, as soon as it is there."""
+    for number, line in enumerate(iter(lambda: sys.stdin.buffer.readline(MAX_INPUT_BYTES), b""), 1):
+        name = f"Line {number} of standard input"
+        if len(line) == MAX_INPUT_BYTES:
+            raise Failure(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
+        yield from decode(line, name).split("\n")
 
 
 def reason(error: OSError) -> str:
@@ -102,9 +103,20 @@ def parse_json(data: bytes, name: str) -> Any:
     try:
         return json.loads(text, parse_constant=refuse_constant)
     except json.JSONDecodeError as error:
-        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+        cause = f"{_json_slip(error)} at line {error.lineno}, column {error.colno}"
     except RecursionError:
         cause = "it is nested too deeply"
     except ValueError as error:
         cause = str(error)
-    raise Failure(f"{name} is not valid JSON: {cause[0].lower()}{cause[1:]}.")
+    raise Failure(f"{name} is not valid JSON: {cause}.")
+
+
+def _json_slip(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if rest.startswith(("//", "/*", "#")):
+        return "a comment"
+    if rest.startswith("```"):
+        return "a Markdown fence"
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        return "a comma before the bracket"
+    return error.msg[0].lower() + error.msg[1:].removesuffix(" at")

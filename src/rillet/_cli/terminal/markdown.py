@@ -9,7 +9,7 @@ import re
 from copy import copy
 from typing import NamedTuple
 
-from rich.cells import set_cell_size
+from rich.cells import cell_len
 
 from .code import Highlighter
 from .margins import RULE, Nesting, continued, margin_of, opened
@@ -185,7 +185,7 @@ class Markdown:
 
     def _rule(self, title: str = "") -> Row:
         start = f"── {title} " if title else ""
-        return [(set_cell_size(start + "─" * self._room, self._room), DIM)]
+        return [(start + "─" * (self._room - cell_len(start)), DIM)]
 
     def _emit_nested(self, rows: list[Row]) -> None:
         self._emit([margin_of(self._nesting) + row for row in rows])

@@ -1,0 +1,158 @@
+"""`rillet chat`, from a pipe and on a pseudo-terminal."""
+
+import json
+from codecs import BOM_UTF8
+from subprocess import PIPE
+
+import pytest
+from cli_harness import PATIENCE, Stepped, eventually
+
+from rillet.testing import Reply, Stall, Status, ToolCall
+
+UP, LEFT, CTRL_C, CTRL_D, ALT_ENTER = "\x1b[A", "\x1b[D", "\x03", "\x04", "\x1b\r"
+
+
+def pasted(text):
+    return f"\x1b[200~{text}\x1b[201~"
+
+
+def texts(messages):
+    contents = [message["content"] for message in messages]
+    return [content if isinstance(content, str) else content[0]["text"] for content in contents]
+
+
+def last_sent(server):
+    return texts(server.requests[-1].body["messages"])
+
+
+def prompt_after(terminal, text):
+    terminal.until(lambda: text in terminal.text and terminal.lines[-1] == ">")
+
+
+@pytest.fixture
+def chat(on_terminal):
+    def chat(*arguments, **options):
+        terminal = on_terminal("chat", *arguments, **options)
+        prompt_after(terminal, "Ctrl-D")
+        return terminal
+
+    return chat
+
+
+def test_each_piped_line_is_a_turn(server, run):
+    server.add(Reply("A"), Reply("B"))
+    done = run("chat", stdin=BOM_UTF8 + b"one\r\n\r\ntwo")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "A\n\nB\n", "")
+    assert last_sent(server) == ["one", "A", "two"]
+
+
+def test_a_piped_chat_saves_each_turn_and_ends_at_a_failure(server, start, tmp_path):
+    server.add(Reply("A"), Status(400))
+    process = start("chat", "--conversation", "c.json", stdin=PIPE)
+    process.stdin.write(b"one\n")
+    process.stdin.flush()
+    eventually((tmp_path / "c.json").exists)
+    process.communicate(b"two\nthree\n", timeout=PATIENCE)
+    assert (process.returncode, len(server.requests)) == (1, 2)
+    assert texts(json.loads((tmp_path / "c.json").read_bytes())["messages"]) == ["one", "A"]
+
+
+def test_attachments_go_with_the_first_question_and_files_can_be_read(server, run, tmp_path):
+    (tmp_path / "a.txt").write_text("text")
+    server.add(Reply("A"), Reply(ToolCall("Read", {"file_path": "a.txt"})), Reply("B"))
+    assert run("chat", "-a", "a.txt", "--read", ".", stdin=b"one\ntwo\n").stdout == "A\n\nB\n"
+    first, _, second, _, results = (m["content"] for m in server.requests[-1].body["messages"])
+    assert (len(first), second, results[0]["content"]) == (2, "two", "text")
+
+
+def test_editing_history_and_several_lines(server, chat):
+    server.add(*(Reply(f"**Answer {number}**") for number in range(4)))
+    terminal = chat()
+    for number, keys in enumerate([f"ac{LEFT}b", f"{UP}d", pasted("p1\rp2\r"), f"l1{ALT_ENTER}l2"]):
+        terminal.type(keys + "\r")
+        prompt_after(terminal, f"\nAnswer {number}\n")
+    terminal.type(CTRL_D)
+    assert terminal.finish() == 0
+    assert last_sent(server)[::2] == ["abc", "abcd", "p1\np2", "l1\nl2"]
+    assert terminal.is_as_found
+
+
+def test_space_pauses_and_resumes(server, chat):
+    answer = Stepped(server, "before", " after")
+    terminal = chat()
+    terminal.type("hi\r")
+    terminal.expect("before")
+    terminal.type(" ")
+    terminal.expect("paused")
+    answer.step(2)
+    while terminal.read(0.5):
+        pass
+    assert "after" not in terminal.text
+    terminal.type(" ")
+    prompt_after(terminal, "before after")
+    assert "paused" not in terminal.text
+
+
+def test_typing_during_an_answer_waits_for_the_prompt(server, chat):
+    answer = Stepped(server, "first")
+    server.add(Reply("second"))
+    terminal = chat()
+    terminal.type("hi\r")
+    terminal.expect("first")
+    terminal.type("and then " + pasted("a\rb"))
+    answer.step()
+    terminal.expect("> and then a\n  b")
+    terminal.type("\r")
+    prompt_after(terminal, "second")
+    assert last_sent(server) == ["hi", "first", "and then a\nb"]
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_ctrl_c_stops_the_answer_and_keeps_what_arrived(server, chat, paused):
+    server.add(Stall(after="half"), Reply("half of it", delta_size=4))
+    terminal = chat()
+    terminal.type("one\r")
+    terminal.expect("half")
+    if paused:
+        terminal.type(" ")
+        terminal.expect("paused")
+    terminal.type(CTRL_C)
+    prompt_after(terminal, "Stopped")
+    eventually(lambda: server.open_connections == 0)
+    terminal.type("two\r")
+    prompt_after(terminal, "of it")
+    assert last_sent(server) == ["one", "half", "two"]
+
+
+def test_a_failed_question_can_be_asked_again(server, chat):
+    server.add(Status(400), Reply("fine"))
+    terminal = chat()
+    terminal.type("one\r")
+    prompt_after(terminal, "Up brings it back")
+    terminal.type(UP)
+    terminal.until(lambda: terminal.lines[-1] == "> one")
+    terminal.type("\r")
+    prompt_after(terminal, "fine")
+    assert last_sent(server) == ["one"]
+
+
+def test_a_wrong_key_ends_the_chat(server, chat):
+    server.add(Status(401))
+    terminal = chat()
+    terminal.type("one\r")
+    assert terminal.finish() == 3
+
+
+def test_a_saved_conversation_goes_on_with_its_history(server, run, chat):
+    server.add(Reply("A"), Reply("Again"))
+    run("earlier", "--conversation", "c.json")
+    terminal = chat("--conversation", "c.json")
+    terminal.type(f"draft{CTRL_C}")
+    prompt_after(terminal, "draft")
+    terminal.type(UP)
+    terminal.expect("> earlier")
+    terminal.type("\r")
+    prompt_after(terminal, "Again")
+    terminal.type("exit\r")
+    assert terminal.finish() == 0
+    assert last_sent(server) == ["earlier", "A", "earlier"]

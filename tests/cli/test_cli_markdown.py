@@ -1,0 +1,123 @@
+"""The renderer alone: text in, rows out."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rillet._cli.controls import ControlFilter, strip_controls
+from rillet._cli.terminal.markdown import Markdown
+from rillet._cli.terminal.rows import BOLD, GREEN, text_of, width_of
+
+
+def render(text, width=30, step=None):
+    markdown, rows, step = Markdown(width), [], step or len(text) or 1
+    for start in range(0, len(text), step):
+        markdown.feed(text[start : start + step])
+        rows += markdown.take_settled()
+        markdown.draft()
+    markdown.end()
+    return rows + markdown.take_settled()
+
+
+def lines(text, width=30, step=None):
+    return [text_of(row).rstrip() for row in render(text, width, step)]
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        ("\n\na\nb\n\n\n\nc\n\n", "a\nb\n\nc"),
+        ("*a* ~~b~~ \\*c\\* 2 * 3 <b>", "a b *c* 2 * 3 <b>"),
+        ("__init__.py a_b_c", "__init__.py a_b_c"),
+        ("**注意：**这是", "注意：这是"),
+        ("[a](http://x/é) <http://y>", "a (http://x/é) http://y"),
+        ("a&#10;b&#x202e;c", "a bc"),
+        ("**never closed", "**never closed"),
+        ("9. a\n  - b\n\n   c\n10. d", "9. a\n   • b\n\n   c\n10. d"),
+        ("- " + "word " * 7, "• word word word word word\n  word word"),
+        ("> a\n>\n> - b\nc", "│ a\n│\n│ • b\nc"),
+        ("字" * 15 + "，字", "字" * 14 + "\n字，字"),
+        ("    *kept*", "    *kept*"),
+        ("````\n```\n# *a*\n````", "─" * 30 + "\n```\n# *a*\n" + "─" * 30),
+        ("a | b\nc", "a | b\nc"),
+        (
+            "|名|n|\n|-|-:|\n|😀|1|\n|`a|b`|10|x|",
+            "名        n\n───  ──────\n😀        1\na|b  10 | x",
+        ),
+        (
+            "|a|b|\n|-|-|\n|sixteen-letters-1|sixteen-letters-2|",
+            "a: sixteen-letters-1\nb: sixteen-letters-2",
+        ),
+    ],
+)
+@pytest.mark.parametrize("step", [1, None])
+def test_rendering(source, shown, step):
+    assert lines(source, step=step) == shown.split("\n")
+
+
+def test_emphasis_holds_wherever_it_falls_in_a_long_line():
+    rows = render("plain **some bold words** " * 300, step=7)
+    spans = [span for row in rows for span in row]
+    assert (
+        " ".join(text for text, style in spans if style == BOLD).split()
+        == [
+            "some",
+            "bold",
+            "words",
+        ]
+        * 300
+    )
+
+
+def test_a_long_string_is_highlighted_to_its_end():
+    rows = render('```python\nx = """\n' + "if this is text\n" * 200 + '"""\nx\n```', step=16)
+    assert {style for row in rows[2:-2] for text, style in row if text} == {GREEN}
+    assert {style for _, style in rows[-2]} == {""}
+
+
+@pytest.mark.parametrize(
+    ("opening", "item"),
+    [
+        ("", "word "),
+        ("", "x"),
+        ("", "字"),
+        ("**`", "never closed "),
+        ("a", "\u0301"),
+        ("", "> "),
+        ("", "- item\n"),
+        ("```python\n", "x = 1\n"),
+        ("```python\n", "x = 1; "),
+        ("|a|b|\n|-|-|\n", "|c|d|\n"),
+    ],
+)
+def test_the_draft_does_not_grow_with_the_answer(opening, item):
+    markdown = Markdown(80)
+    markdown.feed(opening + item * (50_000 // len(item)))
+    markdown.take_settled()
+    assert sum(len(text_of(row)) for row in markdown.draft()) < 5000
+
+
+PIECES = [*"*_`|>-#[] \n\n\t字😀", "**", "```", "\n- ", "\n1. ", "\n|-|-|\n", "W", "W ", "W " * 70]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=60), st.integers(1, 40), st.integers(20, 80))
+def test_any_split_gives_the_same_rows_and_loses_no_word(pieces, step, width):
+    text = "".join(pieces)
+    shown = lines(text, width, step)
+    assert shown == lines(text, width)
+    assert "".join(shown).count("W") >= text.count("W")  # a listed table repeats its titles
+    if "```" not in text:  # code is for the terminal to wrap
+        assert all(width_of(row) <= width for row in render(text, width))
+
+
+@given(st.lists(st.text("a[]0;m\\\x1b\x07\x9b\r\u202e", max_size=6), max_size=8))
+def test_no_split_lets_a_control_character_through(pieces):
+    controls = ControlFilter()
+    shown = "".join(map(controls.feed, pieces)) + controls.flush()
+    assert not re.search("[\x1b\x07\x9b\r\u202e]", shown)
+
+
+def test_a_sequence_that_never_ends_swallows_no_text():
+    assert strip_controls("a\x1b]0;title\nb").endswith("title\nb")

@@ -1,0 +1,82 @@
+"""`--record`, `rillet replay`, `rillet models` and `rillet demo`."""
+
+import json
+from codecs import BOM_UTF8
+
+import pytest
+from cli_harness import END, KEY, START, delta, frames
+
+from rillet.testing import Cut, FakeServer, Raw, Reply, Status
+
+STREAM = frames(*START, delta("Héllo"), *END)
+SENTENCE = "The river runs past an old mill and under two stone bridges before it meets the sea."
+
+
+def test_a_recording_is_the_bytes_as_they_came(server, run, tmp_path):
+    server.add(Raw(STREAM))
+    run("hi", "--record", "r.sse")
+    assert (tmp_path / "r.sse").read_bytes() == STREAM
+
+
+def test_a_troubled_call_replays_as_it_went(server, run, tmp_path):
+    server.add(Status(529, f"Busy, {KEY}", retry_after=0.01), Cut(after="stone"), Reply(SENTENCE))
+    run("hi", "--record", "r.sse")
+    assert KEY not in (tmp_path / "r.sse").read_text()
+    done = run("replay", "r.sse", ANTHROPIC_API_KEY="")
+    assert (done.returncode, done.stdout) == (0, SENTENCE + "\n")
+    assert done.stderr.count("retry ") == 2 and len(server.requests) == 3
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        BOM_UTF8 + STREAM.replace(b"\n", b"\r\n"),
+        b"HTTP/2 200\r\ncontent-type: text/event-stream\r\n\r\n" + STREAM,
+    ],
+    ids=["by an editor", "by curl -i"],
+)
+def test_a_saved_stream_replays(run, saved):
+    done = run("replay", "-", stdin=saved)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "Héllo\n", "")
+
+
+def test_replay_lists_notices_and_prints_json(run):
+    without_block_start = frames(START[0], delta("Héllo"), *END)
+    done = run("replay", "-", "--json", stdin=without_block_start)
+    assert json.loads(done.stdout)["content"] == [{"type": "text", "text": "Héllo"}]
+    assert done.stderr.startswith("notice (")
+    events = run("replay", "-", "--events", stdin=without_block_start).stdout.splitlines()
+    assert "notice" in [json.loads(line)["type"] for line in events]
+
+
+@pytest.mark.parametrize(
+    ("saved", "code", "shown", "cause"),
+    [
+        (frames(*START, delta("Hé")), 5, "Hé\n", "was cut"),
+        (b"<html>Log in</html>", 1, "", "The recording is neither"),
+        (STREAM.decode().encode("utf-16"), 2, "", "UTF-16"),
+    ],
+    ids=["cut", "foreign", "utf-16"],
+)
+def test_a_broken_recording_says_why(run, saved, code, shown, cause):
+    done = run("replay", "-", stdin=saved)
+    assert (done.returncode, done.stdout) == (code, shown)
+    assert cause in done.stderr
+
+
+def test_models_lists_every_page(run):
+    names = [f"model-{number}" for number in range(1100)]
+    with FakeServer(models=[*names, "odd\x1b[2J\nname"]) as endpoint:
+        listed = run("models", "--base-url", endpoint.url).stdout
+        records = run("models", "--json", "--base-url", endpoint.url).stdout
+    assert listed.splitlines() == [*names, "odd name"]
+    assert json.loads(records.splitlines()[-1])["id"] == "odd\x1b[2J\nname"
+
+
+def test_the_demo_needs_no_key_and_no_terminal(server, run):
+    done = run("demo", ANTHROPIC_API_KEY="not a key")
+    assert (done.returncode, server.requests) == (0, [])
+    whole = "The connection drops in the middle of this sentence, yet no word of it is lost"
+    assert whole in done.stdout and done.stdout.count("The connection") == 1
+    for shown in ("scripted", "429", 'Read {"file_path": "/pom.xml"}', "fragments", "was dropped"):
+        assert shown in done.stderr
