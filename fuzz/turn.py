@@ -43,14 +43,14 @@ class Fold:
                 self.stopped = True
 
     def tap(self, views):
-        """Every view takes its events from `event()`."""
-        next_event = views.event
+        """Every view folds the events that it takes."""
+        librarys_fold = views._fold
 
-        def tapped():
-            self.take(event := next_event())
-            return event
+        def tapped(event):
+            self.take(event)
+            librarys_fold(event)
 
-        views.event = tapped
+        views._fold = tapped
 
 
 def use_event(event):

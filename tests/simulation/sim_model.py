@@ -31,6 +31,7 @@ _OPENINGS = {
     "preamble": lambda rng, anchor, kept: rng.choice(_PREAMBLES) + anchor,
     "backs up": lambda rng, anchor, kept: kept[-len(anchor) - rng.randrange(1, 260) :],
     "keeps the tags": lambda rng, anchor, kept: f"<anchor>{anchor}</anchor>",
+    "closes the tag": lambda rng, anchor, kept: anchor + rng.choice(("", "\n")) + "</anchor>",
     "quotes": lambda rng, anchor, kept: f'From "{anchor}":\n' + rng.choice(("", anchor)),
     "says it twice": lambda rng, anchor, kept: f"I stopped at: {anchor}\n\n{anchor}",
     "skips": lambda rng, anchor, kept: "",

@@ -51,15 +51,14 @@ class Run:
         self._tap_events()
 
     def _tap_events(self):
-        """Every view takes its events from `event()`, so one run checks the view and the events."""
-        next_event = self.session.views.event
+        """Every view folds the events that it takes, so one run checks the view and the events."""
+        librarys_fold = self.session.views._fold
 
-        def tapped():
-            event = next_event()
+        def tapped(event):
             self.fold.take(event.to_dict())
-            return event
+            librarys_fold(event)
 
-        self.session.views.event = tapped
+        self.session.views._fold = tapped
 
     def outcome(self):
         """How the call ended. Raises `Broken`."""

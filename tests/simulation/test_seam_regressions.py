@@ -1,10 +1,11 @@
-"""Replies that once got past the seam in the simulation. Each must lead to a restart."""
+"""Replies that once got past the seam, in the simulation or from a real model."""
 
 import json
 
 import pytest
-from wire import ASK, START, STORY, reason, sse, start, stop, text
+from wire import ASK, START, STORY, reason, saying, sse, start, stop, text
 
+from rillet._turn.matchers import anchor_of
 from rillet.testing import Raw, Reply
 
 KEPT = STORY[:90]
@@ -59,3 +60,18 @@ def test_citations_in_the_start_of_the_block_at_the_seam(server):
     message, outcomes = answer(server, "continue")
     assert message.to_dict()["content"] == [cited]
     assert outcomes == ["dropped", "seam_in_doubt", "complete"]
+
+
+@pytest.mark.parametrize("preamble", ["", "<anchor>\n"], ids=repr)
+@pytest.mark.parametrize("pieces", [list, lambda reply: [reply]], ids=["by letter", "whole"])
+def test_the_closing_tag_of_our_request_stays_out_of_the_answer(server, preamble, pieces):
+    echo = f"{preamble}{anchor_of(KEPT)}\n</anchor>\n\nBegin your reply"
+    server.add(cut(KEPT), Raw(sse(*saying(*pieces(echo)))), Reply(STORY))
+    message, outcomes = answer(server, "continue")
+    assert (message.text, outcomes) == (STORY, ["dropped", "seam_in_doubt", "complete"])
+
+
+@pytest.mark.parametrize("rest", ["</a> and on", "</a", "\n"], ids=repr)
+def test_text_that_only_begins_like_that_tag_is_delivered(server, rest):
+    server.add(cut(KEPT), Raw(sse(*saying(*anchor_of(KEPT), *rest))))
+    assert answer(server, "continue")[0].text == KEPT + rest

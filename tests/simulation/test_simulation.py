@@ -1,5 +1,7 @@
 """A small share of the simulation. `simulate.py` runs as much of it as you like."""
 
+import logging
+
 import pytest
 from sim_model import ANCHOR_MANNERS, PREFILL_MANNERS
 from sim_network import FAULTS
@@ -7,10 +9,20 @@ from simulate import Tally
 
 from rillet._turn import matchers, seam
 
+SEEDS = range(2_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quiet():
+    """Thousands of logged retries would bury a failure's report."""
+    logging.disable(logging.WARNING)
+    yield
+    logging.disable(logging.NOTSET)
+
 
 @pytest.fixture(scope="module")
 def tally():
-    return Tally(range(2_000))
+    return Tally(SEEDS)
 
 
 def test_the_promise_is_kept(tally):
@@ -34,6 +46,6 @@ def test_the_runs_meet_every_fault_manner_and_ending(tally):
     ],
     ids=["anchor doubled", "joint guessed", "prefill trusted", "cut call kept", "no rewind"],
 )
-def test_a_sabotaged_seam_is_caught(monkeypatch, owner, name, sabotage):
+def test_a_sabotaged_seam_is_caught(tally, monkeypatch, owner, name, sabotage):
     monkeypatch.setattr(owner, name, sabotage)
-    assert any(Tally([seed]).broken for seed in range(2_000))
+    assert any(Tally([seed]).broken for seed in SEEDS if seed not in tally.broken)

@@ -10,6 +10,9 @@ from abc import ABC, abstractmethod
 ANCHOR_LENGTH = 40
 # How much chat may come before the anchor, and how far past it a second one is looked for.
 _PREAMBLE_LENGTH = 200
+END_TAG = "</anchor>"
+"""What follows the anchor in the request. A model that copies it is echoing, not going on."""
+_END_TAG_WINDOW = 2 * len(END_TAG)
 _QUOTE_MARKS = "\"'`“‘«「『>*"
 
 
@@ -67,7 +70,16 @@ class AnchorMatcher(Matcher):
         self._anchor = anchor_of(kept)
 
     def _judge(self, reply: str, last: bool) -> str | None:
-        reply = reply.lstrip()
+        rest = self._after_anchor(reply.lstrip(), last)
+        if rest is None:
+            return None
+        opening = rest[:_END_TAG_WINDOW].lstrip()
+        if opening.startswith(END_TAG):
+            raise Doubt("the reply copies the tag after the anchor")
+        undecided = len(rest) < _END_TAG_WINDOW and END_TAG.startswith(opening)
+        return None if undecided and not last else rest
+
+    def _after_anchor(self, reply: str, last: bool) -> str | None:
         for repeated in (self._anchor, self._kept):
             if reply.startswith(repeated):
                 return reply[len(repeated) :]

@@ -6,11 +6,11 @@ from .._delivery.draft import BlockDraft
 from .._types.blocks import THINKING_TYPES, takes_input
 from .._types.message import sendable
 from .._types.record import Json, as_object
-from .matchers import AnchorMatcher, Matcher, PrefillMatcher, anchor_of, repeats_itself
+from .matchers import END_TAG, AnchorMatcher, Matcher, PrefillMatcher, anchor_of, repeats_itself
 
 _ASK = (
     "Your last message was cut off by a network fault. It ended with the text between these "
-    "tags:\n\n<anchor>{anchor}</anchor>\n\nBegin your reply by repeating exactly that text, "
+    "tags:\n\n<anchor>{anchor}{end_tag}\n\nBegin your reply by repeating exactly that text, "
     "without the tags, then go straight on to the end of the message as if nothing had happened. "
     "Write nothing before it, and do not mention the interruption."
 )
@@ -45,7 +45,7 @@ def continuation(body: Json, blocks: list[BlockDraft], prefill: bool) -> Continu
         return Continuation(len(kept), [said], PrefillMatcher(text, content[0]["type"]))
     if repeats_itself(text):
         return None
-    ask = {"role": "user", "content": _ASK.format(anchor=anchor_of(text))}
+    ask = {"role": "user", "content": _ASK.format(anchor=anchor_of(text), end_tag=END_TAG)}
     return Continuation(len(kept), [said, ask], AnchorMatcher(text))
 
 
