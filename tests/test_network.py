@@ -1,6 +1,8 @@
 import asyncio
 import socket
 import ssl
+import subprocess
+import sys
 
 import pytest
 import trustme
@@ -106,3 +108,19 @@ def test_an_async_client_outlives_an_event_loop(server):
     server.add(Reply("One"), Reply("Two"))
     client = server.async_client()
     assert [asyncio.run(client.messages.create(**ASK)).text for _ in range(2)] == ["One", "Two"]
+
+
+def test_a_forked_process_makes_a_connection_of_its_own(server):
+    server.add(Reply("Parent"), Reply("Child"), Reply("Parent again"))
+    program = f"""
+import os, rillet
+client = rillet.Client(base_url={server.url!r})
+ask = lambda: print(client.messages.create(**{ASK!r}).text, flush=True)
+ask()
+if os.fork():
+    os.wait()
+ask()
+client.close()
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert (said, server.connections) == ("Parent\nChild\nParent again\n", 2)

@@ -1,6 +1,7 @@
 """Blocking HTTP, through httpx2."""
 
 import math
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -27,7 +28,8 @@ class Transport:
             raise UsageError(f"http_client must be an httpx2.Client, not {type(http_client)}.")
         self.uses_proxies = True
         self._callers = http_client
-        self._own: dict[tuple[str, str], httpx2.Client] = {}
+        # By process too: after a fork, two that shared a connection would mix up their answers.
+        self._own: dict[tuple[int, tuple[str, str]], httpx2.Client] = {}
         self._streams: WeakSet[_Closable] = WeakSet()
         self._lock = threading.Lock()
         self._closed = False
@@ -41,10 +43,11 @@ class Transport:
     def client_for(self, url: str) -> httpx2.Client:
         if self._callers is not None:
             return self._callers
+        origin = origin_of(url)
         with self._lock:
-            if (origin := origin_of(url)) not in self._own:
-                self._own[origin] = httpx2.Client(transport=Pool(origin, self.uses_proxies))
-            return self._own[origin]
+            if (key := (os.getpid(), origin)) not in self._own:
+                self._own[key] = httpx2.Client(transport=Pool(origin, self.uses_proxies))
+            return self._own[key]
 
     def close(self) -> None:
         with self._lock:
