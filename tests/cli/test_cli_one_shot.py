@@ -1,8 +1,10 @@
 """`rillet PROMPT` through pipes."""
 
 import json
+import re
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 from cli_harness import KEY, PATIENCE, Stepped, eventually
@@ -193,3 +195,10 @@ def test_a_pipe_loads_nothing_for_terminals(server, run):
 
 def test_version(run):
     assert run("--version").stdout == f"rillet {rillet.__version__}\n"
+
+
+def test_the_reference_lists_exactly_the_options(run):
+    reference = (Path(__file__).parents[2] / "docs/command.md").read_text(encoding="utf-8")
+    listed = re.findall(r"^\| (?:`-\w`, )?`(--[\w-]+)", reference, re.MULTILINE)
+    offered = re.findall(r"^  (?:-\w, )?(--[\w-]+)", run("--help").stdout, re.MULTILINE)
+    assert [*listed, "--help"] == offered

@@ -85,9 +85,11 @@ class Markdown:
             return
         self._line += text
         must_be_whole = self._fence or "|" in self._line[:WINDOW]
-        if len(self._line) > (_LONGEST_LINE if must_be_whole else WINDOW):
+        longest = _LONGEST_LINE if must_be_whole else WINDOW
+        if len(self._line) > longest:
             line, self._line = self._line, ""
-            self._begin_line(line.expandtabs(4), whole=False)
+            self._begin_line(line[:longest].expandtabs(4), whole=False)
+            self._extend_line(line[longest:])
 
     def _end_line(self) -> None:
         if not self._long_line:
