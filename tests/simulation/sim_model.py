@@ -59,7 +59,7 @@ class Model:
         self.manner = None
         """Of the latest reply; `None` if that answered the first request."""
         self.may_have_fooled = False
-        """Whether it has skipped the anchor in a reply that holds it later on."""
+        """Whether it has skipped the anchor in a reply whose own text then passes for it."""
 
     def reply(self, request, held):
         """The reply, or `None` for a 400. `held()` gives the blocks that the caller has."""
@@ -118,7 +118,7 @@ class Model:
         elif self.manner == "answers anew":
             self._mean(reply := random_answer(rng, thinks=False))
         if self.manner == "answers anew" or (self.manner in _WITHOUT_ANCHOR and opening != anchor):
-            self.may_have_fooled |= anchor in spelled(reply.blocks)
+            self.may_have_fooled |= _passes_for_the_anchor(anchor, spelled(reply.blocks).lstrip())
         return reply
 
     def _after_prefill(self, kept):
@@ -162,6 +162,12 @@ class Model:
         self.meant = Answer(kept, stop_reason) if may_stop else None
         length = self.rng.choice((0, len(opening), self.rng.randint(0, len(opening))))
         return Answer([text_block(opening[:length])] * bool(length), stop_reason)
+
+
+def _passes_for_the_anchor(anchor, reply):
+    """Only where the rules let an anchor count. A wider excuse would hide faults in the seam."""
+    longest_preamble = 200 if len(anchor) >= 40 else 0
+    return 0 <= reply.find(anchor) <= longest_preamble
 
 
 def _ink(blocks):

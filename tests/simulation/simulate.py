@@ -20,7 +20,7 @@ class Tally:
         self.met = Counter()
         """The requests that met each manner and each fault."""
         self.temptations = 0
-        """Runs in which the model skipped the anchor, in a reply that holds it later on."""
+        """Runs in which the model skipped the anchor, in a reply whose own text passes for it."""
         self.refused_rewinds = 0
         self.broken = {}
         for seed in seeds:
