@@ -136,6 +136,21 @@ def test_a_failed_question_can_be_asked_again(server, chat):
     assert last_sent(server) == ["one"]
 
 
+@pytest.mark.parametrize("shell", ["{} > log", "{} 2> log", "TERM=dumb {}"])
+def test_the_prompt_stays_on_the_terminal(server, on_terminal, tmp_path, shell):
+    server.add(Reply("fine"))
+    terminal = on_terminal("chat", shell=shell)
+    prompt_after(terminal, "")
+    terminal.type("one\r")
+    prompt_after(terminal, "> one")
+    terminal.type(CTRL_D)
+    assert terminal.finish() == 0
+    if shell == "{} > log":
+        assert (tmp_path / "log").read_text() == "fine\n"
+    else:
+        assert "fine" in terminal.lines
+
+
 def test_a_wrong_key_ends_the_chat(server, chat):
     server.add(Status(401))
     terminal = chat()

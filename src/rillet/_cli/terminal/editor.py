@@ -1,7 +1,6 @@
 """The chat's prompt: line editing, history and paste."""
 
 import os
-import sys
 from contextlib import AbstractContextManager, nullcontext
 
 from prompt_toolkit import PromptSession
@@ -32,7 +31,7 @@ class Editor:
             history=InMemoryHistory(questions),
             key_bindings=_bindings(),
             enable_suspend=True,
-            output=create_output(sys.stderr),  # stdout carries only the answers
+            output=create_output(always_prefer_tty=True),  # whichever stream is not redirected
         )
 
     def ask(self) -> str | None:

@@ -47,12 +47,12 @@ class Page(Display):
         self._painter.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, raised: object = None, *_: object) -> None:
         with self._cleanup:
             self.end_text()
             self._changes.put(self._finish)
             self._painter.join()
-        if self._failure:
+        if self._failure and not raised:
             raise self._failure
 
     def text(self, piece: str) -> None:
