@@ -126,9 +126,12 @@ class Run:
         check_partial(partial, self.model)
         if self.view != "event" and not self.view_refused:
             require(partial.text == self.shown, "the partial message is not what the view showed")
-        # The text view may be ahead of a restart, and then the caller last saw the older text.
-        if self.view != "text" or self.shown == self.fold.text:
-            require(partial.to_dict() == self.fold.message(), "the events do not fold to partial")
+        if partial.to_dict() != self.fold.message():
+            # Where the text view is ahead of a restart, or refused it, its older text stands.
+            left_behind = self.view == "text" and (
+                self.view_refused or self.shown != self.fold.text
+            )
+            require(left_behind and partial.text == self.shown, "the events do not fold to partial")
 
     def _may_give_up(self, error):
         """Without this, a client that always raised would keep the promise."""

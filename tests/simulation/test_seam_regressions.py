@@ -75,3 +75,10 @@ def test_the_closing_tag_of_our_request_stays_out_of_the_answer(server, preamble
 def test_text_that_only_begins_like_that_tag_is_delivered(server, rest):
     server.add(cut(KEPT), Raw(sse(*saying(*anchor_of(KEPT), *rest))))
     assert answer(server, "continue")[0].text == KEPT + rest
+
+
+def test_a_quoted_anchor_is_doubted_though_the_kept_text_has_that_mark_before_it(server):
+    kept = '他说："' + "".join(map(chr, range(0x4E00, 0x4E00 + 40)))
+    server.add(cut(kept), whole(f'From "{anchor_of(kept)}": and so on'), Reply(STORY))
+    message, outcomes = answer(server, "continue")
+    assert (message.text, outcomes) == (STORY, ["dropped", "seam_in_doubt", "complete"])

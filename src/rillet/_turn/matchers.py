@@ -104,8 +104,7 @@ class AnchorMatcher(Matcher):
             return None
         if anchor.rstrip() in reply[found + 1 : end + window] or anchor.rstrip() in reply[:found]:
             raise Doubt("the reply has the anchor twice")
-        before = reply[found - 1]
-        if before in _QUOTE_MARKS and not self._kept.endswith(before + anchor):
+        if reply[found - 1] in _QUOTE_MARKS:
             raise Doubt("the reply quotes the anchor instead of going on from it")
         return reply[end:]
 
