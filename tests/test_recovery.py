@@ -112,6 +112,17 @@ def test_a_view_without_rewinds_raises_rather_than_show_another_answer(server, c
         assert stream.get_final_text() == "Something else"
 
 
+def test_an_error_after_a_rewind_error_carries_the_new_answer(server):
+    new_start = Raw(sse(START, start(0), text(0, "Something else")), ending="drop")
+    server.add(CUT_STORY, new_start, Status(401))
+    with server.client(recovery="restart").messages.stream(**ASK) as stream:
+        with pytest.raises(rillet.RewindError):
+            list(stream.text_stream)
+        with pytest.raises(rillet.AuthenticationError) as caught:
+            list(stream.events())
+    assert caught.value.partial.text == "Something else"
+
+
 def test_events_fold_to_the_new_answer_after_a_restart(server, connect):
     server.add(CUT_STORY, Reply("Something else"))
     with connect(recovery="restart").messages.stream(**ASK) as stream:

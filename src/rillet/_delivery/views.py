@@ -163,7 +163,8 @@ class Views:
             f"The answer had to start again, and the new one {what}. Call get_final_message() "
             "for the whole new answer, or read stream.events(), which has a rewind event."
         )
-        self._refusal.partial = shown
+        # A later error carries what another view has read since.
+        self._refusal.partial, self.shown = shown, None
         return self._refusal
 
 
