@@ -11,8 +11,8 @@ with atheris.instrument_imports(include=["rillet", "hostile_server"]):
     from hostile_server import Choices, HostileServer
 
     import rillet
-    from rillet._setup import calls
-    from rillet._setup.settings import Settings
+    from rillet._client import calls
+    from rillet._client.settings import Settings
 
 _REQUEST = {"model": "m", "max_tokens": 100, "messages": [{"role": "user", "content": "Hello"}]}
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 from hypothesis import settings
-from shells import SHELLS, Shell
+from support.shells import SHELLS, Shell
 
 from rillet.testing import FakeServer
 

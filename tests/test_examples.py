@@ -10,8 +10,8 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from shells import eventually
-from wire import STORY
+from support.shells import eventually
+from support.wire import STORY
 
 from rillet.testing import Cut, FakeServer, Reply, Stall, Status, ToolCall
 

@@ -2,7 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from wire import saying, sse
+from support.wire import saying, sse
 
 from rillet.testing import Raw, Reply, Status
 

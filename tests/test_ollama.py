@@ -6,9 +6,9 @@ The model's words vary, so each answer is compared with what the relay saw pass.
 import os
 
 import pytest
-from relay import Relay
-from shells import quick_retry
-from wire import folded_text, of_type
+from support.relay import Relay
+from support.shells import quick_retry
+from support.wire import folded_text, of_type
 
 import rillet
 

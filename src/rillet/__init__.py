@@ -3,8 +3,15 @@ did arrive."""
 
 from typing import TYPE_CHECKING
 
-from ._delivery.views import StreamEvent
-from ._errors import (
+from ._integrations.recorder import Recorder
+from ._options import NOT_GIVEN, Retry, Timeouts
+from ._stream.views import StreamEvent
+from ._sync.client import Client
+from ._sync.run import Run
+from ._sync.stream import Stream
+from ._tools.tool import Tool, tool
+from ._types.blocks import ContentBlock, TextBlock, ThinkingBlock, ToolUseBlock
+from ._types.errors import (
     AnthropicError,
     APIConnectionError,
     APIError,
@@ -35,17 +42,10 @@ from ._errors import (
     UnprocessableEntityError,
     UsageError,
 )
-from ._options import NOT_GIVEN, Retry, Timeouts
-from ._sync.client import Client
-from ._sync.run import Run
-from ._sync.stream import Stream
-from ._tool_input.parse import parse_tool_input
-from ._tool_input.preview import InputPreview
-from ._tools.tool import Tool, tool
-from ._turn.recorder import Recorder
-from ._types.blocks import ContentBlock, TextBlock, ThinkingBlock, ToolUseBlock
 from ._types.events import Event
 from ._types.message import Message, Usage
+from ._types.partial_json import InputPreview
+from ._types.tool_input import parse_tool_input
 from ._version import __version__
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from ._errors import UsageError
+from ._types.errors import UsageError
 
 Recovery = Literal["continue", "prefill", "restart", "off"]
 

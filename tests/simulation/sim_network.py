@@ -7,7 +7,7 @@ from collections import deque
 from sim_promise import require
 from sim_wire import PING, Dialect, error_body, stop_event, whole_message
 
-from rillet._turn.steps import Clock, Open, Read, Release, Sleep, TransportFailure
+from rillet._core.steps import Clock, Read, Release, Send, Sleep, TransportFailure
 from rillet._types.http import Headers, Response
 
 BEFORE_THE_BODY = ("unreachable", "status")
@@ -47,7 +47,7 @@ class Network:
     def perform(self, step):
         if isinstance(step, Read):
             return self._read(step.begin())
-        if isinstance(step, Open):
+        if isinstance(step, Send):
             return self._open(json.loads(step.request.body.decode()))
         if isinstance(step, Sleep):
             self.now = max(self.now, step.until)

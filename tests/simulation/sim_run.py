@@ -7,8 +7,8 @@ from sim_network import Network
 from sim_promise import Fold, WrongText, check_answer, check_partial, require
 
 import rillet
-from rillet._setup import calls
-from rillet._setup.settings import Settings
+from rillet._client import calls
+from rillet._client.settings import Settings
 
 MODES = ("continue", "prefill", "restart", "off")
 VIEWS = ("event", "text", "sdk_event")

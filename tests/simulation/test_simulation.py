@@ -7,7 +7,8 @@ from sim_model import ANCHOR_MANNERS, PREFILL_MANNERS
 from sim_network import FAULTS
 from simulate import Tally
 
-from rillet._turn import matchers, seam
+from rillet._core.recovery import matchers
+from rillet._core.recovery import splice as seam
 
 SEEDS = range(2_000)
 

@@ -3,20 +3,20 @@
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
-from .._setup import calls
-from .._setup.base_client import BaseClient, Resource
+from .._client import calls
+from .._client.base import BaseClient, Resource
+from .._http.async_httpx import ClientPool
 from .._tools.loop import DEFAULT_MAX_TURNS, ToolLoop
 from .._types.blocks import ToolUseBlock
 from .._types.message import Message, ModelInfo, ModelList, TokenCount
 from .run import AsyncRun
 from .stream import AsyncRawStream, AsyncStream, Driver
-from .transport import Transport
 
 if TYPE_CHECKING:
-    from .._setup.params import CallOptions, MessageParams, PromptParams
+    from .._client.params import CallOptions, MessageParams, PromptParams
 
 
-class AsyncMessages(Resource[Transport]):
+class AsyncMessages(Resource[ClientPool]):
     @overload
     def create(
         self, *, stream: Literal[False] = False, **params: "Unpack[MessageParams]"
@@ -64,19 +64,19 @@ class PendingModels:
             yield model
 
 
-class AsyncModels(Resource[Transport]):
+class AsyncModels(Resource[ClientPool]):
     def list(self, **params: "Unpack[CallOptions]") -> PendingModels:
         return PendingModels(Driver(calls.list_models(self._settings, params), self._transport))
 
 
-class AsyncClient(BaseClient[Transport]):
+class AsyncClient(BaseClient[ClientPool]):
     """`Client` for asyncio. One serves many tasks, and can be made before a loop exists.
 
     `http_client` may be an `httpx2.AsyncClient` or an `aiohttp.ClientSession`.
     """
 
-    def _make_transport(self, http_client: Any) -> Transport:
-        return Transport(http_client)
+    def _make_transport(self, http_client: Any) -> ClientPool:
+        return ClientPool(http_client)
 
     @property
     def messages(self) -> AsyncMessages:

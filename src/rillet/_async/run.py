@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from .._core.steps import Step
+from .._http.async_httpx import ClientPool
 from .._tools.base_run import BaseRun
-from .._tools.jobs import Approve, Job, RunTools
+from .._tools.execution import Approve, RunTools, ToolExecution
 from .._tools.loop import ToolLoop
-from .._turn.steps import Step
 from .._types.message import Message
 from .stream import AsyncStream, _Reading
-from .transport import Transport
 
 
 class AsyncRun(AsyncStream, BaseRun):
@@ -24,10 +24,10 @@ class AsyncRun(AsyncStream, BaseRun):
     runs on, and its result replaces the stand-in in `messages` when it is done.
     """
 
-    def __init__(self, loop: ToolLoop, transport: Transport) -> None:
+    def __init__(self, loop: ToolLoop, transport: ClientPool) -> None:
         super().__init__(loop.session, transport)
         self._loop = loop
-        self._tasks: dict[Job, asyncio.Task[None]] = {}
+        self._tasks: dict[ToolExecution, asyncio.Task[None]] = {}
 
     def turns(self) -> AsyncIterator[Message]:
         """Each turn's message, once its results are in `messages`."""
@@ -60,14 +60,14 @@ class AsyncRun(AsyncStream, BaseRun):
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _run(job: Job) -> None:
+async def _run(job: ToolExecution) -> None:
     with job.running():
         value = job.invoke() if job.is_async else await _in_thread(job)
         if not job.done:
             job.returned(await value)
 
 
-async def _in_thread(job: Job) -> Any:
+async def _in_thread(job: ToolExecution) -> Any:
     """Returns an awaitable if that is what the tool gave; else the thread has finished the job."""
 
     def work() -> Any:

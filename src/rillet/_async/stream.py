@@ -7,15 +7,15 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
-from .._delivery.base_stream import BaseStream
-from .._delivery.session import Session
-from .._delivery.views import StreamEvent
-from .._errors import Error
-from .._turn.steps import Open, Read, Release, Sleep, Step, TransportFailure
+from .._core.steps import Read, Release, Send, Sleep, Step, TransportFailure
+from .._http.async_httpx import ClientPool, Exchange
+from .._stream.base import BaseStream
+from .._stream.state import Session
+from .._stream.views import StreamEvent
+from .._types.errors import Error
 from .._types.events import Event
 from .._types.message import Message
-from .alarm import Alarm
-from .transport import Exchange, Transport
+from .deadline import TaskDeadline
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -57,15 +57,15 @@ class _Reading(Generic[Item]):
 class Driver(BaseStream[T]):
     """Performs a session's steps."""
 
-    def __init__(self, session: Session[T], transport: Transport) -> None:
+    def __init__(self, session: Session[T], transport: ClientPool) -> None:
         super().__init__(session)
         self._transport = transport
         self._exchange: Exchange | None = None
-        self._alarm = Alarm()
+        self._alarm = TaskDeadline()
         self._event_loop: asyncio.AbstractEventLoop | None = None
         self._waiters: list[asyncio.Future[None]] = []
         self._pump: asyncio.Task[None] | None = None
-        transport.enlist(self)
+        transport.register(self)
 
     async def result(self) -> T:
         async for _ in _Reading(self, self._session.views.nothing):
@@ -125,8 +125,8 @@ class Driver(BaseStream[T]):
         if isinstance(step, Release):
             await self._release()
             return None
-        self._alarm.set(task, step.deadline if isinstance(step, Open) else math.inf)
-        if isinstance(step, Open):
+        self._alarm.set(task, step.deadline if isinstance(step, Send) else math.inf)
+        if isinstance(step, Send):
             self._exchange = self._transport.exchange(step.request.url)
             return await self._exchange.open(step)
         if isinstance(step, Sleep):

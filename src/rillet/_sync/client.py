@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
-from .._setup import calls
-from .._setup.base_client import BaseClient, Resource
+from .._client import calls
+from .._client.base import BaseClient, Resource
+from .._http.sync import ClientPool
 from .._tools.loop import DEFAULT_MAX_TURNS, ToolLoop
 from .._types.blocks import ToolUseBlock
 from .._types.message import Message, ModelList, TokenCount
 from .run import Run
 from .stream import Driver, RawStream, Stream
-from .transport import Transport
 
 if TYPE_CHECKING:
-    from .._setup.params import CallOptions, MessageParams, PromptParams
+    from .._client.params import CallOptions, MessageParams, PromptParams
 
 
-class Messages(Resource[Transport]):
+class Messages(Resource[ClientPool]):
     """Keywords are the API's fields; those that rillet does not know are passed on."""
 
     @overload
@@ -56,17 +56,17 @@ class Messages(Resource[Transport]):
         return Driver(calls.count_tokens(self._settings, params), self._transport).result()
 
 
-class Models(Resource[Transport]):
+class Models(Resource[ClientPool]):
     def list(self, **params: "Unpack[CallOptions]") -> ModelList:
         """The endpoint's models, from every page."""
         return Driver(calls.list_models(self._settings, params), self._transport).result()
 
 
-class Client(BaseClient[Transport]):
+class Client(BaseClient[ClientPool]):
     """A client for the Messages API. One serves many threads, and needs no `with`."""
 
-    def _make_transport(self, http_client: Any) -> Transport:
-        return Transport(http_client)
+    def _make_transport(self, http_client: Any) -> ClientPool:
+        return ClientPool(http_client)
 
     @property
     def messages(self) -> Messages:

@@ -4,19 +4,19 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from .._core.steps import Step
+from .._http.sync import ClientPool
 from .._tools.base_run import BaseRun
-from .._tools.jobs import Approve, Job, RunTools
+from .._tools.execution import Approve, RunTools, ToolExecution
 from .._tools.loop import ToolLoop
-from .._turn.steps import Step
 from .._types.message import Message
 from .stream import Stream
-from .transport import Transport
 
 
 class Run(Stream, BaseRun):
     """A stream across turns. Tools run one after another, in the thread that reads."""
 
-    def __init__(self, loop: ToolLoop, transport: Transport) -> None:
+    def __init__(self, loop: ToolLoop, transport: ClientPool) -> None:
         super().__init__(loop.session, transport)
         self._loop = loop
 
@@ -32,7 +32,7 @@ class Run(Stream, BaseRun):
         return super()._perform(step)
 
 
-def _run(job: Job) -> None:
+def _run(job: ToolExecution) -> None:
     with job.running():
         job.returned(_finished(job.invoke()))
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
-from .._delivery.base_stream import BaseStream
-from .._delivery.session import Session
-from .._delivery.views import StreamEvent
-from .._errors import Error
-from .._turn.steps import Open, Read, Release, Sleep, Step, TransportFailure
+from .._core.steps import Read, Release, Send, Sleep, Step, TransportFailure
+from .._http.sync import ClientPool, Exchange
+from .._stream.base import BaseStream
+from .._stream.state import Session
+from .._stream.views import StreamEvent
+from .._types.errors import Error
 from .._types.events import Event
 from .._types.message import Message
-from .transport import Exchange, Transport
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -25,7 +25,7 @@ _HANDOVER_SECONDS = 0.25
 class Driver(BaseStream[T]):
     """Performs a session's steps. The lock guards the session; no step is performed under it."""
 
-    def __init__(self, session: Session[T], transport: Transport) -> None:
+    def __init__(self, session: Session[T], transport: ClientPool) -> None:
         super().__init__(session)
         self._transport = transport
         self._lock = threading.RLock()
@@ -34,7 +34,7 @@ class Driver(BaseStream[T]):
         self._exchange: Exchange | None = None
         self._performer: int | None = None
         self._pump: threading.Thread | None = None
-        transport.enlist(self)
+        transport.register(self)
 
     def result(self) -> T:
         for _ in self._read(self._session.views.nothing):
@@ -102,7 +102,7 @@ class Driver(BaseStream[T]):
             self._changed.notify_all()
 
     def _perform(self, step: Step) -> Any:
-        if isinstance(step, Open):
+        if isinstance(step, Send):
             exchange = self._exchange = Exchange()
             return None if self._session.closed else exchange.open(self._transport, step)
         if isinstance(step, Release):

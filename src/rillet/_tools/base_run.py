@@ -1,7 +1,7 @@
 """What a sync and an async run can say and do without waiting."""
 
+from .._json import Json
 from .._types.message import Usage, total_usage
-from .._types.record import Json
 from .loop import ToolLoop
 
 

@@ -7,20 +7,20 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .._delivery.outbox import Outbox
-from .._delivery.session import Session
-from .._errors import TurnLimitError, UsageError
-from .._setup.body import encode_body
-from .._setup.calls import message_plan
-from .._setup.settings import Settings
-from .._turn.call import Plan
-from .._turn.steps import CatchUp, Flow
-from .._turn.turn import Turn
+from .._client.arguments import encode_body
+from .._client.calls import message_plan
+from .._client.settings import Settings
+from .._core.call import Plan
+from .._core.recovery.answer import Turn
+from .._core.steps import Flow, WaitForReader
+from .._json import Json, as_object
+from .._stream.outbox import Outbox
+from .._stream.state import Session
 from .._types.blocks import ToolUseBlock
+from .._types.errors import TurnLimitError, UsageError
 from .._types.events import TurnEndEvent
 from .._types.message import Attempt, Message, resumption_token, sendable
-from .._types.record import Json, as_object
-from .jobs import Approve, Job, RunTools
+from .execution import Approve, RunTools, ToolExecution
 from .tool import Tool
 
 DEFAULT_MAX_TURNS = 50
@@ -70,7 +70,7 @@ class ToolLoop:
             self._attempts_by_turn.append(self._outbox.attempts)
             message = yield from turn.answer()
             jobs = self._add_to_history(message)
-            yield CatchUp()
+            yield WaitForReader()
             if message.stop_reason not in _CALLS_RUN:
                 for job in jobs:
                     job.refuse(f"The call was not run: the turn stopped for {message.stop_reason}.")
@@ -78,7 +78,7 @@ class ToolLoop:
             number = len(self._attempts_by_turn)
             length = len(self.messages)
             queue.append(TurnEndEvent({"type": "turn_end", "turn": number}, message=message))
-            yield CatchUp()
+            yield WaitForReader()
             caller_has_more = (
                 len(self.messages) > length and _role(self.messages[-1]) != "assistant"
             )
@@ -91,7 +91,7 @@ class ToolLoop:
                 )
             plan, tools = self._next_request(self._carried_over(message, jobs))
 
-    def _add_to_history(self, message: Message) -> list[Job]:
+    def _add_to_history(self, message: Message) -> list[ToolExecution]:
         content = sendable(message.content, message.stop_reason)
         if message.stop_reason in _DISCARDED or not content:
             return []
@@ -101,12 +101,12 @@ class ToolLoop:
                 [{"type": "text", "text": begun}] if isinstance(begun, str) else begun
             ) + content
         self.messages.append({"role": "assistant", "content": content})
-        jobs = [Job(call) for call in message.tool_calls]
+        jobs = [ToolExecution(call) for call in message.tool_calls]
         if jobs:
             self.messages.append({"role": "user", "content": [job.result for job in jobs]})
         return jobs
 
-    def _answer(self, jobs: list[Job], tools: dict[str, Tool[..., Any]]) -> Flow[None]:
+    def _answer(self, jobs: list[ToolExecution], tools: dict[str, Tool[..., Any]]) -> Flow[None]:
         for job in jobs:
             if not job.done:
                 job.prepare(tools)
@@ -122,7 +122,7 @@ class ToolLoop:
             if jobs := [job for job in jobs if job not in finished]:
                 yield RunTools(jobs)
 
-    def _carried_over(self, message: Message, jobs: list[Job]) -> Json:
+    def _carried_over(self, message: Message, jobs: list[ToolExecution]) -> Json:
         """Fields that the next request needs because of this answer."""
         container = as_object(message.get("container")).get("id")
         given = self.params.get("container")
@@ -134,7 +134,7 @@ class ToolLoop:
         return {}
 
 
-def _goes_on(message: Message, jobs: list[Job]) -> bool:
+def _goes_on(message: Message, jobs: list[ToolExecution]) -> bool:
     reason = message.stop_reason
     resumable = reason == "server_timeout" and resumption_token(message) is not None
     return (bool(jobs) and reason in _CALLS_RUN) or reason in _SERVER_GOES_ON or resumable

@@ -6,7 +6,7 @@ Keywords that are not named here, `pattern` and `format` among them, are not che
 import operator
 from typing import Any
 
-from .._types.record import Json, as_object
+from .._json import Json, as_object
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),

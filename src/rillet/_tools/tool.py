@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from .._errors import UsageError
-from .._types.record import Json
+from .._json import Json
+from .._types.errors import UsageError
 from .docstring import read_docstring
+from .schema import Signature
 from .schema_check import check
-from .signature import Signature
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -3,8 +3,9 @@
 from functools import cached_property
 from typing import Any, Literal
 
-from .._tool_input.parse import Status, ToolInput
-from .record import Json, Record, as_object
+from .._json import Json, as_object
+from .record import Record
+from .tool_input import Status, ToolInput
 
 THINKING_TYPES = ("thinking", "redacted_thinking")
 

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import msgspec
 
+from .._json import Json
 from .blocks import Block, ContentBlock, ToolUseBlock, block_class
 from .message import Message, Usage
-from .record import Json, Record, Serializable
+from .record import Record, Serializable
 
 if TYPE_CHECKING:
-    from .._errors import Error
+    from .errors import Error
 
 NO_INDEX = -1
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from .._json import Json, as_object
 from .blocks import (
     THINKING_TYPES,
     Block,
@@ -16,7 +17,7 @@ from .blocks import (
     ToolUseBlock,
 )
 from .http import Headers
-from .record import Json, Record, as_object, wire_of
+from .record import Record, wire_of
 
 # The API refuses a turn without content, so one with nothing to send back says this.
 EMPTY_TURN = "[no answer]"

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NoReturn
 
 import msgspec
 
-Json = dict[str, Any]
+from .._json import Json, without_nulls
 
 
 class Serializable:
@@ -97,27 +97,3 @@ def _view(value: Any) -> Any:
 def wire_of(record: Record) -> Json:
     """The record's own fields, not a copy: for the core, which never changes them."""
     return record._wire
-
-
-def without_nulls(fields: Json) -> Json:
-    return {key: value for key, value in fields.items() if value is not None}
-
-
-def as_object(value: object) -> Json:
-    """`value` where the server sent an object, else an empty one."""
-    return value if isinstance(value, dict) else {}
-
-
-def nests_deeper(value: object, limit: int) -> bool:
-    level = [value]
-    for _ in range(limit):
-        level = [
-            child
-            for item in level
-            if isinstance(item, dict | list)
-            for child in (item.values() if isinstance(item, dict) else item)
-            if isinstance(child, dict | list)
-        ]
-        if not level:
-            return False
-    return True

@@ -3,9 +3,9 @@
 import re
 from codecs import BOM_UTF8
 
-from .._types.record import Json
+from .._json import Json
 from .decode import decode_document, play_message
-from .faults import Cut, Foreign, TooLarge
+from .errors import IncompleteResponse, NotAnAPIResponse, TooLarge
 from .normalize import Normalizer
 from .sse import SSEDecoder
 
@@ -30,10 +30,10 @@ class Document:
     def finish(self, field: str, kind: type) -> Json:
         opening = _significant(bytes(self.data[:_OPENING_BYTES]))
         if opening[:1] not in (b"{", b""):
-            raise Foreign("is not a JSON object", opening)
+            raise NotAnAPIResponse("is not a JSON object", opening)
         document = decode_document(self.data)
         if not isinstance(document.get(field), kind):
-            raise Foreign(f"has no {field!r}", opening)
+            raise NotAnAPIResponse(f"has no {field!r}", opening)
         return document
 
 
@@ -56,10 +56,10 @@ class MessageBody:
                 self._document.feed(chunk)
                 return True
         normalizer = self._normalizer
-        general, idle = normalizer.general_frames, normalizer.idle_frames
+        general, idle = normalizer.slow_path_frames, normalizer.idle_frames
         frames = self._sse.feed(chunk)
         normalizer.feed(frames)
-        self.size += len(chunk) + (normalizer.general_frames - general) * _EVENT_OVERHEAD
+        self.size += len(chunk) + (normalizer.slow_path_frames - general) * _EVENT_OVERHEAD
         if self.size > MAX_MESSAGE_BYTES:
             _check_size(self.size)
         return len(frames) > normalizer.idle_frames - idle
@@ -91,10 +91,12 @@ class MessageBody:
             opening = _significant(self._opening)
             if not any(field.startswith(opening) for field in (b"event", b"data", b"id", b"retry")):
                 raise self._foreign()
-            raise Cut("the response was empty")
+            raise IncompleteResponse("the response was empty")
 
-    def _foreign(self) -> Foreign:
-        return Foreign("is neither an event stream nor a message", _significant(self._opening))
+    def _foreign(self) -> NotAnAPIResponse:
+        return NotAnAPIResponse(
+            "is neither an event stream nor a message", _significant(self._opening)
+        )
 
 
 def _significant(opening: bytes) -> bytes:

@@ -1,15 +1,13 @@
 """SSE frames, or a whole JSON body, to wire events."""
 
-import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
+from .._json import Json, parse_json
 from .._types.events import PlainDeltaEvent
-from .._types.record import Json, nests_deeper
-from .faults import Cut, Foreign, Reported
+from .errors import IncompleteResponse, InStreamError, NotAnAPIResponse
 
 decode_plain_delta = msgspec.json.Decoder(PlainDeltaEvent).decode
 NOT_PLAIN = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -17,19 +15,6 @@ NOT_PLAIN = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _MARKER = re.compile(
     rb"\s*+(?:\[[a-z_-]++\]|done|ping|keep-?alive|heartbeat|null|\{\})?\s*+", re.IGNORECASE
 )
-# Well above the limit on tool input, and well below what would overflow a later copy.
-_MAX_DEPTH = 500
-
-
-def parse_json(data: bytes | bytearray) -> Any:
-    """Raises `ValueError`. Unlike msgspec, `json` lets half a surrogate pair through."""
-    try:
-        value = json.loads(data.decode("utf-8-sig", "replace"))
-    except RecursionError:
-        raise ValueError("nested too deeply") from None
-    if len(data) > _MAX_DEPTH and nests_deeper(value, _MAX_DEPTH):
-        raise ValueError("nested too deeply")
-    return value
 
 
 def decode_event(name: bytes, data: bytes) -> Json | None:
@@ -45,15 +30,15 @@ def decode_event(name: bytes, data: bytes) -> Json | None:
     if not isinstance(event, dict):
         if kind == "ping":
             return None
-        raise Cut("an event does not decode", data)
+        raise IncompleteResponse("an event does not decode", data)
     if not isinstance(event.get("type"), str):
         if event.get("error"):
             kind = "error"
         if kind in ("", "message"):
-            raise Cut("an event has no type", data)
+            raise IncompleteResponse("an event has no type", data)
         event["type"] = kind
     elif kind == "error" and event["type"].endswith("_error"):  # the error without its envelope
-        raise Reported({"type": "error", "error": event})
+        raise InStreamError({"type": "error", "error": event})
     return None if event["type"] == "ping" else event
 
 
@@ -62,11 +47,11 @@ def decode_document(body: bytes | bytearray) -> Json:
     try:
         document: Json = parse_json(body)
     except ValueError:
-        raise Cut("the JSON body does not decode", bytes(body[:4096])) from None
+        raise IncompleteResponse("the JSON body does not decode", bytes(body[:4096])) from None
     if not isinstance(document, dict):
-        raise Foreign("is not a JSON object", bytes(body[:4096]))
+        raise NotAnAPIResponse("is not a JSON object", bytes(body[:4096]))
     if document.get("type") == "error" or document.get("error"):
-        raise Reported(document)
+        raise InStreamError(document)
     return document
 
 
@@ -74,6 +59,6 @@ def play_message(body: bytes | bytearray) -> Iterator[Json]:
     """A whole message, as the events that would have streamed it."""
     message = decode_document(body)
     if message.get("type") != "message" and not isinstance(message.get("content"), list):
-        raise Foreign("is not a message", bytes(body[:4096]))
+        raise NotAnAPIResponse("is not a message", bytes(body[:4096]))
     yield {"type": "message_start", "message": message}
     yield {"type": "message_stop"}

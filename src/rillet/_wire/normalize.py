@@ -1,11 +1,12 @@
 """One response's wire events, to well-formed events. Strict about meaning, tolerant about form.
 
 The closing `message_delta` and `message_stop` are not made here: whether this response ends the
-answer is the turn's to say. What the deltas said is gathered in `fields` and `beside_delta`.
+answer is the turn's to say. What the deltas said is gathered in `fields` and `extra_event_fields`.
 """
 
 from collections.abc import Iterable
 
+from .._json import Json, as_object, without_nulls
 from .._types.events import (
     NO_INDEX,
     Event,
@@ -14,10 +15,9 @@ from .._types.events import (
     PlainDeltaEvent,
     UnknownEvent,
 )
-from .._types.record import Json, as_object, without_nulls
-from .blocks import BlockRouter
 from .decode import NOT_PLAIN, decode_event, decode_plain_delta
-from .faults import Cut, Reported
+from .errors import IncompleteResponse, InStreamError
+from .router import BlockRouter
 from .sse import Frame
 
 _STOP_FIELDS = ("stop_reason", "stop_sequence", "stop_details")
@@ -37,7 +37,7 @@ class Normalizer:
         self.stopped = False
         """Whether `message_stop` has ended the response."""
         self.stop_came_early = False
-        self.general_frames = 0
+        self.slow_path_frames = 0
         """How many frames were not plain deltas."""
         self.idle_frames = 0
         """How many of those did not move the answer on."""
@@ -54,7 +54,7 @@ class Normalizer:
         self.header.pop("content", None)
         self.usage = as_object(self.header.pop("usage", None))
         self.fields = {key: message[key] for key in _STOP_FIELDS if key in message}
-        self.beside_delta: Json = {}
+        self.extra_event_fields: Json = {}
         # A reason in the start counts only once the message is seen to be whole.
         self._reason_in_start = self.fields.pop("stop_reason", None)
         self.stop_reason: str | None = None
@@ -87,7 +87,7 @@ class Normalizer:
         self._route = (event.index, type(event.delta), block.index) if block else _NO_ROUTE
 
     def _general_frame(self, name: bytes, data: bytes) -> None:
-        self.general_frames += 1
+        self.slow_path_frames += 1
         if (event := decode_event(name, data)) is None:
             self.idle_frames += 1
         else:
@@ -112,7 +112,7 @@ class Normalizer:
                 case "message_stop":
                     self._message_stop(event)
                 case "error":
-                    raise Reported(event)
+                    raise InStreamError(event)
                 case _:
                     self._unknown(event)
 
@@ -176,7 +176,7 @@ class Normalizer:
             self._reason_in_start = None
             self._set_reason(reason)
         self.fields = _merge(self.fields, delta)
-        self.beside_delta = _merge(self.beside_delta, rest)
+        self.extra_event_fields = _merge(self.extra_event_fields, rest)
 
     def _set_reason(self, reason: object) -> None:
         if reason and isinstance(reason, str):
@@ -195,15 +195,15 @@ class Normalizer:
         self.events.append(UnknownEvent(event))
 
     def finish(self) -> str:
-        """Close what is open and return the stop reason. Raises `Cut` unless it is whole."""
+        """Close what is open and return the stop reason, or raise `IncompleteResponse`."""
         reason = self.stop_reason
         if reason is None:
-            raise Cut("the response ended without a stop reason")
+            raise IncompleteResponse("the response ended without a stop reason")
         if reason in _FAILED_STOPS:
-            raise Cut(f"the gateway stopped the response with {reason!r}")
+            raise IncompleteResponse(f"the gateway stopped the response with {reason!r}")
         has_call = any(block.start["type"] == "tool_use" for block in self.router.blocks)
         if reason == "tool_use" and not has_call:
-            raise Cut("the response stopped for a tool call that it does not hold")
+            raise IncompleteResponse("the response stopped for a tool call that it does not hold")
         if not self.stop_fields:
             self.notice("no_message_stop", "There was no message_stop after the stop reason.")
         self.router.close_all()

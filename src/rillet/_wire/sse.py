@@ -3,7 +3,7 @@
 import io
 from codecs import BOM_UTF8
 
-from .faults import TooLarge
+from .errors import TooLarge
 
 # Far above any real event (a fetched PDF is the largest), and low enough that the few copies
 # made while decoding one fit in a small container.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from http.client import HTTPException, parse_headers, responses
 from io import BufferedReader
 
-from .._types.record import as_object
+from .._json import as_object
 from ._responses import Playback
 from ._script import Request
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import httpx2
 
+from .._integrations.recorder import split_recording
 from .._options import Retry
 from .._sync.client import Client
 from .._sync.stream import Stream
-from .._turn.recorder import split_recording
 
 # What `curl -i` puts before the body. A proxy or a 100 Continue makes more than one.
 _HEAD = re.compile(rb"HTTP/[\d.]+ (\d{3})[^\n]*\n(?:[^\r\n][^\n]*\n)*+\r?\n")

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from .._text import dump_json
-from .._turn.setbacks import STATUS_OF_TYPE
-from .._types.record import Json
-from ._model import Rendition, frame
+from .._json import Json, dump_json
+from .._types.errors import STATUS_OF_TYPE
+from ._fake_model import RenderedReply, frame
 from ._script import Cut, ErrorEvent, Fault, Raw, Reply, Stall, Status
 
 _TYPE_OF_STATUS = {status: kind for kind, status in STATUS_OF_TYPE.items()}
@@ -44,14 +43,14 @@ def status(step: Status) -> Playback:
 
 
 def reply(step: Reply, fault: Fault | None, request: Json, number: int) -> Playback:
-    rendition = Rendition(step, request, number)
+    rendered = RenderedReply(step, request, number)
     if request.get("stream"):
-        events = [(frame(event), added) for event, added in rendition.events()]
+        events = [(frame(event), added) for event, added in rendered.events()]
         headers = _SSE | step.headers
     elif isinstance(fault, ErrorEvent):
         return status(Status(STATUS_OF_TYPE.get(fault.type, 500), fault.message))
     else:
-        events, headers = [(dump_json(rendition.message()), "")], _JSON | step.headers
+        events, headers = [(dump_json(rendered.message()), "")], _JSON | step.headers
     chunks = [chunk for chunk, _ in events]
     if fault is None:
         return Playback(200, headers, _paced(chunks, step.delay))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from .._types.record import Json
+from .._json import Json
 
 
 @dataclass(frozen=True)

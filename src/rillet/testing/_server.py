@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
+from .._json import Json
 from .._options import Retry
 from .._sync.client import Client
-from .._types.record import Json
 from . import _responses
+from ._fake_model import count_tokens
 from ._http import Listener
-from ._model import count_tokens
 from ._responses import Playback
-from ._rules import objection
 from ._script import Answer, Fault, Raw, Reply, Request, Stall, Status, Step
+from ._validation import validation_error
 
 if TYPE_CHECKING:
     from .._async.client import AsyncClient
@@ -103,7 +103,7 @@ class FakeServer:
     def _route(self, request: Request, number: int) -> Playback:
         url = urlsplit(request.path)
         is_message = url.path.endswith("/v1/messages")
-        if is_message and (problem := objection(request.body)):
+        if is_message and (problem := validation_error(request.body)):
             return _responses.status(Status(400, problem))
         match self._next_answer(request, is_message):
             case Status() as step:

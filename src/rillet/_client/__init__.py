@@ -1,0 +1,1 @@
+"""From a caller's keywords and environment to the description of a call."""

@@ -1,0 +1,60 @@
+"""The keywords of each call, for type checkers and editors. Nothing imports this at run time."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Required
+
+from typing_extensions import TypedDict
+
+from .._integrations.recorder import Recorder
+from .._options import NotGiven, Recovery, Retry, Timeouts
+
+
+class ClientOptions(TypedDict, total=False):
+    api_key: str | None
+    auth_token: str | None
+    base_url: Any
+    http_client: Any
+    default_headers: Mapping[str, str | None] | None
+    default_query: Mapping[str, object] | None
+    recovery: Recovery
+    retry: Retry
+    timeouts: Timeouts
+    max_retries: int
+    timeout: Any
+
+
+# mypy does not know `extra_items`, so under mypy an unknown field goes in `extra_body`.
+class CallOptions(TypedDict, total=False, extra_items=Any):  # type: ignore[call-arg]
+    betas: Iterable[str] | NotGiven
+    extra_headers: Mapping[str, str | None] | None
+    extra_query: Mapping[str, object] | None
+    extra_body: Mapping[str, object] | None
+    timeout: Any
+    workspace_id: str | NotGiven
+    user_profile_id: str | NotGiven
+    recorder: Recorder | None
+
+
+class PromptParams(CallOptions, total=False):
+    model: Required[str]
+    messages: Required[Iterable[Any]]
+    system: str | Iterable[Any] | NotGiven
+    tools: Iterable[Any] | NotGiven
+    tool_choice: Mapping[str, Any] | NotGiven
+    thinking: Mapping[str, Any] | NotGiven
+    output_config: Mapping[str, Any] | NotGiven
+    cache_control: Mapping[str, Any] | NotGiven | None
+    speed: str | NotGiven | None
+
+
+class MessageParams(PromptParams, total=False):
+    max_tokens: Required[int]
+    stop_sequences: Iterable[str] | NotGiven
+    metadata: Mapping[str, Any] | NotGiven
+    container: str | Mapping[str, Any] | NotGiven | None
+    diagnostics: Mapping[str, Any] | NotGiven | None
+    inference_geo: str | NotGiven | None
+    service_tier: str | NotGiven
+    temperature: float | NotGiven
+    top_p: float | NotGiven
+    top_k: int | NotGiven

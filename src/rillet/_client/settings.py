@@ -1,0 +1,127 @@
+"""A client's settings, and the plan of each call that follows from them."""
+
+import random
+import time
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import msgspec
+
+from .._core.call import Plan
+from .._core.limiter import Gate
+from .._core.steps import Clock
+from .._json import Json
+from .._options import NOT_GIVEN, Recovery, Retry, Timeouts, is_given
+from .._targets.anthropic import Endpoint
+from .._types.errors import UsageError
+from .._types.http import Request
+from .arguments import api_fields, encode_body
+
+_REAL_CLOCK = Clock(time.monotonic, time.time, random.random)
+_HEADER_ARGUMENTS = {
+    "workspace_id": "anthropic-workspace-id",
+    "user_profile_id": "anthropic-user-profile-id",
+}
+_DEFAULTS: Json = {
+    "api_key": None,
+    "auth_token": None,
+    "base_url": None,
+    "default_headers": None,
+    "default_query": None,
+    "recovery": "continue",
+    "retry": Retry(),
+    "timeouts": Timeouts(),
+}
+
+
+class Settings:
+    def __init__(self, options: Mapping[str, Any], base: "Settings | None" = None) -> None:
+        """`options` are a client's keywords; those that are absent come from `base`."""
+        values = _merged(base._values if base else _DEFAULTS, options)
+        self._values: Json = values
+        if values["recovery"] not in get_args(Recovery):
+            modes = ", ".join(map(repr, get_args(Recovery)))
+            raise UsageError(f"recovery must be one of {modes}, not {values['recovery']!r}.")
+        self.retry: Retry = values["retry"]
+        self.timeouts: Timeouts = values["timeouts"]
+        self.endpoint = Endpoint(
+            values["base_url"],
+            values["api_key"],
+            values["auth_token"],
+            values["default_headers"] or {},
+            values["default_query"] or {},
+        )
+        self.gate: Gate = base.gate if base else Gate()
+        self.clock = _REAL_CLOCK
+
+    def plan(
+        self, path: str, arguments: Mapping[str, Any], method: str = "POST", **ours: Any
+    ) -> Plan:
+        """`ours` are fields that the call itself sets. A GET has its fields in the query."""
+        fields = api_fields(dict(arguments))
+        headers = {
+            header: fields.pop(name) for name, header in _HEADER_ARGUMENTS.items() if name in fields
+        }
+        headers |= fields.pop("extra_headers", None) or {}
+        query = dict(fields.pop("extra_query", None) or {})
+        betas = fields.pop("betas", None) or []
+        timeouts = _with_timeout(self.timeouts, fields.pop("timeout", NOT_GIVEN))
+        recorder = fields.pop("recorder", None)
+        extra_body = dict(fields.pop("extra_body", None) or {})
+        fields |= extra_body | ours
+        if method == "GET":
+            query, body = query | fields, b""
+        else:
+            body = encode_body(fields)
+        betas = [betas] if isinstance(betas, str) else list(betas)
+        url, sent, secrets = self.endpoint.address(path, headers, query, betas)
+        model = fields.get("model")
+        return Plan(
+            Request(method, url, sent, body),
+            model if isinstance(model, str) else None,
+            self.retry,
+            timeouts,
+            self._values["recovery"],
+            secrets,
+            self.gate,
+            self.clock,
+            recorder,
+        )
+
+
+def _merged(base: Json, options: Mapping[str, Any]) -> Json:
+    given = {name: value for name, value in options.items() if is_given(value)}
+    max_retries, timeout = given.pop("max_retries", None), given.pop("timeout", NOT_GIVEN)
+    given = {name: value for name, value in given.items() if value is not None}
+    if unknown := given.keys() - base.keys():
+        known = ", ".join([*base, "http_client", "max_retries", "timeout"])
+        raise UsageError(f"A client has no option {min(unknown)!r}. It has: {known}.")
+    for name, kind in (("retry", Retry), ("timeouts", Timeouts)):
+        if not isinstance(given.get(name, base[name]), kind):
+            raise UsageError(f"{name}= takes a rillet.{kind.__name__}, not {given[name]!r}.")
+    values = base | given
+    if "api_key" in given or "auth_token" in given:
+        values |= {name: given.get(name) for name in ("api_key", "auth_token")}
+    for name in ("default_headers", "default_query"):
+        values[name] = {**(base[name] or {}), **given.get(name, {})}
+    if max_retries is not None:
+        values["retry"] = Retry(
+            **msgspec.structs.asdict(values["retry"]) | {"max_retries": max_retries}
+        )
+    values["timeouts"] = _with_timeout(values["timeouts"], timeout)
+    return values
+
+
+def _with_timeout(timeouts: Timeouts, timeout: Any) -> Timeouts:
+    """Apply the official SDK's shorthand: seconds, `None`, or an `httpx2.Timeout`."""
+    if not is_given(timeout):
+        return timeouts
+    if isinstance(timeout, Timeouts):
+        return timeout
+    connect, read, write = (
+        getattr(timeout, name, timeout) for name in ("connect", "read", "write")
+    )
+    Timeouts(connect, read, write)  # checks them
+    # Silence is no progress either, so a longer read timeout has to lift that limit too.
+    progress = max(timeouts.progress, read) if timeouts.progress and read else None
+    return Timeouts(connect, read, write, progress, timeouts.total)

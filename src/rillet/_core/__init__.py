@@ -1,0 +1,1 @@
+"""One call, across all its requests. No socket, no clock, no file."""

@@ -1,0 +1,1 @@
+"""Putting one answer together from several responses."""

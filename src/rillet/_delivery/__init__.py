@@ -1,1 +1,0 @@
-"""Events -> message -> caller: the fold, the queue and the views over it. No I/O."""

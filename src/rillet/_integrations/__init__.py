@@ -1,0 +1,1 @@
+"""Connections to things outside a call, such as a recording's file."""

@@ -1,1 +1,0 @@
-"""From a caller's arguments and environment to a request that is ready to send."""

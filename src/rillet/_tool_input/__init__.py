@@ -1,1 +1,0 @@
-"""Tool input: from JSON fragments to a value, a verdict, a repair or a live preview."""

@@ -1,0 +1,122 @@
+"""The fold: well-formed events to a message."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from .._json import Json, as_object, dump_json, nests_deeper
+from .blocks import Block, block_class, takes_input
+from .events import Event
+from .http import Headers
+from .message import Attempt, Message
+from .partial_json import MAX_DEPTH
+from .record import Record, wire_of
+from .tool_input import ToolInput, parse_tool_input
+
+
+class BlockBuilder:
+    def __init__(self, start: Json) -> None:
+        self.fields = dict(start)
+        self.type: str = start["type"]
+        self.pieces: list[str] = []
+        """Its text, thinking or tool input. It only grows."""
+        self.citations: list[Json] = []
+        self.unknown_deltas: list[Record] = []
+        self.closed = False
+
+    @property
+    def text(self) -> str:
+        if len(self.pieces) > 1:
+            self.pieces[:] = ["".join(self.pieces)]
+        return self.pieces[0] if self.pieces else ""
+
+    def copy(self) -> "BlockBuilder":
+        twin = copy.copy(self)
+        twin.fields, twin.pieces = dict(self.fields), list(self.pieces)
+        twin.citations, twin.unknown_deltas = list(self.citations), list(self.unknown_deltas)
+        return twin
+
+    def apply_other_delta(self, delta: Record) -> None:
+        wire = wire_of(delta)
+        match wire["type"]:
+            case "signature_delta":
+                self.fields["signature"] = wire["signature"]
+            case "citations_delta":
+                self.citations.append(wire.get("citation", {}))
+            case "compaction_delta":
+                self.fields |= {key: value for key, value in wire.items() if key != "type"}
+            case _:
+                self.unknown_deltas.append(delta)
+
+    def build(self, may_lack_input: bool = False) -> Block:
+        """With `may_lack_input`, a call without input text was cut before that text began."""
+        wire = dict(self.fields)
+        local: dict[str, Any] = {"unknown_deltas": tuple(self.unknown_deltas)}
+        if self.type in ("text", "thinking"):
+            wire[self.type] = self.text
+        elif takes_input(self.fields):
+            parsed = local["_parsed"] = self._parse_input(may_lack_input)
+            wire["input"] = parsed.input
+        if self.citations:
+            earlier = wire.get("citations")
+            wire["citations"] = (earlier if isinstance(earlier, list) else []) + self.citations
+        return block_class(wire)(wire, **local)
+
+    def _parse_input(self, may_lack_input: bool) -> ToolInput:
+        if self.text and not self.text.isspace():
+            return parse_tool_input(self.text) if self.closed else ToolInput(self.text)
+        whole = self.fields["input"]
+        usable = self.closed and not may_lack_input and not nests_deeper(whole, MAX_DEPTH)
+        return ToolInput(dump_json(whole).decode() if whole else "", whole if usable else None)
+
+
+class MessageBuilder:
+    """A message in the making."""
+
+    def __init__(self) -> None:
+        self.fields: Json | None = None
+        self.blocks: list[BlockBuilder] = []
+
+    def apply(self, event: Event) -> None:
+        if event.type == "content_block_delta":
+            delta = event.delta
+            if delta.type == "text_delta":
+                self.blocks[event.index].pieces.append(delta.text)
+            elif delta.type == "input_json_delta":
+                self.blocks[event.index].pieces.append(delta.partial_json)
+            elif delta.type == "thinking_delta":
+                self.blocks[event.index].pieces.append(delta.thinking)
+            else:
+                self.blocks[event.index].apply_other_delta(delta)
+        elif event.type == "content_block_start":
+            self.blocks.append(BlockBuilder(wire_of(event)["content_block"]))
+        elif event.type == "content_block_stop":
+            self.blocks[event.index].closed = True
+        elif event.type == "rewind":
+            del self.blocks[event.index :]
+        elif event.type == "message_start":
+            self.fields, self.blocks = wire_of(event)["message"], []
+        elif event.type == "message_delta":
+            beside = dict(wire_of(event))
+            del beside["type"]
+            delta_fields = beside.pop("delta")
+            self.fields = (self.fields or {}) | delta_fields | beside
+
+    def copy(self) -> "MessageBuilder":
+        twin = MessageBuilder()
+        twin.fields, twin.blocks = self.fields, [block.copy() for block in self.blocks]
+        return twin
+
+    def build(self, attempts: Sequence[Attempt] = (), headers: Headers | None = None) -> Message:
+        fields = dict(self.fields or {"type": "message", "role": "assistant", "stop_reason": None})
+        content = [block.build() for block in self.blocks[:-1]]
+        if self.blocks:
+            last = self.blocks[-1]
+            whole_stops = ("tool_use", "end_turn", *(["pause_turn"] * (last.type != "tool_use")))
+            content.append(last.build(may_lack_input=fields["stop_reason"] not in whole_stops))
+        for block in self.blocks:
+            if block.type == "fallback":
+                fields["model"] = as_object(block.fields.get("to")).get(
+                    "model", fields.get("model")
+                )
+        return Message(fields, content, attempts, headers)

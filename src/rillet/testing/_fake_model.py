@@ -1,0 +1,121 @@
+"""A reply as the API would send it. Asked to go on from a cut, the fake model does so exactly."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .._json import Json, as_object, dump_json
+from ._script import Reply, Thinking, ToolCall
+from ._validation import blocks_of
+
+_ANCHOR = re.compile(r"<anchor>(.*)</anchor>", re.DOTALL)
+_BYTES_PER_TOKEN = 4
+
+Part = str | Thinking | ToolCall | Json
+
+
+def count_tokens(value: object) -> int:
+    """A rough count, by size."""
+    return max(1, len(dump_json(value)) // _BYTES_PER_TOKEN)
+
+
+def frame(event: Json) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (event["type"].encode(), dump_json(event))
+
+
+class RenderedReply:
+    def __init__(self, reply: Reply, request: Json, number: int) -> None:
+        """`number` is the request's, and makes the ids."""
+        self._reply = reply
+        self._parts = [
+            replace(part, id=f"toolu_fake_{number}_{position}")
+            if isinstance(part, ToolCall) and part.id is None
+            else part
+            for position, part in enumerate(_still_to_say(list(reply.content), request))
+        ]
+        self._header = {
+            "id": f"msg_fake_{number}",
+            "type": "message",
+            "role": "assistant",
+            "model": request.get("model"),
+        }
+        self._stop: Json = {"stop_reason": reply.stop_reason, "stop_sequence": None, **reply.fields}
+        self._blocks = list(map(_block, self._parts))
+        self._usage: Json = self._stop.pop("usage", None) or {
+            "input_tokens": count_tokens(request["messages"]),
+            "output_tokens": count_tokens(self._blocks),
+        }
+
+    def message(self) -> Json:
+        return self._header | {"content": self._blocks, "usage": self._usage} | self._stop
+
+    def events(self) -> Iterator[tuple[Json, str]]:
+        """Each event, and the text, thinking or tool input that it adds."""
+        start: Json = {
+            "content": [],
+            "stop_reason": None,
+            "usage": self._usage | {"output_tokens": 1},
+        }
+        yield {"type": "message_start", "message": self._header | start}, ""
+        for index, (part, block) in enumerate(zip(self._parts, self._blocks, strict=True)):
+            emptied, kind, field, whole = _streamed(part)
+            at = {"index": index}
+            yield {"type": "content_block_start", **at, "content_block": block | emptied}, ""
+            size = self._reply.delta_size
+            for piece in (whole[offset : offset + size] for offset in range(0, len(whole), size)):
+                delta = {"type": kind, field: piece}
+                yield {"type": "content_block_delta", **at, "delta": delta}, piece
+            if isinstance(part, Thinking):
+                delta = {"type": "signature_delta", "signature": part.signature}
+                yield {"type": "content_block_delta", **at, "delta": delta}, ""
+            yield {"type": "content_block_stop", **at}, ""
+        yield {"type": "message_delta", "delta": self._stop, "usage": self._usage}, ""
+        yield {"type": "message_stop"}, ""
+
+
+def _block(part: Part) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if isinstance(part, Thinking):
+        return {"type": "thinking", "thinking": part.text, "signature": part.signature}
+    if isinstance(part, ToolCall):
+        value = part.input if isinstance(part.input, str) else dict(part.input)
+        return {"type": "tool_use", "id": part.id, "name": part.name, "input": value}
+    return part
+
+
+def _streamed(part: Part) -> tuple[Json, str, str, str]:
+    """The fields that a block's start leaves empty; its deltas' type and field; their text."""
+    if isinstance(part, str):
+        return {"text": ""}, "text_delta", "text", part
+    if isinstance(part, Thinking):
+        return {"thinking": "", "signature": ""}, "thinking_delta", "thinking", part.text
+    if isinstance(part, ToolCall):
+        value = part.input
+        text = value if isinstance(value, str) else json.dumps(dict(value), ensure_ascii=False)
+        return {"input": {}}, "input_json_delta", "partial_json", text
+    return {}, "", "", ""
+
+
+def _still_to_say(parts: list[Part], request: Json) -> list[Part]:
+    """`parts`, less what the request shows has been said, and beginning with its anchor."""
+    *earlier, last = map(as_object, request["messages"])
+    asked = _ANCHOR.search(_text_of(last)) if earlier and last["role"] == "user" else None
+    said = _text_of(earlier[-1] if asked else last)
+    if not (said and (asked or last["role"] == "assistant")):
+        return parts
+    for position, part in enumerate(parts):
+        if not isinstance(part, str) or not part.strip():
+            continue
+        if part.startswith(said):
+            rest = (asked[1] if asked else "") + part.removeprefix(said)
+            return [rest] * bool(rest) + parts[position + 1 :]
+        if not said.startswith(part):
+            break
+        said = said.removeprefix(part)
+    return parts
+
+
+def _text_of(message: Json) -> str:
+    return "".join(str(block.get("text", "")) for block in blocks_of(message))
