@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rillet._cli.controls import ControlFilter, strip_controls
-from rillet._cli.terminal.markdown import Markdown
-from rillet._cli.terminal.rows import BOLD, GREEN, text_of, width_of
+from rillet._cli.output.markdown.layout import MarkdownLayout
+from rillet._cli.output.sanitize import ControlFilter, strip_controls
+from rillet._cli.output.terminal.rows import BOLD, GREEN, text_of, width_of
 
 
 def render(text, width=30, step=None):
-    markdown, rows, step = Markdown(width), [], step or len(text) or 1
+    markdown, rows, step = MarkdownLayout(width), [], step or len(text) or 1
     for start in range(0, len(text), step):
         markdown.feed(text[start : start + step])
         rows += markdown.take_settled()
@@ -93,7 +93,7 @@ def test_a_long_string_is_highlighted_to_its_end():
     ],
 )
 def test_the_draft_does_not_grow_with_the_answer(opening, item):
-    markdown = Markdown(80)
+    markdown = MarkdownLayout(80)
     markdown.feed(opening + item * (50_000 // len(item)))
     markdown.take_settled()
     assert sum(len(text_of(row)) for row in markdown.draft()) < 5000

@@ -52,12 +52,12 @@ def test_a_command_name_can_begin_a_prompt(server, run):
     assert run("--", "chat", "about", "dogs").stdout == "ok\n"
 
 
-@pytest.mark.parametrize("manner", [(), ("--no-stream",)])
-def test_all_but_the_answer_goes_to_stderr(server, run, manner):
+@pytest.mark.parametrize("flags", [(), ("--no-stream",)])
+def test_all_but_the_answer_goes_to_stderr(server, run, flags):
     usage = {"input_tokens": 3, "output_tokens": 5}
     reply = Reply(Thinking("Hmm."), "Yes.", ToolCall("look", {"at": "x"}), usage=usage)
     server.add(Status(529, retry_after=0.01), reply)
-    done = run("hi", "--usage", *manner)
+    done = run("hi", "--usage", *flags)
     assert (done.returncode, done.stdout) == (0, "Yes.\n")
     retry, *rest = done.stderr.splitlines()
     assert retry.startswith("retry 1 in ") and "529" in retry and "Try again" not in retry
@@ -66,7 +66,7 @@ def test_all_but_the_answer_goes_to_stderr(server, run, manner):
         'tool call: look {"at": "x"}',
         "usage: 3 input, 5 output tokens, over 2 requests",
     ]
-    assert bool(server.requests[0].body.get("stream")) == (not manner)
+    assert bool(server.requests[0].body.get("stream")) == (not flags)
 
 
 @pytest.mark.parametrize("reason", ["max_tokens", "refusal"])

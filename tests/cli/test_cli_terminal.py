@@ -88,12 +88,12 @@ def test_typing_and_resizing_double_nothing(server, on_terminal):
     ]
 
 
-@pytest.mark.parametrize("manner", [(), ("--plain",), ("--json",), ("--events",)])
-def test_control_sequences_never_reach_the_terminal(server, on_terminal, manner):
+@pytest.mark.parametrize("flags", [(), ("--plain",), ("--json",), ("--events",)])
+def test_control_sequences_never_reach_the_terminal(server, on_terminal, flags):
     text = f"{HOSTILE}\n```{HOSTILE}\n{HOSTILE}"
     reply = Reply(Thinking(HOSTILE), text, ToolCall(HOSTILE, HOSTILE), delta_size=3)
     server.add(Status(500, HOSTILE, retry_after=0.01), reply)
-    terminal = on_terminal("hi", *manner)
+    terminal = on_terminal("hi", *flags)
     assert terminal.finish() == 0
     ours = r"\x1b\[([\d;]*m|K|J|\d+A|\?(7|25|2026)[hl])|\r?\n|\r"
     assert re.sub(ours, "", terminal.raw.decode()).isprintable()
@@ -129,11 +129,11 @@ def test_a_mended_sentence_is_not_split_by_its_note(server, on_terminal):
     assert (sentence, note[:7], after) == (SENTENCE, "retry 1", "Next.")
 
 
-@pytest.mark.parametrize("manner", [(), ("--plain",)])
-def test_a_restart_is_marked(on_terminal, manner):
+@pytest.mark.parametrize("flags", [(), ("--plain",)])
+def test_a_restart_is_marked(on_terminal, flags):
     answers = iter([(Cut(after="First"), Reply("First try", delta_size=1)), Reply("Second try")])
     with FakeServer(respond=lambda _: next(answers)) as fickle:
-        terminal = on_terminal("hi", "--recovery", "restart", "--base-url", fickle.url, *manner)
+        terminal = on_terminal("hi", "--recovery", "restart", "--base-url", fickle.url, *flags)
         assert terminal.finish() == 0
     assert re.fullmatch(r"First\n.*answer restarted.*\nSecond try", terminal.text, re.DOTALL)
 

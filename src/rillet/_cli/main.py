@@ -9,14 +9,14 @@ import click
 
 import rillet
 
-from .ask import ask
-from .chat import chat
-from .demo import demo
-from .display import say
-from .failure import Exit, Failure, exit_code, sentence
-from .files import reason
-from .models import models
-from .replay import replay
+from .commands.ask import ask
+from .commands.chat import chat
+from .commands.demo import demo
+from .commands.models import models
+from .commands.replay import replay
+from .errors import CommandError, ExitCode, exit_code, sentence
+from .input.files import reason
+from .output.display import say
 from .signals import exit_when_terminated, interrupt_once
 
 _COMMANDS = {"chat": chat, "demo": demo, "models": models, "replay": replay}
@@ -41,23 +41,23 @@ def _run(arguments: list[str]) -> int:
     command, name, rest = _choose(arguments)
     try:
         with command.make_context(name, rest, help_option_names=["-h", "--help"]) as context:
-            return int(command.invoke(context) or Exit.OK)
+            return int(command.invoke(context) or ExitCode.OK)
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:
         say(_usage_sentence(error, name))
-        return Exit.USAGE
-    except (rillet.Error, Failure) as error:
+        return ExitCode.USAGE
+    except (rillet.Error, CommandError) as error:
         say(sentence(error))
         return exit_code(error)
     except KeyboardInterrupt:
         say("Interrupted.")
-        return Exit.INTERRUPTED
+        return ExitCode.INTERRUPTED
     except BrokenPipeError:
-        return Exit.PIPE_CLOSED
+        return ExitCode.PIPE_CLOSED
     except OSError as error:  # every input reports its own, which leaves the output
         say(f"The output cannot be written: {reason(error)}.")
-        return Exit.FAILED
+        return ExitCode.FAILED
 
 
 def _choose(arguments: list[str]) -> tuple[click.Command, str, list[str]]:

@@ -9,10 +9,10 @@ import click
 
 import rillet
 
-from .failure import Failure
-from .files import argument_text
-from .read_tool import MAX_FILE_BYTES
-from .reporter import Format
+from .errors import CommandError
+from .input.files import argument_text
+from .input.read_tool import MAX_FILE_BYTES
+from .output.reporter import Format
 
 DEFAULT_MODEL = "claude-sonnet-4-6"
 DEFAULT_MAX_TOKENS = 8192
@@ -47,10 +47,10 @@ class Options:
         for first, second in _CONFLICTS:
             if getattr(self, first) and getattr(self, second):
                 flags = f"--{first} and --{second}".replace("_", "-")
-                raise Failure(f"{flags} cannot be used together.")
+                raise CommandError(f"{flags} cannot be used together.")
         for name in ("request", "conversation", "read", "record"):
             if getattr(self, name) == "":  # an unset shell variable, as a rule
-                raise Failure(f"--{name} was given an empty path.")
+                raise CommandError(f"--{name} was given an empty path.")
 
     @property
     def output(self) -> Format:
@@ -101,20 +101,25 @@ def flag(*names: str, help: str) -> Callable[[Command], Command]:
 
 request_options = _group(
     click.option(
-        "-m", "--model", metavar="NAME", help=f"Default: ANTHROPIC_MODEL, else {DEFAULT_MODEL}."
+        "-m",
+        "--model",
+        metavar="NAME",
+        help=f"The model to ask. Default: $ANTHROPIC_MODEL, or {DEFAULT_MODEL}.",
     ),
     click.option("-s", "--system", metavar="TEXT", help="The system prompt."),
     click.option(
         "--max-tokens",
         type=click.IntRange(min=1),
         metavar="N",
-        help=f"The longest answer. Default: {DEFAULT_MAX_TOKENS}.",
+        help=f"The most tokens that the answer may have. Default: {DEFAULT_MAX_TOKENS}.",
     ),
     click.option(
         "-a", "--attach", metavar="FILE", multiple=True, help="Send a text, image or PDF file."
     ),
     click.option("--request", metavar="FILE", help="Start from this JSON request body."),
-    click.option("--conversation", metavar="FILE", help="Go on from FILE, and save to it."),
+    click.option(
+        "--conversation", metavar="FILE", help="Continue the conversation in FILE, and save to it."
+    ),
     click.option(
         "--read",
         metavar="DIR",
@@ -127,19 +132,26 @@ request_options = _group(
         type=click.Choice(["continue", "prefill", "restart", "off"]),
         default="continue",
         metavar="MODE",
-        help="How to mend a cut answer: continue (default), prefill, restart or off.",
+        help="What to do when an answer is cut off: continue (default), prefill, restart or off.",
     ),
 )
 endpoint_options = _group(
-    click.option("--base-url", metavar="URL", help="Default: ANTHROPIC_BASE_URL, else Anthropic."),
     click.option(
-        "--max-retries", type=click.IntRange(min=0), metavar="N", help="In a row. Default: 3."
+        "--base-url",
+        metavar="URL",
+        help="The server to ask. Default: $ANTHROPIC_BASE_URL, or Anthropic's API.",
+    ),
+    click.option(
+        "--max-retries",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="How many times to retry after consecutive failures. Default: 3.",
     ),
     click.option(
         "--timeout",
         type=click.FloatRange(min=0, max=1e6, min_open=True),
         metavar="SECONDS",
-        help="The longest silence. Default: 30 to connect, 300 to read.",
+        help="How long to wait for a silent server. Default: 30 to connect, 300 to read.",
     ),
 )
 json_options = _group(

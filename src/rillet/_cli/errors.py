@@ -6,7 +6,7 @@ from enum import IntEnum
 import rillet
 
 
-class Exit(IntEnum):
+class ExitCode(IntEnum):
     OK = 0
     FAILED = 1
     USAGE = 2
@@ -19,22 +19,22 @@ class Exit(IntEnum):
     PIPE_CLOSED = 141
 
 
-class Failure(Exception):
+class CommandError(Exception):
     """An error of the command's own. Its text is the sentence to show."""
 
-    def __init__(self, sentence: str, code: Exit = Exit.USAGE) -> None:
+    def __init__(self, sentence: str, code: ExitCode = ExitCode.USAGE) -> None:
         super().__init__(sentence)
         self.code = code
 
 
-_CODES: list[tuple[type[rillet.Error], Exit]] = [
-    (rillet.CredentialsError, Exit.AUTHENTICATION),
-    (rillet.AuthenticationError, Exit.AUTHENTICATION),
-    (rillet.PermissionDeniedError, Exit.AUTHENTICATION),
-    (rillet.UsageError, Exit.USAGE),
-    (rillet.RateLimitError, Exit.RATE_LIMIT),
-    (rillet.APIConnectionError, Exit.NETWORK),
-    (rillet.InternalServerError, Exit.SERVER),
+_CODES: list[tuple[type[rillet.Error], ExitCode]] = [
+    (rillet.CredentialsError, ExitCode.AUTHENTICATION),
+    (rillet.AuthenticationError, ExitCode.AUTHENTICATION),
+    (rillet.PermissionDeniedError, ExitCode.AUTHENTICATION),
+    (rillet.UsageError, ExitCode.USAGE),
+    (rillet.RateLimitError, ExitCode.RATE_LIMIT),
+    (rillet.APIConnectionError, ExitCode.NETWORK),
+    (rillet.InternalServerError, ExitCode.SERVER),
 ]
 # The library's remedies are for a programmer. These are the same for someone at a shell.
 _REMEDIES = {
@@ -51,10 +51,10 @@ _REMEDIES = {
 }
 
 
-def exit_code(error: rillet.Error | Failure) -> Exit:
-    if isinstance(error, Failure):
+def exit_code(error: rillet.Error | CommandError) -> ExitCode:
+    if isinstance(error, CommandError):
         return error.code
-    return next((code for kind, code in _CODES if isinstance(error, kind)), Exit.FAILED)
+    return next((code for kind, code in _CODES if isinstance(error, kind)), ExitCode.FAILED)
 
 
 def cause(error: rillet.Error) -> str:
@@ -62,7 +62,7 @@ def cause(error: rillet.Error) -> str:
     return re.sub(r" Try again(?: later)?(?:, or [^.]*)?\.", "", sentence(error))
 
 
-def sentence(error: rillet.Error | Failure) -> str:
+def sentence(error: rillet.Error | CommandError) -> str:
     text = str(error)
     if isinstance(error, rillet.Error):
         for pattern, remedy in _REMEDIES.items():

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import rillet
 
-from .controls import json_text, one_line
+from ..errors import cause
 from .display import Display
-from .failure import cause
+from .sanitize import json_text, one_line
 
 Format = Literal["text", "json", "events"]
 

@@ -11,9 +11,9 @@ from prompt_toolkit.output import create_output
 
 import rillet
 
-from ..controls import strip_controls
-from ..conversation import Json
-from ..display import Display, write_stderr
+from ..output.display import Display, write_stderr
+from ..output.sanitize import strip_controls
+from .conversation_file import Json
 
 
 class Editor:

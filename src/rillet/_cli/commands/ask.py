@@ -6,12 +6,12 @@ import click
 
 import rillet
 
-from .attachments import media_block
-from .conversation import with_question
-from .dialogue import Dialogue
-from .failure import Failure
-from .files import STDIN, argument_text, decode, name_of, read_piped
-from .options import (
+from ..conversation import Conversation
+from ..errors import CommandError
+from ..input.attachments import media_block
+from ..input.conversation_file import with_question
+from ..input.files import STDIN, argument_text, decode, name_of, read_piped
+from ..options import (
     Options,
     display_options,
     endpoint_options,
@@ -28,7 +28,7 @@ Other commands, each with its own --help:
   rillet models       List the endpoint's models.
 
 \b
-The key comes from ANTHROPIC_API_KEY. Exit codes: 1 failed, 2 usage,
+The key comes from ANTHROPIC_API_KEY. ExitCode codes: 1 failed, 2 usage,
 3 authentication, 4 rate limit, 5 network, 6 server, 130 Ctrl-C."""
 
 
@@ -43,17 +43,19 @@ The key comes from ANTHROPIC_API_KEY. Exit codes: 1 failed, 2 usage,
 def ask(words: tuple[str, ...], **given: Any) -> None:
     """Ask Claude, and print the answer as it is written. Piped input comes before PROMPT."""
     options = Options(**given)
-    with Dialogue(options) as dialogue:
-        blocks, text = dialogue.attachments, argument_text(" ".join(words), "The prompt")
+    with Conversation(options) as conversation:
+        blocks, text = conversation.attachments, argument_text(" ".join(words), "The prompt")
         piped = b"" if options.no_stdin else read_piped()
         if media := media_block(piped):
             blocks = [*blocks, media]
         elif (before := decode(piped, name_of(STDIN))).strip():
             text = before.rstrip("\n") + f"\n\n{text}" if text.strip() else before
 
-        messages = dialogue.history
+        messages = conversation.history
         if blocks or text.strip():
             messages = with_question(messages, blocks, text)
         elif not messages or (options.conversation and messages[-1]["role"] == "assistant"):
-            raise Failure('There is no prompt; try rillet "Hello", rillet demo or rillet --help.')
-        dialogue.answer(messages)
+            raise CommandError(
+                'There is no prompt; try rillet "Hello", rillet demo or rillet --help.'
+            )
+        conversation.answer(messages)

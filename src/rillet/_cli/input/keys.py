@@ -14,8 +14,8 @@ from prompt_toolkit.output import Output
 
 import rillet
 
-from ..display import Display
-from .modes import silent_keys
+from ..output.display import Display
+from ..output.terminal.modes import silent_keys
 
 
 @contextmanager

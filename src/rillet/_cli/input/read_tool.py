@@ -7,7 +7,7 @@ from typing import Any
 
 import rillet
 
-from .failure import Failure
+from ..errors import CommandError
 from .files import decode, reason
 
 # Some 65,000 tokens: a large source file, and still a small part of the context.
@@ -25,7 +25,7 @@ class Refused(Exception):
 def read_tool(directory: str) -> rillet.Tool[..., Any]:
     root = Path(os.path.realpath(directory))
     if not os.path.isdir(root):
-        raise Failure(f"--read needs a directory, and {directory} is not one.")
+        raise CommandError(f"--read needs a directory, and {directory} is not one.")
 
     def read(file_path: str) -> str:
         """Args:
@@ -36,7 +36,7 @@ def read_tool(directory: str) -> rillet.Tool[..., Any]:
             return _listing(target) if target.is_dir() else _text(target, file_path)
         except OSError as error:  # its own text would tell the model where the directory is
             raise Refused(f"{file_path} cannot be read: {reason(error)}.") from None
-        except Failure as failure:
+        except CommandError as failure:
             raise Refused(str(failure)) from None
 
     description = (

@@ -6,18 +6,19 @@ import click
 
 import rillet
 
-from .display import open_display, say
-from .failure import Exit, Failure, cause, exit_code
-from .files import name_of, read_bytes, refuse_utf16
-from .options import Options, display_options, json_options
-from .reporter import Reporter
+from ..errors import CommandError, ExitCode, cause, exit_code
+from ..input.files import name_of, read_bytes, refuse_utf16
+from ..options import Options, display_options, json_options
+from ..output.choose import open_display
+from ..output.display import say
+from ..output.reporter import Reporter
 
 
 @click.command()
 @click.argument("file")
 @json_options
 @display_options
-def replay(file: str, **given: Any) -> Exit:
+def replay(file: str, **given: Any) -> ExitCode:
     """Play a stream that --record or curl saved, and list each notice.
 
     A notice says how the server broke the protocol. It needs no key. FILE may be - for
@@ -25,7 +26,7 @@ def replay(file: str, **given: Any) -> Exit:
     """
     import rillet.testing
 
-    options, code = Options(**given), Exit.OK
+    options, code = Options(**given), ExitCode.OK
     for stream in rillet.testing.replay(_read_recording(file)):
         try:
             _play(stream, options)
@@ -40,9 +41,9 @@ def _read_recording(path: str) -> bytes:
     data, name = read_bytes(path), name_of(path)
     refuse_utf16(data, name)
     if b"\0" in data[:64]:
-        raise Failure(f"{name} is binary, compressed or UTF-16; a recording is UTF-8 text.")
+        raise CommandError(f"{name} is binary, compressed or UTF-16; a recording is UTF-8 text.")
     if not data.strip():
-        raise Failure(f"{name} is empty.")
+        raise CommandError(f"{name} is empty.")
     return data
 
 

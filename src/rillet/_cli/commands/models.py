@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from .controls import one_line
-from .display import open_display
-from .options import Options, endpoint_options, flag
-from .reporter import Reporter
+from ..options import Options, endpoint_options, flag
+from ..output.choose import open_display
+from ..output.reporter import Reporter
+from ..output.sanitize import one_line
 
 
 @click.command()

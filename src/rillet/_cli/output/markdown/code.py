@@ -8,7 +8,19 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
 from pygments.util import ClassNotFound
 
-from .rows import BLUE, BOLD, COLOURED, CYAN, DIM, GREEN, MAGENTA, RED, YELLOW, Row, text_of
+from ..terminal.rows import (
+    BLUE,
+    BOLD,
+    COLOURED,
+    CYAN,
+    DIM,
+    GREEN,
+    MAGENTA,
+    RED,
+    YELLOW,
+    Row,
+    text_of,
+)
 
 _STYLES = {
     Comment: DIM,

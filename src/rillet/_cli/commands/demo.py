@@ -6,9 +6,9 @@ import click
 
 import rillet
 
-from .display import open_display
-from .options import flag
-from .reporter import Reporter
+from ..options import flag
+from ..output.choose import open_display
+from ..output.reporter import Reporter
 
 _QUESTION = "What does /pom.xml build, and what does it need?"
 _POM = """\

@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..controls import one_line
 from ..display import PAUSED, Display, write_stderr
+from ..sanitize import one_line
 from .rows import DIM, YELLOW, Row, chop, painted
 from .screen import size_of
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from .rows import DIM, Row, width_of
+from ..terminal.rows import DIM, Row, width_of
 
 RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
 _QUOTE = re.compile(r" {0,3}> ?")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from markdown_it import MarkdownIt
 
-from ..controls import strip_controls
-from .rows import BOLD, COLOURED, CYAN, DIM, ITALIC, STRUCK, UNDERLINE, Row
+from ..sanitize import strip_controls
+from ..terminal.rows import BOLD, COLOURED, CYAN, DIM, ITALIC, STRUCK, UNDERLINE, Row
 
 
 class _Parser(MarkdownIt):

@@ -3,8 +3,8 @@
 import re
 from itertools import zip_longest
 
+from ..terminal.rows import BOLD, DIM, Row, trimmed, widest_word, width_of, wrap
 from .inline import styled
-from .rows import BOLD, DIM, Row, trimmed, widest_word, width_of, wrap
 
 _CELL = re.compile(r"((?:\\.|`[^`]*`|[^|])*)\|")
 _DELIMITER = re.compile(r":?-+:?")

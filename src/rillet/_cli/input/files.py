@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO, NoReturn
 
-from .display import say
-from .failure import Failure
+from ..errors import CommandError
+from ..output.display import say
 
 STDIN = "-"
 # The API takes no larger request, and it keeps a device such as /dev/zero from filling memory.
@@ -29,7 +29,7 @@ def read_bytes(path: str) -> bytes:
         with open(path, "rb") as file:
             return _read_limited(file, path)
     except OSError as error:
-        raise Failure(f"{name_of(path)} cannot be read: {reason(error)}.") from None
+        raise CommandError(f"{name_of(path)} cannot be read: {reason(error)}.") from None
 
 
 def _read_limited(file: BinaryIO, path: str) -> bytes:
@@ -37,7 +37,7 @@ def _read_limited(file: BinaryIO, path: str) -> bytes:
     while chunk := file.read(1 << 20):
         data += chunk
         if len(data) > MAX_INPUT_BYTES:
-            raise Failure(f"{name_of(path)} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
+            raise CommandError(f"{name_of(path)} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
     return bytes(data)
 
 
@@ -60,7 +60,7 @@ def read_lines() -> Iterator[str]:
     for number, line in enumerate(iter(lambda: sys.stdin.buffer.readline(MAX_INPUT_BYTES), b""), 1):
         name = f"Line {number} of standard input"
         if len(line) == MAX_INPUT_BYTES:
-            raise Failure(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
+            raise CommandError(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
         yield from decode(line, name).split("\n")
 
 
@@ -70,20 +70,22 @@ def reason(error: OSError) -> str:
 
 def refuse_utf16(data: bytes, name: str) -> None:
     if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        raise Failure(f"{name} is UTF-16; save it as UTF-8.")
+        raise CommandError(f"{name} is UTF-16; save it as UTF-8.")
 
 
 def decode(data: bytes, name: str) -> str:
     """Without a byte order mark, and with line feeds for line ends."""
     refuse_utf16(data, name)
     if b"\0" in data:
-        raise Failure(f"{name} is not UTF-8 text: it has NUL bytes, as binary and UTF-16 files do.")
+        raise CommandError(
+            f"{name} is not UTF-8 text: it has NUL bytes, as binary and UTF-16 files do."
+        )
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         byte = error.object[error.start]
-        raise Failure(
+        raise CommandError(
             f"{name} is not UTF-8 text (byte 0x{byte:02X} on line {line}); save it as UTF-8."
         ) from None
 
@@ -99,7 +101,7 @@ def parse_json(data: bytes, name: str) -> Any:
 
     text = decode(data, name)
     if not text.strip():
-        raise Failure(f"{name} is empty.")
+        raise CommandError(f"{name} is empty.")
     try:
         return json.loads(text, parse_constant=refuse_constant)
     except json.JSONDecodeError as error:
@@ -108,7 +110,7 @@ def parse_json(data: bytes, name: str) -> Any:
         cause = "it is nested too deeply"
     except ValueError as error:
         cause = str(error)
-    raise Failure(f"{name} is not valid JSON: {cause}.")
+    raise CommandError(f"{name} is not valid JSON: {cause}.")
 
 
 def _json_slip(error: json.JSONDecodeError) -> str:

@@ -1,7 +1,7 @@
 """One line of running text, of any length."""
 
+from ..terminal.rows import Row, text_of, trimmed, width_of, wrap
 from .inline import closed, last_gap, styled
-from .rows import Row, text_of, trimmed, width_of, wrap
 
 # Source is parsed a window at a time, which keeps the cost of a frame constant. The window
 # widens to take in markup that is still open, up to a point.

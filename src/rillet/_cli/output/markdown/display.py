@@ -13,31 +13,31 @@ from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from ..controls import ControlFilter, strip_controls
 from ..display import Display, Tone
-from .markdown import Markdown
-from .modes import around_suspension, silent_keys
-from .rows import DIM, YELLOW, trimmed, wrap
-from .screen import Screen
-from .status import TICK_SECONDS, Status
+from ..sanitize import ControlFilter, strip_controls
+from ..terminal.modes import around_suspension, silent_keys
+from ..terminal.rows import DIM, YELLOW, trimmed, wrap
+from ..terminal.screen import Screen
+from ..terminal.status import TICK_SECONDS, Status
+from .layout import MarkdownLayout
 
 _FRAME_SECONDS = 1 / 60
 _TONES = {"quiet": DIM, "warning": YELLOW}
 
 
-class Page(Display):
+class MarkdownDisplay(Display):
     def __init__(self) -> None:
         super().__init__()
         self._controls = ControlFilter()
         self._shows_notes = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
         self._screen = Screen(sys.stdout)
-        self._markdown = Markdown(self._screen.width)
+        self._markdown = MarkdownLayout(self._screen.width)
         self._status = Status(None, time.monotonic())
         self._paused = self._over = False
         self._changes: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._drawing = threading.Lock()
         self._failure: Exception | None = None
-        self._painter = threading.Thread(target=self._paint, name="rillet-page", daemon=True)
+        self._painter = threading.Thread(target=self._paint, name="rillet-markdown", daemon=True)
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -72,13 +72,13 @@ class Page(Display):
 
     def mark_restart(self, label: str) -> None:
         self.end_text()
-        self._aside(f"── {label} ──", "warning")
+        self._add_note(f"── {label} ──", "warning")
         if not self._shows_notes:
             super().note(label)
 
     def note(self, line: str, tone: Tone = "quiet") -> None:
         if self._shows_notes:
-            self._aside(line, tone)
+            self._add_note(line, tone)
         else:
             super().note(line, tone)
 
@@ -89,10 +89,10 @@ class Page(Display):
         self._paused = paused
         self.status(None)
 
-    def _aside(self, line: str, tone: Tone) -> None:
+    def _add_note(self, line: str, tone: Tone) -> None:
         row = [(strip_controls(line).expandtabs(4), _TONES[tone])]
         markdown = self._markdown
-        self._changes.put(lambda: markdown.aside(list(map(trimmed, wrap(row, markdown.width)))))
+        self._changes.put(lambda: markdown.note(list(map(trimmed, wrap(row, markdown.width)))))
 
     def _finish(self) -> None:
         self._over = True

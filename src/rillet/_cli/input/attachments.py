@@ -5,7 +5,7 @@ import re
 from pathlib import PurePath
 from typing import Any
 
-from .failure import Failure
+from ..errors import CommandError
 from .files import decode, name_of, read_bytes
 
 _SIGNATURES = {
@@ -33,11 +33,13 @@ def media_block(data: bytes) -> dict[str, Any] | None:
 def attachment(path: str) -> dict[str, Any]:
     data, name = read_bytes(path), name_of(path)
     if not data:
-        raise Failure(f"{name} is empty.")
+        raise CommandError(f"{name} is empty.")
     if block := media_block(data):
         return block
     if PurePath(path).suffix.lower() in _MEDIA_SUFFIXES | _OTHER_SUFFIXES:
-        raise Failure(f"{name} does not hold a PNG, JPEG, GIF, WebP or PDF; convert it to one.")
+        raise CommandError(
+            f"{name} does not hold a PNG, JPEG, GIF, WebP or PDF; convert it to one."
+        )
     # A text block, since many gateways and local servers take no `document`.
     text = decode(data, name).removesuffix("\n")
     return {"type": "text", "text": f'<file name="{path}">\n{text}\n</file>'}

@@ -3,9 +3,9 @@
 import os
 import sys
 from contextlib import suppress
-from typing import Literal, Self, TextIO
+from typing import Literal, Self
 
-from .controls import ControlFilter, json_text, one_line, strip_controls
+from .sanitize import ControlFilter, json_text, one_line, strip_controls
 
 Tone = Literal["quiet", "warning"]
 PAUSED = "paused; Space goes on"
@@ -20,16 +20,6 @@ def write_stderr(text: str) -> None:
     with suppress(OSError):  # nobody reading the notes is no reason to lose the answer
         sys.stderr.write(text)
         sys.stderr.flush()
-
-
-def is_terminal(file: TextIO) -> bool:
-    """Whether it is one that can move its cursor, and is not in use by another job."""
-    if os.name != "posix" or not file.isatty() or os.environ.get("TERM") == "dumb":
-        return False
-    try:
-        return os.tcgetpgrp(file.fileno()) == os.getpgrp()
-    except OSError:  # not our controlling terminal, so no job control applies
-        return True
 
 
 class Display:
@@ -98,15 +88,3 @@ class Display:
         fresh_line = "\n" * (self._mid_line and self._shares_output)
         self._mid_line = False
         write_stderr(f"{fresh_line}{text}\n")
-
-
-def open_display(markdown: bool = False) -> Display:
-    if markdown and is_terminal(sys.stdout):
-        from .terminal.page import Page
-
-        return Page()
-    if is_terminal(sys.stderr):
-        from .terminal.status import StatusDisplay
-
-        return StatusDisplay()
-    return Display()

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from ..terminal.rows import BOLD, DIM, MAGENTA, UNDERLINE, Row, trimmed, width_of
 from .code import Highlighter
 from .margins import RULE, Nesting, continued, margin_of, opened
 from .prose import WINDOW, Prose
-from .rows import BOLD, DIM, MAGENTA, UNDERLINE, Row, trimmed, width_of
 from .table import Table, cells_of, is_delimiter
 
 _FENCE = re.compile(r"( *)(`{3,}(?!.*`)|~{3,}) *(.*)")
@@ -29,7 +29,7 @@ class _Fence(NamedTuple):
     mark: str
 
 
-class Markdown:
+class MarkdownLayout:
     def __init__(self, width: int) -> None:
         self.width = width
         self._settled: list[Row] = []
@@ -41,9 +41,9 @@ class Markdown:
         self._code: tuple[str, ...] = ()
         self._header: str | None = None  # a line that heads a table if a delimiter row follows
         self._table: Table | None = None
-        self._asides: tuple[Row, ...] = ()
+        self._notes: tuple[Row, ...] = ()
         self._gap: Row | None = None
-        self._last_was_aside: bool | None = None
+        self._last_was_note: bool | None = None
         self._is_draft = False
 
     def feed(self, text: str) -> None:
@@ -53,18 +53,18 @@ class Markdown:
             for start in range(0, len(line), WINDOW):
                 self._extend_line(line[start : start + WINDOW])
 
-    def aside(self, rows: list[Row]) -> None:
+    def note(self, rows: list[Row]) -> None:
         """Rows that are not the answer's. They wait for the end of a line, table or code block."""
-        self._asides += tuple(rows)
-        self._settle_asides()
+        self._notes += tuple(rows)
+        self._settle_notes()
 
     def end(self) -> None:
         """Settle everything. Text may follow, as a new document."""
         if self._line or self._long_line:
             self._end_line()
         self._end_block()
-        self._settle_asides()
-        self._nesting, self._gap = (), None if self._last_was_aside else []
+        self._settle_notes()
+        self._nesting, self._gap = (), None if self._last_was_note else []
 
     def take_settled(self) -> list[Row]:
         self._settle_code()
@@ -98,7 +98,7 @@ class Markdown:
         if prose := self._long_line:
             self._long_line = None
             self._emit(prose.end(self.width, unfinished=self._is_draft))
-        self._settle_asides()
+        self._settle_notes()
 
     def _begin_line(self, line: str, whole: bool) -> None:
         nesting, line = continued(line, self._nesting, in_code=bool(self._fence))
@@ -192,17 +192,17 @@ class Markdown:
     def _emit_nested(self, rows: list[Row]) -> None:
         self._emit([margin_of(self._nesting) + row for row in rows])
 
-    def _emit(self, rows: list[Row], *, aside: bool = False) -> None:
+    def _emit(self, rows: list[Row], *, note: bool = False) -> None:
         if not rows:
             return
-        if self._last_was_aside is (not aside):
+        if self._last_was_note is (not note):
             self._settled.append([])
-        elif self._last_was_aside is False and self._gap is not None:
+        elif self._last_was_note is False and self._gap is not None:
             self._settled.append(self._gap)
         self._settled += rows
-        self._gap, self._last_was_aside = None, aside
+        self._gap, self._last_was_note = None, note
 
-    def _settle_asides(self) -> None:
+    def _settle_notes(self) -> None:
         if not (self._line or self._long_line or self._fence or self._table or self._header):
-            rows, self._asides = list(self._asides), ()
-            self._emit(rows, aside=True)
+            rows, self._notes = list(self._notes), ()
+            self._emit(rows, note=True)

@@ -1,0 +1,1 @@
+"""What the user sees: the answer on stdout, and everything else on stderr."""

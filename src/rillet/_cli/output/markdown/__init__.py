@@ -1,0 +1,1 @@
+"""Markdown, rendered as it arrives. Imported only when stdout is a terminal."""
