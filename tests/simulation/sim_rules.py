@@ -4,9 +4,13 @@
 def turn_objection(content):
     if not content:
         return "the turn is empty"
+    if all(block["type"] == "text" and block["text"].isspace() for block in content):
+        return "the turn is only white space"
+    if "thinking" in content[-1]["type"]:
+        return "the turn ends in thinking"
     for block in content:
-        if block["type"] == "text" and not block["text"].strip():
-            return "a text block is blank"
+        if block["type"] == "text" and not block["text"]:
+            return "a text block is empty"
         if block["type"].endswith("tool_use") and not isinstance(block["input"], dict):
             return "a call's input is not an object"
         if "thinking" in block["type"]:

@@ -51,6 +51,7 @@ class ThinkingBlock(Block):
     type: Literal["thinking"]
     thinking: str
     signature: str | None
+    _open: bool = False  # it was cut, so its signature may have been still to come
 
 
 class RedactedThinkingBlock(Block):

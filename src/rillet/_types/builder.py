@@ -54,6 +54,7 @@ class BlockBuilder:
         local: dict[str, Any] = {"unknown_deltas": tuple(self.unknown_deltas)}
         if self.type in ("text", "thinking"):
             wire[self.type] = self.text
+            local["_open"] = not self.closed
         elif takes_input(self.fields):
             parsed = local["_parsed"] = self._parse_input(may_lack_input)
             wire["input"] = parsed.input

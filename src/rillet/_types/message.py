@@ -14,6 +14,7 @@ from .blocks import (
     ServerToolResultBlock,
     ServerToolUseBlock,
     TextBlock,
+    ThinkingBlock,
     ToolUseBlock,
 )
 from .http import Headers
@@ -123,7 +124,11 @@ class Message(Record):
 
 
 def sendable(blocks: Sequence[Block], stop_reason: str | None) -> list[Json]:
-    """The blocks that may go back in a request, as parameters."""
+    """The blocks as they came, less those that the API would refuse, as parameters.
+
+    Blank text stays, since the signature of later thinking covers it. So does thinking that
+    closed without a signature: a server that never signs still wants it back.
+    """
     answered = {
         str(block.tool_use_id) for block in blocks if isinstance(block, ServerToolResultBlock)
     }
@@ -132,19 +137,30 @@ def sendable(blocks: Sequence[Block], stop_reason: str | None) -> list[Json]:
     def accepted(position: int, block: Block) -> bool:
         superseded = position < fallback
         if isinstance(block, TextBlock):
-            return bool(block.text.strip())
+            return bool(block.text)
         if isinstance(block, ToolUseBlock):
             return stop_reason is not None and not superseded
         if isinstance(block, ServerToolUseBlock):
             pending = stop_reason in ("pause_turn", "tool_use") and not superseded
             return pending or str(block.id) in answered
-        if block.type == "thinking" and not block.signature:
+        if isinstance(block, ThinkingBlock) and block._open and not block.signature:
             return False
         if block.type == "compaction":
             return stop_reason is not None or bool(block.get("content"))
         return not (superseded and block.type in (*THINKING_TYPES, "connector_text"))
 
-    return [block.to_param() for position, block in enumerate(blocks) if accepted(position, block)]
+    kept = [block for position, block in enumerate(blocks) if accepted(position, block)]
+    if all(block.type in THINKING_TYPES or _is_blank(block) for block in kept):
+        return []
+    # A paused turn goes back as the request's last, which may not end in white space.
+    paused = stop_reason == "pause_turn"
+    while kept[-1].type in THINKING_TYPES or (paused and _is_blank(kept[-1])):
+        kept.pop()
+    return [block.to_param() for block in kept]
+
+
+def _is_blank(block: Block) -> bool:
+    return isinstance(block, TextBlock) and not block.text.strip()
 
 
 def resumption_token(message: Message) -> str | None:
