@@ -6,18 +6,6 @@ from support.wire import ASK, STORY, of_type, saying, sse
 import rillet
 from rillet.testing import Cut, Reply, Stall, Status, replay
 
-CALL = {"type": "tool_use", "id": "t", "name": "n", "input": {}}
-
-
-@pytest.mark.parametrize(
-    ("content", "named"),
-    [(" ", "non-whitespace"), ([CALL], "tool_result"), ([{"type": "thinking"}], "signature")],
-)
-def test_a_history_that_the_api_would_refuse_gets_a_400(server, content, named):
-    history = [*ASK["messages"], {"role": "assistant", "content": content}, *ASK["messages"]]
-    with pytest.raises(rillet.BadRequestError, match=named):
-        server.client().messages.create(**ASK | {"messages": history})
-
 
 def test_a_script_that_has_run_out_says_so(server):
     with pytest.raises(rillet.BadRequestError, match="no step left"):

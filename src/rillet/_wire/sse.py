@@ -3,6 +3,7 @@
 import io
 from codecs import BOM_UTF8
 
+from .._json import Json, dump_json
 from .errors import TooLarge
 
 # Far above any real event (a fetched PDF is the largest), and low enough that the few copies
@@ -11,6 +12,13 @@ MAX_EVENT_BYTES = 64 << 20
 
 Frame = tuple[bytes, bytes]
 """An event's name, empty if it has none, and its data."""
+
+
+def encode_frame(event: Json) -> bytes:
+    """One event as the API frames it."""
+    # An unknown event's type is the server's text; a line break in it would start another field.
+    name = " ".join(event["type"].splitlines()).encode(errors="replace")
+    return b"event: %s\ndata: %s\n\n" % (name, dump_json(event))
 
 
 class SSEDecoder:

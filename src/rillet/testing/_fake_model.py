@@ -20,14 +20,10 @@ def count_tokens(value: object) -> int:
     return max(1, len(dump_json(value)) // _BYTES_PER_TOKEN)
 
 
-def frame(event: Json) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (event["type"].encode(), dump_json(event))
-
-
 class RenderedReply:
     def __init__(self, reply: Reply, request: Json, number: int) -> None:
         """`number` is the request's, and makes the ids."""
-        self._reply = reply
+        self.reply = reply
         self._parts = [
             replace(part, id=f"toolu_fake_{number}_{position}")
             if isinstance(part, ToolCall) and part.id is None
@@ -41,14 +37,14 @@ class RenderedReply:
             "model": request.get("model"),
         }
         self._stop: Json = {"stop_reason": reply.stop_reason, "stop_sequence": None, **reply.fields}
-        self._blocks = list(map(_block, self._parts))
+        self.blocks = list(map(_block, self._parts))
         self._usage: Json = self._stop.pop("usage", None) or {
             "input_tokens": count_tokens(request["messages"]),
-            "output_tokens": count_tokens(self._blocks),
+            "output_tokens": count_tokens(self.blocks),
         }
 
     def message(self) -> Json:
-        return self._header | {"content": self._blocks, "usage": self._usage} | self._stop
+        return self._header | {"content": self.blocks, "usage": self._usage} | self._stop
 
     def events(self) -> Iterator[tuple[Json, str]]:
         """Each event, and the text, thinking or tool input that it adds."""
@@ -58,11 +54,11 @@ class RenderedReply:
             "usage": self._usage | {"output_tokens": 1},
         }
         yield {"type": "message_start", "message": self._header | start}, ""
-        for index, (part, block) in enumerate(zip(self._parts, self._blocks, strict=True)):
+        for index, (part, block) in enumerate(zip(self._parts, self.blocks, strict=True)):
             emptied, kind, field, whole = _streamed(part)
             at = {"index": index}
             yield {"type": "content_block_start", **at, "content_block": block | emptied}, ""
-            size = self._reply.delta_size
+            size = self.reply.delta_size
             for piece in (whole[offset : offset + size] for offset in range(0, len(whole), size)):
                 delta = {"type": kind, field: piece}
                 yield {"type": "content_block_delta", **at, "delta": delta}, piece

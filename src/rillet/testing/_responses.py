@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 from .._json import Json, dump_json
 from .._types.errors import STATUS_OF_TYPE
-from ._fake_model import RenderedReply, frame
-from ._script import Cut, ErrorEvent, Fault, Raw, Reply, Stall, Status
+from .._wire.sse import encode_frame
+from ._fake_model import RenderedReply
+from ._script import Cut, ErrorEvent, Fault, Raw, Stall, Status
 
 _TYPE_OF_STATUS = {status: kind for kind, status in STATUS_OF_TYPE.items()}
 _JSON = {"content-type": "application/json"}
@@ -42,10 +43,10 @@ def status(step: Status) -> Playback:
     return Playback(step.code, _JSON | wait | dict(step.headers), [dump_json(body)])
 
 
-def reply(step: Reply, fault: Fault | None, request: Json, number: int) -> Playback:
-    rendered = RenderedReply(step, request, number)
-    if request.get("stream"):
-        events = [(frame(event), added) for event, added in rendered.events()]
+def reply(rendered: RenderedReply, fault: Fault | None, streamed: bool) -> Playback:
+    step = rendered.reply
+    if streamed:
+        events = [(encode_frame(event), added) for event, added in rendered.events()]
         headers = _SSE | step.headers
     elif isinstance(fault, ErrorEvent):
         return status(Status(STATUS_OF_TYPE.get(fault.type, 500), fault.message))
@@ -58,7 +59,7 @@ def reply(step: Reply, fault: Fault | None, request: Json, number: int) -> Playb
     splits_events = isinstance(fault, Cut) or (isinstance(fault, Stall) and not fault.ping_every)
     before, after = _split(chunks, _position(fault, events), splits_events)
     if isinstance(fault, ErrorEvent):
-        before.append(frame(_error(fault.type, fault.message)))
+        before.append(encode_frame(_error(fault.type, fault.message)))
     elif isinstance(fault, Stall) and fault.before_headers:
         return Playback(200, headers, _paced(chunks, step.delay), wait_first=_length(fault))
     elif isinstance(fault, Stall):
@@ -110,6 +111,6 @@ def _stall(stall: Stall) -> Iterator[bytes | float]:
     left = _length(stall)
     while stall.ping_every and left > stall.ping_every:
         yield stall.ping_every
-        yield frame({"type": "ping"})
+        yield encode_frame({"type": "ping"})
         left -= stall.ping_every
     yield left

@@ -11,10 +11,11 @@ from .._json import Json
 from .._options import Retry
 from .._sync.client import Client
 from . import _responses
-from ._fake_model import count_tokens
+from ._fake_model import RenderedReply, count_tokens
 from ._http import Listener
 from ._responses import Playback
 from ._script import Answer, Fault, Raw, Reply, Request, Stall, Status, Step
+from ._thinking import SentThinking
 from ._validation import validation_error
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ class FakeServer:
         self._respond = respond
         self._models = list(models)
         self._lock = threading.Lock()
+        self._thinking = SentThinking()
         self._clients: list[Client] = []
         self._listener = Listener(self._playback, tls)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._listener.port}"
@@ -103,17 +105,18 @@ class FakeServer:
     def _route(self, request: Request, number: int) -> Playback:
         url = urlsplit(request.path)
         is_message = url.path.endswith("/v1/messages")
-        if is_message and (problem := validation_error(request.body)):
+        if is_message and (problem := self._validation_error(request.body)):
             return _responses.status(Status(400, problem))
         match self._next_answer(request, is_message):
             case Status() as step:
                 return _responses.status(step)
             case Raw() as step:
+                self._thinking.takes_unsigned = True  # what the bytes hold is not known
                 return _responses.raw(step)
             case Reply() as step if is_message:
-                return _responses.reply(step, None, request.body, number)
+                return self._reply(step, None, request.body, number)
             case (fault, step) if is_message:
-                return _responses.reply(step, fault, request.body, number)
+                return self._reply(step, fault, request.body, number)
         if url.path.endswith("/v1/messages/count_tokens"):
             return _responses.document({"input_tokens": count_tokens(request.body["messages"])})
         if url.path.endswith("/v1/models"):
@@ -121,6 +124,16 @@ class FakeServer:
         if is_message:
             raise LookupError(f"it has no step left for request {number}")
         return _responses.status(Status(404, f"There is nothing at {url.path}"))
+
+    def _validation_error(self, body: Json) -> str | None:
+        with self._lock:
+            return validation_error(body) or self._thinking.validation_error(body)
+
+    def _reply(self, reply: Reply, fault: Fault | None, body: Json, number: int) -> Playback:
+        rendered = RenderedReply(reply, body, number)
+        with self._lock:
+            self._thinking.remember(body, rendered.blocks)
+        return _responses.reply(rendered, fault, bool(body.get("stream")))
 
     def _next_answer(self, request: Request, is_message: bool) -> Answer | None:
         with self._lock:

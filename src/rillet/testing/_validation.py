@@ -1,25 +1,39 @@
 """The API's rules on a history, so that a request which it would refuse fails in a test too."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from .._json import Json, as_object
+from .._types.blocks import THINKING_TYPES
+
+
+class Turn(NamedTuple):
+    position: int
+    """Of its first message."""
+    role: object
+    blocks: list[Json]
 
 
 def validation_error(body: Json) -> str | None:
-    """Why the API would answer 400, if it would."""
+    """Why the API would answer 400, if it would. `SentThinking` has the rules on signatures."""
     messages = body.get("messages")
     if not (isinstance(messages, list) and messages):
         return "messages: at least one message is required"
-    unanswered: list[Any] = []
     for position, message in enumerate(map(as_object, messages)):
-        blocks = blocks_of(message)
-        if problem := _turn_problem(message, blocks) or _results_problem(blocks, unanswered):
-            return f"messages.{position}: {problem}"
-        unanswered = [block.get("id") for block in blocks if block.get("type") == "tool_use"]
-    if unanswered:
-        return f"messages.{position}: the tool_use {unanswered[0]} has no tool_result after it"
-    last_text = str(blocks[-1].get("text", ""))
-    if message["role"] == "assistant" and last_text != last_text.rstrip():
+        if message.get("role") not in ("user", "assistant", "system"):
+            return f"messages.{position}: role must be user, assistant or system"
+        if not blocks_of(message):
+            return f"messages.{position}: content must not be empty"
+    call_ids: set[str] = set()
+    previous = Turn(0, None, [])
+    for turn in turns_of(body):
+        for problems in (_content_problems(turn, call_ids), _answer_problems(turn, previous)):
+            if problem := next(problems, None):
+                return f"messages.{turn.position}: {problem}"
+        previous = turn
+    if calls := _of_type(turn.blocks, "tool_use"):
+        return f"messages.{turn.position}: the tool_use {calls[0]['id']} has no tool_result"
+    if turn.role == "assistant" and str(turn.blocks[-1].get("text", ""))[-1:].isspace():
         return "messages: final assistant content cannot end with trailing whitespace"
     return None
 
@@ -31,26 +45,59 @@ def blocks_of(message: Json) -> list[Json]:
     return list(map(as_object, content)) if isinstance(content, list) else []
 
 
-def _turn_problem(message: Json, blocks: list[Json]) -> str | None:
-    if message.get("role") not in ("user", "assistant", "system"):
-        return "role must be user, assistant or system"
-    if not blocks:
-        return "content must not be empty"
-    for block in blocks:
-        match block.get("type"):
-            case "text" if not str(block.get("text") or "").strip():
-                return "text content blocks must contain non-whitespace text"
-            case "thinking" if not block.get("signature"):
-                return "a thinking block must have its signature"
-            case "tool_use" if not isinstance(block.get("input"), dict):
-                return "the input of a tool_use must be an object"
-    return None
+def turns_of(body: Json) -> list[Turn]:
+    """The messages, with neighbours of one role merged, as the API reads them."""
+    turns: list[Turn] = []
+    for position, message in enumerate(map(as_object, body["messages"])):
+        if not turns or turns[-1].role != message.get("role"):
+            turns.append(Turn(position, message.get("role"), []))
+        turns[-1].blocks.extend(blocks_of(message))
+    return turns
 
 
-def _results_problem(blocks: list[Json], calls: list[Any]) -> str | None:
-    results = [block.get("tool_use_id") for block in blocks if block.get("type") == "tool_result"]
-    if sorted(map(str, results)) != sorted(map(str, calls)):
-        return f"the tool_result blocks {results} do not answer the tool_use blocks {calls}"
-    if any(block.get("type") != "tool_result" for block in blocks[: len(results)]):
-        return "tool_result blocks must come first"
-    return None
+def _of_type(blocks: list[Json], *types: str) -> list[Json]:
+    return [block for block in blocks if block.get("type") in types]
+
+
+def _unanswered_server_calls(blocks: list[Json]) -> list[Json]:
+    answered = [block.get("tool_use_id") for block in blocks]
+    return [call for call in _of_type(blocks, "server_tool_use") if call.get("id") not in answered]
+
+
+def _content_problems(turn: Turn, call_ids: set[str]) -> Iterator[str]:
+    blocks = turn.blocks
+    texts = [str(block.get("text") or "") for block in _of_type(blocks, "text")]
+    if not all(texts) or (len(texts) == len(blocks) and "".join(texts).isspace()):
+        yield "text content blocks must contain non-whitespace text"
+    if blocks[-1].get("type") in THINKING_TYPES:
+        yield "the final block in an assistant message cannot be thinking"
+    for call in _of_type(blocks, "tool_use"):
+        if not isinstance(call.get("input"), dict):
+            yield "the input of a tool_use must be an object"
+        if not call.get("id") or str(call["id"]) in call_ids:
+            yield f"tool_use ids must be unique and not empty, unlike {call.get('id')!r}"
+        call_ids.add(str(call["id"]))
+    last = max(
+        (at for at, block in enumerate(blocks) if block.get("type") == "fallback"), default=0
+    )
+    superseded = _of_type(blocks[:last], *THINKING_TYPES, "connector_text", "tool_use")
+    for block in superseded + _unanswered_server_calls(blocks[:last]):
+        yield f"a {block['type']} block cannot stand before the last fallback block"
+
+
+def _answer_problems(turn: Turn, previous: Turn) -> Iterator[str]:
+    calls = {call["id"]: call for call in _of_type(previous.blocks, "tool_use")}
+    results = _of_type(turn.blocks, "tool_result")
+    answered = [result.get("tool_use_id") for result in results]
+    if sorted(map(str, answered)) != sorted(map(str, calls)):
+        yield f"the tool_result blocks {answered} do not answer the tool_use blocks {list(calls)}"
+    if turn.blocks[: len(results)] != results:
+        yield "tool_result blocks must come first"
+    for result in results:
+        if "status" in result and "is_error" in result:
+            yield "a tool_result cannot have both status and is_error"
+        toolset = calls[result["tool_use_id"]].get("toolset_name")
+        if toolset and result.get("toolset_name") != toolset:
+            yield f"a tool_result must repeat its call's toolset_name, {toolset!r}"
+    if _unanswered_server_calls(previous.blocks) and turn.blocks != results:
+        yield "only tool_result blocks may follow a server_tool_use that has no result yet"
