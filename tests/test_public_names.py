@@ -13,6 +13,7 @@ PROMISED = """
     RequestTooLargeError ResponseTooLargeError Retry RewindError Run ServiceUnavailableError Stream
     StreamClosedError StreamEvent TextBlock ThinkingBlock Timeouts Tool ToolUseBlock TurnLimitError
     UnprocessableEntityError Usage UsageError __version__ parse_tool_input tool
+    mcp_tools
 """
 PROMISED_FOR_TESTS = """
     Cut ErrorEvent FakeServer Raw Reply Request Stall Status Thinking ToolCall replay
@@ -35,4 +36,5 @@ def test_importing_loads_no_library_of_the_command_or_of_an_extra():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "rillet" in loaded
     unwanted = {"click", "rich", "prompt_toolkit", "pygments", "markdown_it", "aiohttp", "pydantic"}
+    unwanted |= {"jsonschema", "docstring_parser", "mcp", "opentelemetry"}
     assert not unwanted & set(loaded)

@@ -9,6 +9,7 @@ from ._stream.views import StreamEvent
 from ._sync.client import Client
 from ._sync.run import Run
 from ._sync.stream import Stream
+from ._tools.mcp import mcp_tools
 from ._tools.tool import Tool, tool
 from ._types.blocks import ContentBlock, TextBlock, ThinkingBlock, ToolUseBlock
 from ._types.errors import (
@@ -114,6 +115,7 @@ __all__ = [
     "Usage",
     "UsageError",
     "__version__",
+    "mcp_tools",
     "parse_tool_input",
     "tool",
 ]

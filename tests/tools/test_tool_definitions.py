@@ -1,14 +1,17 @@
 import dataclasses
 import enum
+import json
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, NotRequired, TypedDict
 
+import msgspec
 import pydantic
 import pytest
+from pydantic import Field
 from support.wire import ASK
 
 import rillet
-from rillet.testing import Reply, ToolCall
+from rillet.testing import FakeServer, Reply, ToolCall
 
 DOCSTRINGS = {
     "google": """Read a file.
@@ -154,6 +157,13 @@ def test_a_tool_with_its_own_schema(result_of, value, fits):
 
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
+DOCUMENT = {"type": "document", "source": {"type": "url", "url": "u"}, "title": "T"}
+FOUND = {
+    "type": "search_result",
+    "source": "wiki",
+    "title": "T",
+    "content": [{"type": "text", "text": "a"}],
+}
 
 
 @pytest.mark.parametrize(
@@ -165,7 +175,9 @@ IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png"
         ([], "[]"),
         (Stop(minutes=1), '{"minutes":1}'),
         (IMAGE, [IMAGE]),
-        (["Look:", IMAGE], [{"type": "text", "text": "Look:"}, IMAGE]),
+        (["Look:", " ", IMAGE], [{"type": "text", "text": "Look:"}, IMAGE]),
+        ([{"n": 1}, IMAGE], [{"type": "text", "text": '{"n":1}'}, IMAGE]),
+        ([DOCUMENT, FOUND], [DOCUMENT, FOUND]),
     ],
 )
 def test_what_a_tool_may_return(result_of, returned, content):
@@ -179,3 +191,150 @@ def test_a_function_that_cannot_be_a_tool_says_why():
         rillet.tool(wait)
     with pytest.raises(rillet.UsageError, match="name="):
         rillet.tool(lambda: None)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        [{"type": "document", "source": "wiki"}],
+        [{"type": "text", "text": ""}],
+        [{"type": "text", "text": "a"}, {"type": "text", "text": ""}],
+        [{"type": "text", "text": "a", "id": 7}],
+        {"type": "text", "text": 3},
+        {"type": "image", "source": IMAGE["source"] | {"media_type": "image/tiff"}},
+        {"type": "search_result", "content": "found"},
+        {"type": ["text"]},
+    ],
+)
+def test_data_that_only_looks_like_a_block_goes_back_whole_as_json(result_of, data):
+    assert json.loads(result_of(rillet.Tool(lambda: data, name="get"), {})["content"]) == data
+
+
+def test_the_description_keeps_examples_and_notes():
+    def read(path: str, lines: int, mode: str):
+        """Read a file.
+
+        Example:
+            read("a")
+
+        Args:
+            path (str): Where it is,
+            badly indented.
+            mode
+
+        Keyword Args:
+            lines: How many: all, if 0.
+
+        Raises:
+            if it must
+
+        Never read secrets.
+        """
+
+    tool = rillet.tool(read)
+    assert tool.description == 'Read a file.\n\nExample:\n    read("a")\n\nNever read secrets.'
+    described = [field.get("description") for field in tool.input_schema["properties"].values()]
+    assert described == ["Where it is, badly indented.", "How many: all, if 0.", None]
+
+
+@dataclasses.dataclass
+class Window:
+    size: int = Field(3, le=9)
+
+
+class Page(TypedDict):
+    number: Annotated[int, Field(ge=1)]
+    note: NotRequired[str]
+
+
+@rillet.tool
+def bounded(
+    n: Annotated[int, Field(ge=1, description="How many.")],
+    word: str = Field(min_length=2, alias="from"),
+    limit: int = Field(10, le=50),
+    tags: list[str] = Field(default_factory=list),  # noqa: B008
+    sizes: list[pydantic.PositiveInt] | None = None,
+    depth: Annotated[int, msgspec.Meta(lt=5)] = 0,
+    window: Window | None = None,
+    pages: list[Page] | None = None,
+):
+    return [n, word, limit, tags, window, pages]
+
+
+def test_a_fields_description_and_default_hold(result_of):
+    schema = bounded.input_schema
+    assert schema["required"] == ["n", "from"]
+    assert schema["properties"]["n"] == {
+        "type": "integer",
+        "minimum": 1,
+        "description": "How many.",
+    }
+    assert schema["properties"]["limit"] == {"type": "integer", "maximum": 50, "default": 10}
+    result = result_of(bounded, {"n": 1, "from": "ab", "window": {}, "pages": [{"number": 1}]})
+    assert json.loads(result["content"]) == [1, "ab", 10, [], {"size": 3}, [{"number": 1}]]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"n": -5},
+        {"from": "a"},
+        {"limit": 51},
+        {"sizes": [0]},
+        {"depth": 5},
+        {"window": {"size": 10}},
+        {"pages": [{"number": 0}]},
+    ],
+    ids=str,
+)
+def test_a_fields_bounds_hold(result_of, change):
+    result = result_of(bounded, {"n": 1, "from": "ab"} | change)
+    assert result["is_error"]
+    assert f"$.{next(iter(change))}" in result["content"]
+
+
+@pytest.mark.parametrize(
+    ("field", "good", "bad"),
+    [
+        ({"not": {"const": 1}}, 2, 1),
+        ({"uniqueItems": True}, [1, 2], [1, 1]),
+        ({"multipleOf": 5}, 10, 7),
+        ({"prefixItems": [{"type": "string"}], "items": {"type": "integer"}}, ["a", 1], [1, 1]),
+        ({"pattern": "^a+$"}, "aa", "b" * 100_000),
+        ({"pattern": r"^\p{L}+$", "type": "string"}, "é", 1),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_an_own_schema_is_checked_whole(result_of, field, good, bad):
+    schema = {"type": "object", "properties": {"x": field}}
+    tool = rillet.Tool(lambda x: "ran", name="take", input_schema=schema)
+    assert result_of(tool, {"x": good})["content"] == "ran"
+    refusal = result_of(tool, {"x": bad})["content"]
+    assert "$.x" in refusal
+    assert len(refusal) < 1000
+
+
+@pytest.mark.parametrize("dialect", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
+def test_a_remote_reference_is_never_fetched(result_of, dialect):
+    with FakeServer() as remote:
+        fields = {"x": {"$ref": f"{remote.url}/x.json#/a"}, "again": {"$ref": "#"}}
+        schema = dialect | {"type": "object", "properties": fields, "required": ["x"]}
+        tool = rillet.Tool(lambda **_: "ran", name="take", input_schema=schema)
+        assert result_of(tool, {"x": 1, "again": {"x": 1}})["content"] == "ran"
+        assert result_of(tool, {"x": 1, "again": {}})["is_error"]
+        assert remote.connections == 0
+
+
+def documented(command: str, restart: bool = False):
+    """Not for the model."""
+    return command
+
+
+@pytest.mark.parametrize("function", [documented, lambda **given: given["command"]])
+def test_a_tool_that_anthropic_defines_is_sent_as_given(server, function):
+    definition = {"type": "bash_20250124", "name": "bash"}
+    server.add(Reply(ToolCall("bash", {"command": "ls"})), Reply("Done"))
+    tools = [definition | {"function": function}]
+    server.client().messages.run_tools(**ASK, tools=tools).until_done()
+    assert server.requests[1].body["tools"] == [definition]
+    assert server.requests[1].body["messages"][2]["content"][0]["content"] == "ls"

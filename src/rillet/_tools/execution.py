@@ -4,26 +4,15 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import PurePath
 from typing import Any
-
-import msgspec
 
 from .._core.steps import Step
 from .._json import Json, dump_json
 from .._types.blocks import ToolUseBlock
 from .._types.events import ToolResultEvent
-from .._types.record import Record
+from .results import ToolFailure, result_content
 from .tool import Tool
 
-# Each type of block that a result may hold, and a field that tells it from look-alike data.
-_RESULT_BLOCKS = {
-    "text": "text",
-    "image": "source",
-    "document": "source",
-    "search_result": "content",
-    "tool_reference": "tool_name",
-}
 _MAX_ECHOED_INPUT = 2000
 
 
@@ -78,11 +67,12 @@ class ToolExecution:
             yield
         except Exception as error:
             self._error = error
-            self.refuse(f"{type(error).__name__}: {error}")
+            is_worded = isinstance(error, ToolFailure)
+            self.refuse(str(error) if is_worded else f"{type(error).__name__}: {error}")
 
     def returned(self, value: Any) -> None:
         try:
-            content = _content(value)
+            content = result_content(value)
         except (TypeError, ValueError, RecursionError) as error:
             raise TypeError(f"the tool ran, but its result is not JSON: {error}") from error
         self.result["content"] = content
@@ -91,35 +81,6 @@ class ToolExecution:
 
     def event(self) -> ToolResultEvent:
         return ToolResultEvent({"is_error": False} | self.result, call=self.call, error=self._error)
-
-
-def _content(value: Any) -> str | list[Json]:
-    if value is None or isinstance(value, str):
-        return value or ""
-    data = msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)
-    blocks = list(data) if isinstance(data, list | tuple) else [data]
-    blocks = [{"type": "text", "text": item} if isinstance(item, str) else item for item in blocks]
-    only_strings = isinstance(data, list | tuple) and all(isinstance(item, str) for item in data)
-    if only_strings or isinstance(data, str) or not all(map(_is_block, blocks)):
-        return data if isinstance(data, str) else dump_json(data).decode()
-    # The API refuses a blank text block.
-    return [
-        block for block in blocks if block["type"] != "text" or str(block["text"]).strip()
-    ] or ""
-
-
-def _is_block(item: object) -> bool:
-    return isinstance(item, dict) and _RESULT_BLOCKS.get(str(item.get("type"))) in item
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Record):
-        return value.to_dict()
-    if isinstance(value, PurePath):
-        return str(value)
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    raise TypeError(f"it holds a {type(value).__name__}")
 
 
 class Approve(Step):

@@ -1,121 +1,124 @@
-"""A function's parameters as a JSON schema, and an input as its arguments.
+"""Python types as JSON schemas, and JSON as values of those types.
 
-A parameter that mentions a Pydantic model is left to Pydantic, which its author has imported.
+msgspec does the work, except for a type that mentions Pydantic, which is left to Pydantic.
 """
 
-import inspect
+import dataclasses
 import json
-import sys
-from collections.abc import Callable
+import typing
 from pathlib import PurePath
-from typing import Any, get_args
+from types import UnionType
+from typing import Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from .._json import Json, dump_json
-from .._types.errors import UsageError
 
-_REFERENCE = "#/$defs/{name}"
+NO_SCHEMA = (TypeError, NameError, ValueError, RuntimeError, ImportError)
+"""What msgspec and Pydantic raise for a type that they cannot read."""
+
+_PYDANTIC_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
 
 
-class Signature:
-    def __init__(self, name: str, function: Callable[..., Any], described: dict[str, str]) -> None:
-        self._definitions: Json = {}
-        try:
-            parameters = inspect.signature(function, eval_str=True).parameters.values()
-            self._parameters = [p for p in parameters if p.kind not in _VARIADIC]
-            self._struct = msgspec.defstruct(
-                "Input",
-                [_field(position, p) for position, p in enumerate(self._parameters)],
-                kw_only=True,
-                forbid_unknown_fields=True,
-            )
-            self.schema = self._schema(described)
-        except (TypeError, NameError, ValueError) as error:
-            raise UsageError(
-                f"The parameters of the tool {name} have no JSON schema ({error}). Annotate them "
-                "with JSON types, dataclasses or Pydantic models, or give an input_schema."
-            ) from error
+def json_schema(kind: Any) -> Json:
+    """The schema of a type that has been through `for_msgspec`."""
+    from_pydantic: Json = {}
 
-    def _schema(self, described: dict[str, str]) -> Json:
-        (root,), definitions = msgspec.json.schema_components(
-            [self._struct], schema_hook=self._custom_schema, ref_template=_REFERENCE
-        )
-        schema: Json = definitions.pop(root["$ref"].rpartition("/")[2])
-        del schema["title"]
-        for parameter in self._parameters:
-            field = schema["properties"][parameter.name]
-            if described.get(parameter.name):
-                field.setdefault("description", described[parameter.name])
-            if isinstance(parameter.default, str | int | float):
-                field["default"] = msgspec.to_builtins(parameter.default)
-        definitions |= self._definitions
-        return schema | ({"$defs": definitions} if definitions else {})
-
-    def _custom_schema(self, kind: type[Any]) -> Json:
+    def custom(kind: type[Any]) -> Json:
         if issubclass(kind, PurePath):
             return {"type": "string"}
         if not hasattr(kind, "model_json_schema"):
             raise NotImplementedError
         schema: Json = kind.model_json_schema()
-        self._definitions |= schema.pop("$defs", {})
+        from_pydantic.update(schema.pop("$defs", {}))
         return schema
 
-    def arguments(self, value: Json) -> tuple[list[Any], Json]:
-        """Positional and keyword arguments. Raises `ValueError` if `value` does not fit."""
-        try:
-            given = msgspec.json.decode(dump_json(value), type=self._struct, dec_hook=_custom_value)
-        except msgspec.DecodeError as error:
-            raise ValueError(str(error)) from None
-        positional, keywords = [], {}
-        for parameter, argument in zip(
-            self._parameters, msgspec.structs.astuple(given), strict=True
-        ):
-            if isinstance(argument, _Pydantic):
-                argument = argument.value
-            if parameter.kind is parameter.POSITIONAL_ONLY:
-                positional.append(parameter.default if argument is _ABSENT else argument)
-            elif argument is not _ABSENT:
-                keywords[parameter.name] = argument
-        return positional, keywords
+    (root,), definitions = msgspec.json.schema_components([kind], schema_hook=custom)
+    definitions |= from_pydantic
+    if (reference := root.get("$ref")) and f'"{reference}"' not in json.dumps(
+        definitions, ensure_ascii=False
+    ):
+        root = definitions.pop(reference.rpartition("/")[2])
+    return root | ({"$defs": definitions} if definitions else {})
 
 
-_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-_ABSENT = object()
-
-
-class _Pydantic:
-    """Stands in for an annotation that Pydantic reads, and holds the value that it gives."""
-
-    adapter: Any
-
-    def __init__(self, given: Any) -> None:
-        self.value = self.adapter.validate_json(json.dumps(given))
-
-    @classmethod
-    def model_json_schema(cls) -> Any:
-        return cls.adapter.json_schema()
-
-
-def _mentions_model(kind: Any) -> bool:
-    return hasattr(kind, "model_json_schema") or any(map(_mentions_model, get_args(kind)))
-
-
-def _field(position: int, parameter: inspect.Parameter) -> tuple[str, Any, Any]:
-    """An absent argument is left to the function's own default, which may be any object."""
-    kind = Any if parameter.annotation is parameter.empty else parameter.annotation
-    if _mentions_model(kind):
-        kind = type("Model", (_Pydantic,), {"adapter": sys.modules["pydantic"].TypeAdapter(kind)})
-    if parameter.default is parameter.empty:
-        return f"field{position}", kind, msgspec.field(name=parameter.name)
-    return (
-        f"field{position}",
-        kind,
-        msgspec.field(name=parameter.name, default_factory=lambda: _ABSENT),
-    )
+def decode(value: Any, kind: Any) -> Any:
+    """JSON data as a `kind` that has been through `for_msgspec`. Raises `ValueError`."""
+    try:
+        return msgspec.json.decode(dump_json(value), type=kind, dec_hook=_custom_value)
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
 
 
 def _custom_value(kind: type[Any], value: Any) -> Any:
-    # Only a model inside a dataclass or a TypedDict arrives here as itself.
     is_model = hasattr(kind, "model_validate_json")
     return kind.model_validate_json(json.dumps(value)) if is_model else kind(value)
+
+
+class _PydanticType(type):
+    """Gives any annotation that Pydantic reads the face of a model."""
+
+    adapter: Any
+
+    def model_json_schema(cls) -> Any:
+        return cls.adapter.json_schema()
+
+    def model_validate_json(cls, text: str) -> Any:
+        return cls.adapter.validate_json(text)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return True  # msgspec asks this of whatever a hook returns
+
+
+def for_msgspec(kind: Any) -> Any:
+    """`kind`, or a stand-in where only Pydantic can read it."""
+    if not _needs_pydantic(kind, set()):
+        return kind
+    from pydantic import TypeAdapter
+
+    return _PydanticType("Model", (), {"adapter": TypeAdapter(_for_pydantic(kind))})
+
+
+def is_from_pydantic(thing: object) -> bool:
+    owner = thing if isinstance(thing, type) else type(thing)
+    return owner.__module__.partition(".")[0] in _PYDANTIC_PACKAGES
+
+
+def _needs_pydantic(kind: Any, seen: set[type], in_field: bool = False) -> bool:
+    if hasattr(kind, "model_json_schema"):
+        return not in_field  # as a field of another class, the hooks above serve it
+    if is_from_pydantic(kind) or hasattr(kind, "__pydantic_validator__"):
+        return True
+    if isinstance(kind, type) and kind not in seen:
+        seen.add(kind)
+        return any(_needs_pydantic(part, seen, True) for part in _field_annotations(kind))
+    return any(_needs_pydantic(part, seen, in_field) for part in get_args(kind))
+
+
+def _field_annotations(kind: type) -> list[Any]:
+    """With a dataclass's defaults, since one may be a Pydantic `Field`."""
+    if dataclasses.is_dataclass(kind):
+        defaults = [field.default for field in dataclasses.fields(kind)]
+    elif issubclass(kind, dict | msgspec.Struct):
+        defaults = []
+    else:
+        return []
+    return [*get_type_hints(kind, include_extras=True).values(), *defaults]
+
+
+def _for_pydantic(kind: Any) -> Any:
+    """Before Python 3.12, Pydantic takes a `TypedDict` only from `typing_extensions`."""
+    if typing.is_typeddict(kind):
+        from typing_extensions import TypedDict
+
+        make: Any = TypedDict
+        fields = {
+            name: (Required if name in kind.__required_keys__ else NotRequired)[_for_pydantic(hint)]
+            for name, hint in get_type_hints(kind, include_extras=True).items()
+        }
+        return make(kind.__name__, fields)
+    parts = tuple(map(_for_pydantic, get_args(kind)))
+    if parts == get_args(kind):
+        return kind
+    origin: Any = get_origin(kind)
+    return (Union if origin is UnionType else origin)[parts if parts[1:] else parts[0]]

@@ -1,0 +1,92 @@
+"""A function's parameters as a JSON schema, and an input as its arguments."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, get_args
+
+import msgspec
+
+from .._json import Json
+from .._types.errors import UsageError
+from .schema import NO_SCHEMA, decode, for_msgspec, is_from_pydantic, json_schema
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_ABSENT = object()
+
+
+class Signature:
+    def __init__(self, name: str, function: Callable[..., Any], described: dict[str, str]) -> None:
+        try:
+            parameters = inspect.signature(function, eval_str=True).parameters.values()
+            self._parameters = [_Parameter(p) for p in parameters if p.kind not in _VARIADIC]
+            self._struct = msgspec.defstruct(
+                "Input",
+                [(f"field{at}", p.kind, p.field()) for at, p in enumerate(self._parameters)],
+                kw_only=True,
+                forbid_unknown_fields=True,
+            )
+            self.schema = json_schema(self._struct)
+        except NO_SCHEMA as error:
+            raise UsageError(
+                f"The parameters of the tool {name} have no JSON schema ({error}). Annotate them "
+                "with JSON types, dataclasses or Pydantic models, or give an input_schema."
+            ) from error
+        del self.schema["title"]
+        for parameter in self._parameters:
+            field = self.schema["properties"][parameter.key]
+            if described.get(parameter.name):
+                field.setdefault("description", described[parameter.name])
+            if isinstance(parameter.default, str | int | float):
+                field["default"] = msgspec.to_builtins(parameter.default)
+
+    def arguments(self, value: Json) -> tuple[list[Any], Json]:
+        """Positional and keyword arguments. Raises `ValueError` if `value` does not fit."""
+        given = msgspec.structs.astuple(decode(value, self._struct))
+        positional, keywords = [], {}
+        for parameter, argument in zip(self._parameters, given, strict=True):
+            if argument is _ABSENT and parameter.make_default:
+                argument = parameter.make_default()
+            if parameter.is_positional:
+                positional.append(parameter.default if argument is _ABSENT else argument)
+            elif argument is not _ABSENT:
+                keywords[parameter.name] = argument
+        return positional, keywords
+
+
+class _Parameter:
+    """A parameter, with what a Pydantic `Field` says in its annotation or as its default."""
+
+    def __init__(self, parameter: inspect.Parameter) -> None:
+        kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+        self.name = self.key = parameter.name
+        self.is_positional = parameter.kind is parameter.POSITIONAL_ONLY
+        self.is_required = parameter.default is parameter.empty
+        self.default = parameter.default
+        self.make_default: Callable[[], Any] | None = None
+        if any(map(_is_field, (parameter.default, *get_args(kind)))):
+            kind = self._read_field(kind)
+        self.kind = for_msgspec(kind)
+
+    def _read_field(self, kind: Any) -> Any:
+        """Takes over the name and the default, and returns the type with all the rest."""
+        from pydantic import Field, create_model
+
+        model = create_model("Parameter", value=(kind, ... if self.is_required else self.default))
+        info = model.model_fields["value"]
+        self.key = info.alias or self.name
+        self.is_required = info.is_required()
+        self.default = info.default
+        self.make_default = lambda: info.get_default(call_default_factory=True, validated_data={})
+        kept = ("title", "description", "examples", "json_schema_extra", "discriminator")
+        rest = Field(**{name: getattr(info, name) for name in kept})
+        return Annotated[info.annotation, *info.metadata, rest]
+
+    def field(self) -> Any:
+        # The default may be any object, so it stays out of msgspec's sight.
+        if self.is_required:
+            return msgspec.field(name=self.key)
+        return msgspec.field(name=self.key, default_factory=lambda: _ABSENT)
+
+
+def _is_field(thing: object) -> bool:
+    return is_from_pydantic(thing) and hasattr(thing, "is_required")
