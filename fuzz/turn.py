@@ -13,6 +13,9 @@ with atheris.instrument_imports(include=["rillet", "hostile_server"]):
     import rillet
     from rillet._client import calls
     from rillet._client.settings import Settings
+    from rillet._core.steps import Step, TransportFailure
+    from rillet._stream.state import END, Reader
+    from rillet._stream.views import EventView
 
 _REQUEST = {"model": "m", "max_tokens": 100, "messages": [{"role": "user", "content": "Hello"}]}
 
@@ -42,15 +45,15 @@ class Fold:
             case "message_stop":
                 self.stopped = True
 
-    def tap(self, views):
+    def tap(self, builder):
         """Every view folds the events that it takes."""
-        librarys_fold = views._fold
+        librarys_fold = builder.apply
 
         def tapped(event):
             self.take(event)
             librarys_fold(event)
 
-        views._fold = tapped
+        builder.apply = tapped
 
 
 def use_event(event):
@@ -70,17 +73,18 @@ def use_message(message):
         assert isinstance(call.repaired_input, dict | None)
 
 
-def read(session, server, view):
-    while True:
-        while session.outbox.queue:
-            item = view()
-            if isinstance(item, str):
-                item.encode()
-            elif item is not None:
-                use_event(item)
-        if (step := session.take_step()) is None:
-            return session.final()
-        session.advance(server.perform(step))
+def read(state, server, view):
+    reader = Reader(view, is_running=bool)
+    while (action := state.next_action(reader, "fuzzer")) is not END:
+        if isinstance(action, str):
+            action.encode()
+        elif not isinstance(action, Step):
+            use_event(action)
+        elif isinstance(outcome := server.perform(action), TransportFailure):
+            state.fail(outcome)
+        else:
+            state.advance(outcome)
+    return state.final()
 
 
 def check(data):
@@ -89,11 +93,11 @@ def check(data):
     recovery = choose.among(("continue", "continue", "prefill", "restart", "off"))
     settings = Settings({"base_url": "http://127.0.0.1", "api_key": "dummy", "recovery": recovery})
     settings.clock = server.clock
-    session = calls.message(settings, _REQUEST, streamed=choose.below(8) < 7)
-    fold.tap(session.views)
-    view = getattr(session.views, choose.among(("event", "text", "sdk_event")))
+    state = calls.message(settings, _REQUEST, streamed=choose.below(8) < 7)
+    fold.tap(state.inbox.delivered)
+    view = choose.among((EventView(state.inbox), state.text_view, state.sdk_view))
     try:
-        message = read(session, server, view)
+        message = read(state, server, view)
     except rillet.Error as error:
         str(error).encode()
         if error.partial is not None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ._integrations.recorder import Recorder
 from ._options import NOT_GIVEN, Retry, Timeouts
-from ._stream.views import StreamEvent
+from ._stream.sdk_view import StreamEvent
 from ._sync.client import Client
 from ._sync.run import Run
 from ._sync.stream import Stream

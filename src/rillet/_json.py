@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import msgspec
+
 Json = dict[str, Any]
 
 # Well above the limit on tool input, and well below what would overflow a later copy.
@@ -21,6 +23,14 @@ def well_formed(text: str) -> str:
 def dump_json(value: object, **options: Any) -> bytes:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), **options)
     return well_formed(text).encode()
+
+
+def encode_json(value: object) -> bytes:
+    """`dump_json` for a request, whose size makes speed matter."""
+    try:
+        return msgspec.json.encode(value)
+    except (UnicodeEncodeError, TypeError):  # half a surrogate pair, or a subclass of a JSON type
+        return dump_json(value)
 
 
 def parse_json(data: bytes | bytearray) -> Any:

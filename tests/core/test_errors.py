@@ -1,11 +1,14 @@
+import copy
 import io
 import logging
 import traceback
+from typing import get_args
 
 import pytest
 from support.wire import ASK, START, STORY, sse, start, text
 
 import rillet
+from rillet._types.remedies import ADVICE, Remedy
 from rillet.testing import Cut, ErrorEvent, Raw, Reply, Status, Thinking, ToolCall
 
 KEY = "sk-dummy/very-secret"
@@ -78,3 +81,14 @@ def test_an_echoed_key_shows_nowhere(server, connect, caplog, echo):
     shown = [*traceback.format_exception(error), repr(vars(error)), caplog.text, repr(client)]
     assert b"[redacted]" in recording.getvalue()
     assert "very-secret" not in "".join(shown) + recording.getvalue().decode()
+
+
+def test_an_error_keeps_its_cause_and_its_remedy_apart(server):
+    server.add(Status(503, "Down"), Status(503, "Down"))
+    with pytest.raises(rillet.APIStatusError) as caught:
+        server.client(max_retries=1).messages.create(**ASK)
+    for error in (caught.value, copy.copy(caught.value)):
+        assert error.cause == "HTTP 503 api_error: Down. Gave up after 2 requests."
+        assert error.remedy == "server_fault"
+        assert str(error) == f"{error.cause} The fault is the server's; try again later."
+    assert set(ADVICE) == set(get_args(Remedy))

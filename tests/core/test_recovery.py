@@ -3,11 +3,13 @@ from support.shells import quick_retry
 from support.wire import (
     ASK,
     START,
+    STOP,
     STORY,
     call,
     folded_text,
     fragment,
     of_type,
+    reason,
     sse,
     start,
     stop,
@@ -181,3 +183,28 @@ def test_a_stall_on_a_real_socket_meets_its_limit(server, connect, stall, limit)
     client = connect(max_retries=0, timeouts=rillet.Timeouts(**{limit: 0.15}))
     with pytest.raises(rillet.APITimeoutError, match=f"the {limit} timeout"):
         client.messages.stream(**ASK).until_done()
+
+
+def test_a_rewind_inside_a_continuation_is_renumbered(server):
+    thought = [start(0, "thinking"), stop(0)]
+    joined = [start(1), text(1, ANCHOR + REST), stop(1)]
+    withdrawn = [call(2), fragment(2, "{"), stop(2, incomplete=True)]
+    after = [start(2), text(2, " The end."), stop(2), reason(), STOP]
+    server.add(CUT_STORY, Raw(sse(START, *thought, *joined, *withdrawn, *after)))
+    with server.client().messages.stream(**ASK) as stream:
+        events = list(stream.events())
+    assert [event.index for event in of_type(events, "rewind")] == [1]
+    assert [block.text for block in stream.get_final_message().content] == [STORY, " The end."]
+    assert folded_text(events) == STORY + " The end."
+
+
+def test_a_continuation_that_takes_back_its_own_text_is_doubted(server):
+    withdrawn = [START, start(0), text(0, ANCHOR), stop(0, incomplete=True), reason(), STOP]
+    server.add(CUT_STORY, Raw(sse(*withdrawn)), Reply(STORY))
+    message = server.client().messages.stream(**ASK).get_final_message()
+    assert message.text == STORY
+    assert [attempt.outcome for attempt in message.attempts] == [
+        "dropped",
+        "seam_in_doubt",
+        "complete",
+    ]

@@ -123,3 +123,23 @@ def test_a_wait_past_the_total_is_not_begun():
     shell = FakeTime(status(429, retry_after=60), timeouts=rillet.Timeouts(total=30))
     assert isinstance(shell.error(), rillet.APITimeoutError)
     assert shell.now == 0
+
+
+def test_the_total_runs_out_while_data_flows():
+    flowing = [sse(START, start(0)), *[part for _ in range(99) for part in (1, sse(text(0, "x")))]]
+    shell = FakeTime(Answer(flowing), timeouts=rillet.Timeouts(total=10.5))
+    error = shell.error()
+    assert "total timeout" in str(error)
+    assert (shell.now, error.partial.text, len(error.attempts)) == (10.5, "x" * 10, 1)
+
+
+def test_the_total_runs_out_though_no_read_ever_waits():
+    flowing = [sse(START, start(0)), *[sse(text(0, "x"))] * 99]
+    shell = FakeTime(Answer(flowing), timeouts=rillet.Timeouts(total=10.5))
+    error = shell.error(seconds_per_event=1)
+    assert ("total timeout" in str(error), error.partial.text) == (True, "x" * 10)
+
+
+def test_a_stale_connection_is_retried_at_once_and_not_counted():
+    shell = FakeTime("stale_connection", OK, max_retries=0)
+    assert (shell.run().text, shell.sent_at) == ("Hi", [0, 0])

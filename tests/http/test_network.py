@@ -71,7 +71,7 @@ def test_a_refused_connection_is_retried_and_then_names_the_url(connect):
 
 def test_a_connection_is_reused_after_a_finished_answer(server, connect, monkeypatch):
     # On a loaded machine the body's end may come later than the usual moment.
-    monkeypatch.setattr("rillet._core.recovery.answer._LINGER_SECONDS", 10)
+    monkeypatch.setattr("rillet._core.deadlines._LINGER_SECONDS", 10)
     server.add(Reply("One"), Status(500), Reply("Two"), Reply("Three"))
     client = connect()
     for _ in range(2):

@@ -9,6 +9,10 @@ from sim_promise import Fold, WrongText, check_answer, check_partial, require
 import rillet
 from rillet._client import calls
 from rillet._client.settings import Settings
+from rillet._core.steps import Step, TransportFailure
+from rillet._stream.state import END, Reader
+from rillet._stream.views import EventView
+from rillet._types.builder import MessageBuilder
 
 MODES = ("continue", "prefill", "restart", "off")
 VIEWS = ("event", "text", "sdk_event")
@@ -44,21 +48,30 @@ class Run:
         settings = Settings({"base_url": "http://127.0.0.1", "api_key": "dummy", **options})
         settings.clock = self.network.clock
         self.session = calls.message(settings, request, self.streamed)
-        self.network.held = lambda: self.session.outbox.ahead().build().to_dict()["content"]
+        self.network.held = self._held
         self.fold = Fold()
+        self.delivered = []
         self.shown = ""
         self.view_refused = False
         self._tap_events()
 
+    def _held(self):
+        """The caller's blocks, once it has read all that is queued."""
+        inbox, builder = self.session.inbox, MessageBuilder()
+        for event in [*self.delivered, *inbox.queue]:
+            builder.apply(event)
+        return builder.build().to_dict()["content"]
+
     def _tap_events(self):
         """Every view folds the events that it takes, so one run checks the view and the events."""
-        librarys_fold = self.session.views._fold
+        librarys_fold = self.session.inbox.delivered.apply
 
         def tapped(event):
             self.fold.take(event.to_dict())
+            self.delivered.append(event)
             librarys_fold(event)
 
-        self.session.views._fold = tapped
+        self.session.inbox.delivered.apply = tapped
 
     def outcome(self):
         """How the call ended. Raises `Broken`."""
@@ -96,16 +109,26 @@ class Run:
 
     def _read(self, view_name):
         """What a shell does. A step taken while events wait stands for reading on in a pause."""
-        session, queue = self.session, self.session.outbox.queue
-        view = getattr(session.views, view_name)
+        state, queue = self.session, self.session.inbox.queue
+        views = {
+            "event": EventView(state.inbox),
+            "text": state.text_view,
+            "sdk_event": state.sdk_view,
+        }
+        reader = Reader(views[view_name], is_running=bool)
         for _ in range(_MOST_STEPS):
-            session.paused = bool(queue) and self.rng.random() < self.pausing
-            if queue and not session.may_read_ahead:
-                self._show(view())
-            elif step := session.take_step():
-                session.advance(self.network.perform(step))
-            else:
+            state.paused = bool(queue) and self.rng.random() < self.pausing
+            if (action := state.next_read_ahead()) is END:
+                state.paused = False
+                action = state.next_action(reader, "simulation")
+            if action is END:
                 return
+            if not isinstance(action, Step):
+                self._show(action)
+            elif isinstance(outcome := self.network.perform(action), TransportFailure):
+                state.fail(outcome)
+            else:
+                state.advance(outcome)
         require(False, "the call does not end")
 
     def _show(self, item):

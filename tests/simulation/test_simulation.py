@@ -7,8 +7,7 @@ from sim_model import ANCHOR_MANNERS, PREFILL_MANNERS
 from sim_network import FAULTS
 from simulate import Tally
 
-from rillet._core.recovery import matchers
-from rillet._core.recovery import splice as seam
+from rillet._core.recovery import matchers, splice
 
 SEEDS = range(2_000)
 
@@ -42,8 +41,8 @@ def test_the_runs_meet_every_fault_manner_and_ending(tally):
         (matchers.AnchorMatcher, "_judge", lambda self, reply, last: reply),
         (matchers.AnchorMatcher, "_after_preamble", lambda self, reply, last: reply),
         (matchers.PrefillMatcher, "_judge", lambda self, reply, last: reply),
-        (seam.Seam, "_drop_stale", lambda self: None),
-        (seam.Restart, "_join", lambda self: None),
+        (splice.ContinueSplice, "_drop_stale", lambda self: None),
+        (splice.RestartSplice, "_join", lambda self: None),
     ],
     ids=["anchor doubled", "joint guessed", "prefill trusted", "cut call kept", "no rewind"],
 )

@@ -52,7 +52,8 @@ def test_close_from_elsewhere(server, connect, phase):
     server.add(phase, Reply(STORY))
     stream = connect().messages.stream(**ASK)
     error = close_in_mid_call(stream, lambda: server.requests, stream.close)
-    assert error.partial is None or STORY.startswith(error.partial.text)
+    arrived = STORY[:24] if phase is PHASES["in the answer"] else None
+    assert (error.partial and error.partial.text) == arrived
     if isinstance(phase, Stall):
         eventually(lambda: not server.open_connections)
     assert len(server.requests) == 1

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from rillet import Error
 from rillet._client import calls
 from rillet._client.settings import Settings
-from rillet._core.steps import Clock, Read, Send, Sleep, TransportFailure
+from rillet._core.steps import Clock, Read, Send, Sleep, Step, TransportFailure
+from rillet._stream.state import END, Reader
+from rillet._stream.views import EventView
 from rillet._types.http import Headers, Response
 from support.wire import ASK
 
@@ -28,6 +30,20 @@ def status(code, kind="api_error", error_code=None, **headers):
     return Answer([body], code, {name.replace("_", "-"): str(v) for name, v in headers.items()})
 
 
+def report(state, outcome):
+    (state.fail if isinstance(outcome, TransportFailure) else state.advance)(outcome)
+
+
+def read(state, view, perform):
+    """What a shell does. `perform` returns a step's result or its failure."""
+    reader = Reader(view, is_running=bool)
+    while (action := state.next_action(reader, "test")) is not END:
+        if isinstance(action, Step):
+            report(state, perform(action))
+        else:
+            yield action
+
+
 class FakeTime:
     def __init__(self, *script, jitter=0.0, **options):
         self.now = 0.0
@@ -41,17 +57,14 @@ class FakeTime:
     def begin(self, streamed=True, **fields):
         return calls.message(self._settings, ASK | fields, streamed)
 
-    def run(self, session=None, until=lambda event: False, seconds_per_event=0, **fields):
-        session = session or self.begin(**fields)
-        while True:
-            while session.outbox.queue:
-                self.events.append(session.views.event())
-                self.now += seconds_per_event
-                if until(self.events[-1]):
-                    return None
-            if (step := session.take_step()) is None:
-                return session.final()
-            session.advance(self._perform(step))
+    def run(self, state=None, until=lambda event: False, seconds_per_event=0, **fields):
+        state = state or self.begin(**fields)
+        for event in read(state, EventView(state.inbox), self._perform):
+            self.events.append(event)
+            self.now += seconds_per_event
+            if until(event):
+                return None
+        return state.final()
 
     def error(self, **fields):
         try:

@@ -91,4 +91,10 @@ def test_a_cut_at_each_byte_is_an_error_until_the_stop_reason_has_come():
             continue
         error = shell.error()
         assert isinstance(error, rillet.APIConnectionError)
-        assert error.partial is None or "It rains, 下雨 🌧".startswith(error.partial.text)
+        arrived = [
+            event
+            for count, event in enumerate(EVERYTHING, 1)
+            if len(sse(*EVERYTHING[:count])) <= at
+        ]
+        said = "".join(event.get("delta", {}).get("text", "") for event in arrived)
+        assert (error.partial and error.partial.text) == (said if arrived else None)

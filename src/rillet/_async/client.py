@@ -29,13 +29,13 @@ class AsyncMessages(Resource[ClientPool]):
         self, *, stream: bool = False, **params: "Unpack[MessageParams]"
     ) -> Coroutine[Any, Any, Message | AsyncStream]:
         # Not `async def`, so that the request is copied at the call and not at the first await.
-        session = calls.message(self._settings, params, streamed=bool(stream))
+        state = calls.message(self._settings, params, streamed=bool(stream))
         if stream:
-            return AsyncRawStream(session, self._transport).__aenter__()
-        return Driver(session, self._transport).result()
+            return AsyncRawStream(state, self._pool).__aenter__()
+        return Driver(state, self._pool).result()
 
     def stream(self, **params: "Unpack[MessageParams]") -> AsyncStream:
-        return AsyncStream(calls.message(self._settings, params, streamed=True), self._transport)
+        return AsyncStream(calls.message(self._settings, params, streamed=True), self._pool)
 
     def run_tools(
         self,
@@ -44,10 +44,10 @@ class AsyncMessages(Resource[ClientPool]):
         max_turns: int | None = DEFAULT_MAX_TURNS,
         **params: "Unpack[MessageParams]",
     ) -> AsyncRun:
-        return AsyncRun(ToolLoop(self._settings, params, approve, max_turns), self._transport)
+        return AsyncRun(ToolLoop(self._settings, params, approve, max_turns), self._pool)
 
     def count_tokens(self, **params: "Unpack[PromptParams]") -> Coroutine[Any, Any, TokenCount]:
-        return Driver(calls.count_tokens(self._settings, params), self._transport).result()
+        return Driver(calls.count_tokens(self._settings, params), self._pool).result()
 
 
 class PendingModels:
@@ -66,7 +66,7 @@ class PendingModels:
 
 class AsyncModels(Resource[ClientPool]):
     def list(self, **params: "Unpack[CallOptions]") -> PendingModels:
-        return PendingModels(Driver(calls.list_models(self._settings, params), self._transport))
+        return PendingModels(Driver(calls.list_models(self._settings, params), self._pool))
 
 
 class AsyncClient(BaseClient[ClientPool]):
@@ -75,7 +75,7 @@ class AsyncClient(BaseClient[ClientPool]):
     `http_client` may be an `httpx2.AsyncClient` or an `aiohttp.ClientSession`.
     """
 
-    def _make_transport(self, http_client: Any) -> ClientPool:
+    def _make_pool(self, http_client: Any) -> ClientPool:
         return ClientPool(http_client)
 
     @property
@@ -88,7 +88,7 @@ class AsyncClient(BaseClient[ClientPool]):
 
     async def close(self) -> None:
         """End the calls in progress and close the connections."""
-        await self._transport.close()
+        await self._pool.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -8,8 +8,8 @@ import math
 import time
 
 # The HTTP library cancels the task too, for timers of its own, and swallows a cancellation of
-# ours that comes in the same moment. So the alarm rings until the wait is over.
-_RING_AGAIN_SECONDS = 0.1
+# ours that comes in the same moment. So ours is repeated until the wait is over.
+_REPEAT_SECONDS = 0.1
 
 
 class TaskDeadline:
@@ -19,7 +19,7 @@ class TaskDeadline:
         self._deadline = math.inf
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
-        self._rings = 0
+        self._cancellations = 0
         self._earlier_cancellations = 0
 
     def set(self, task: "asyncio.Task[object]", deadline: float) -> None:
@@ -38,7 +38,7 @@ class TaskDeadline:
         if self.task is None or self._deadline == math.inf:
             return
         if time.monotonic() >= self._deadline:
-            self.ring()
+            self.cancel_wait()
         else:
             self._start_timer(self.task)
 
@@ -47,19 +47,19 @@ class TaskDeadline:
             self._timer.cancel()
         self._timer, self._timer_due = None, math.inf
 
-    def ring(self) -> None:
+    def cancel_wait(self) -> None:
         if self.task:
-            self._rings += 1
+            self._cancellations += 1
             self.task.cancel()
-            self._deadline = time.monotonic() + _RING_AGAIN_SECONDS
+            self._deadline = time.monotonic() + _REPEAT_SECONDS
             self._start_timer(self.task)
 
     def clear(self) -> bool:
-        """The wait is over. Returns whether the alarm, and nothing else, has cancelled it."""
+        """The wait is over. Returns whether this deadline, and nothing else, has cancelled it."""
         task, self.task = self.task, None
-        if not self._rings or task is None:
+        if not self._cancellations or task is None:
             return False
-        for _ in range(self._rings):
+        for _ in range(self._cancellations):
             task.uncancel()
-        self._rings = 0
+        self._cancellations = 0
         return task.cancelling() <= self._earlier_cancellations

@@ -10,11 +10,12 @@ from typing import Any
 
 from .._core.steps import Step
 from .._http.async_httpx import ClientPool
+from .._stream.views import TurnView
 from .._tools.base_run import BaseRun
-from .._tools.execution import Approve, RunTools, ToolExecution
+from .._tools.execution import RunTools, ToolExecution
 from .._tools.loop import ToolLoop
 from .._types.message import Message
-from .stream import AsyncStream, _Reading
+from .stream import AsyncReader, AsyncStream
 
 
 class AsyncRun(AsyncStream, BaseRun):
@@ -24,22 +25,19 @@ class AsyncRun(AsyncStream, BaseRun):
     runs on, and its result replaces the stand-in in `messages` when it is done.
     """
 
-    def __init__(self, loop: ToolLoop, transport: ClientPool) -> None:
-        super().__init__(loop.session, transport)
+    def __init__(self, loop: ToolLoop, pool: ClientPool) -> None:
+        super().__init__(loop.state, pool)
         self._loop = loop
         self._tasks: dict[ToolExecution, asyncio.Task[None]] = {}
 
     def turns(self) -> AsyncIterator[Message]:
         """Each turn's message, once its results are in `messages`."""
-        return _Reading(self, self._session.views.turn)
+        return AsyncReader(self, TurnView(self._state.inbox))
 
     async def _perform(self, step: Step, task: "asyncio.Task[object]") -> Any:
-        if not isinstance(step, Approve | RunTools):
+        if not isinstance(step, RunTools):
             return await super()._perform(step, task)
-        self._alarm.set(task, math.inf)
-        if isinstance(step, Approve):
-            verdict = step.hook(step.call)
-            return await verdict if inspect.isawaitable(verdict) else verdict
+        self._deadline.set(task, math.inf)
         self._tasks = {
             job: self._tasks.get(job) or asyncio.create_task(_run(job)) for job in step.jobs
         }
@@ -51,12 +49,12 @@ class AsyncRun(AsyncStream, BaseRun):
     def _is_inside_step(self) -> bool:
         return super()._is_inside_step() or asyncio.current_task() in self._tasks.values()
 
-    async def _wind_up(self) -> None:
+    async def _clean_up(self) -> None:
         tasks = [task for task in self._tasks.values() if task is not asyncio.current_task()]
         self._tasks = {}
         for task in tasks:
             task.cancel()
-        await super()._wind_up()
+        await super()._clean_up()
         await asyncio.gather(*tasks, return_exceptions=True)
 
 

@@ -1,18 +1,19 @@
 """An asyncio stream."""
 
 import asyncio
+import inspect
 import math
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from .._core.steps import Read, Release, Send, Sleep, Step, TransportFailure
+from .._core.steps import Invoke, Read, Release, Send, Sleep, Step, TransportFailure
 from .._http.async_httpx import ClientPool, Exchange
 from .._stream.base import BaseStream
-from .._stream.state import Session
-from .._stream.views import StreamEvent
-from .._types.errors import Error
+from .._stream.sdk_view import StreamEvent
+from .._stream.state import END, WAIT, Reader, StreamState
+from .._stream.text_view import TextAndEventsView
+from .._stream.views import DrainView, EventView, View
 from .._types.events import Event
 from .._types.message import Message
 from .deadline import TaskDeadline
@@ -21,56 +22,52 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 
-class _Reading(Generic[Item]):
+def _is_running(task: "asyncio.Task[object] | None") -> bool:
+    return task is not None and not task.done()
+
+
+class AsyncReader(Reader[Item]):
     """Not an async generator: one that a `break` abandons leaves a clean-up task behind."""
 
-    def __init__(self, driver: "Driver[Any]", view: Callable[[], Item | None]) -> None:
+    def __init__(self, driver: "Driver[Any]", view: View[Item]) -> None:
+        super().__init__(view, _is_running)
         self._driver = driver
-        self._session = driver._session
-        self._queue = driver._session.outbox.queue
-        self._view = view
 
     def __aiter__(self) -> Self:
-        self._session.reader = asyncio.current_task()
         return self
 
     async def __anext__(self) -> Item:
-        session = self._session
-        try:
-            while True:
-                if self._queue and not session.paused:
-                    if (item := self._view()) is not None:
-                        return item
-                elif session.reader_must_wait():
-                    await self._driver._wait_as_reader()
-                elif step := session.take_step():
-                    await self._driver._do(step)
-                else:
-                    break
-        except Error as error:
-            session.explain(error)
-            raise
-        session.end_iteration()
-        raise StopAsyncIteration
+        driver = self._driver
+        task: Any = asyncio.current_task(driver._event_loop)  # finding the loop is a system call
+        while True:
+            action = driver._state.next_action(self, task)
+            if isinstance(action, Step):
+                await driver._do(action, task)
+            elif action is WAIT:
+                await driver._wait_as_reader()
+            elif action is END:
+                raise StopAsyncIteration
+            else:
+                return action
 
 
 class Driver(BaseStream[T]):
-    """Performs a session's steps."""
+    """Performs a stream's steps."""
 
-    def __init__(self, session: Session[T], transport: ClientPool) -> None:
-        super().__init__(session)
-        self._transport = transport
+    def __init__(self, state: StreamState[T], pool: ClientPool) -> None:
+        super().__init__(state)
+        self._pool = pool
         self._exchange: Exchange | None = None
-        self._alarm = TaskDeadline()
+        self._deadline = TaskDeadline()
         self._event_loop: asyncio.AbstractEventLoop | None = None
         self._waiters: list[asyncio.Future[None]] = []
-        self._pump: asyncio.Task[None] | None = None
-        transport.register(self)
+        self._read_ahead_worker: asyncio.Task[None] | None = None
+        pool.register(self)
 
     async def result(self) -> T:
-        async for _ in _Reading(self, self._session.views.nothing):
+        async for _ in AsyncReader(self, DrainView(self._state.inbox)):
             pass
-        return self._session.final()
+        return self._state.final()
 
     async def _wait(self) -> None:
         loop = self._event_loop = asyncio.get_running_loop()
@@ -79,9 +76,10 @@ class Driver(BaseStream[T]):
 
     async def _wait_as_reader(self) -> None:
         self._event_loop = asyncio.get_running_loop()
-        self._start_pump()
+        self._start_read_ahead()
         try:
-            if self._session.reader_must_wait():
+            # Another thread may have resumed it before there was a loop to tell.
+            if self._state.paused or self._state.busy:
                 await self._wait()
         except asyncio.CancelledError:
             await self._close(None)
@@ -93,31 +91,26 @@ class Driver(BaseStream[T]):
             if not waiter.done():
                 waiter.set_result(None)
 
-    async def _do(self, step: Step) -> None:
-        session, alarm = self._session, self._alarm
-        task: Any = asyncio.current_task(self._event_loop)  # finding the loop is a system call
+    async def _do(self, step: Step, task: Any) -> None:
+        state, deadline = self._state, self._deadline
         try:
-            try:
-                if type(step) is Read and self._exchange:
-                    alarm.set(task, step.begin())
-                    outcome: Any = await self._exchange.read()
-                else:
-                    outcome = await self._perform(step, task)
-            except TransportFailure as failure:
-                outcome = failure
-            except asyncio.CancelledError:
-                if not alarm.clear():
-                    raise
-                outcome = TransportFailure("deadline")
-            finally:
-                alarm.clear()
-            session.advance(outcome)
+            if type(step) is Read and self._exchange:
+                deadline.set(task, step.begin())
+                outcome: Any = await self._exchange.read()
+            else:
+                outcome = await self._perform(step, task)
+            deadline.clear()
+            state.advance(outcome)
         except BaseException as error:
-            session.fail(error)
-            raise
+            if deadline.clear() and isinstance(error, asyncio.CancelledError):
+                state.fail(TransportFailure("deadline"))
+            else:
+                state.fail(error)
+                if not isinstance(error, Exception):
+                    raise
         finally:
-            if session.ended or session.closed:
-                await self._wind_up()
+            if state.ended or state.closed:
+                await self._clean_up()
             elif self._waiters:
                 self._wake()
 
@@ -125,10 +118,13 @@ class Driver(BaseStream[T]):
         if isinstance(step, Release):
             await self._release()
             return None
-        self._alarm.set(task, step.deadline if isinstance(step, Send) else math.inf)
+        self._deadline.set(task, step.deadline if isinstance(step, Send | Invoke) else math.inf)
         if isinstance(step, Send):
-            self._exchange = self._transport.exchange(step.request.url)
+            self._exchange = self._pool.exchange(step.request.url)
             return await self._exchange.open(step)
+        if isinstance(step, Invoke):
+            value = step.function() if step.is_user_hook else await asyncio.to_thread(step.function)
+            return await value if inspect.isawaitable(value) else value
         if isinstance(step, Sleep):
             await asyncio.sleep(step.until - time.monotonic())
         return None
@@ -138,49 +134,44 @@ class Driver(BaseStream[T]):
         if exchange:
             await exchange.release()
 
-    async def _wind_up(self) -> None:
-        self._alarm.stop_timer()
-        self._session.abandon()
+    async def _clean_up(self) -> None:
+        self._deadline.stop_timer()
+        self._state.close_flow()
         try:
             await self._release()
         finally:
             self._wake()
 
-    def _start_pump(self) -> None:
-        if self._pump is None and self._session.may_read_ahead:
-            self._pump = asyncio.create_task(self._read_ahead(), name="rillet-pause")
+    def _start_read_ahead(self) -> None:
+        if self._read_ahead_worker is None and self._state.may_read_ahead:
+            self._read_ahead_worker = asyncio.create_task(self._read_ahead(), name="rillet-pause")
 
     async def _read_ahead(self) -> None:
-        session = self._session
         try:
-            while session.may_read_ahead:
-                if session.busy:
-                    await self._wait()
-                elif step := session.take_step():
-                    with suppress(Exception):  # the session keeps it for the reader
-                        await self._do(step)
+            while (action := self._state.next_read_ahead()) is not END:
+                await (self._wait() if action is WAIT else self._do(action, asyncio.current_task()))
         finally:
-            self._pump = None
+            self._read_ahead_worker = None
 
     async def close(self) -> None:
         """End the call at once, from any task. Closing a finished stream changes nothing."""
         await self._close(asyncio.current_task())
 
     async def _close(self, closer: object) -> None:
-        session, pump = self._session, self._pump
-        session.close(closer)
-        if not session.busy:
-            await self._wind_up()
+        state, worker = self._state, self._read_ahead_worker
+        state.close(closer)
+        if not state.busy:
+            await self._clean_up()
         elif not self._is_inside_step():
             self._wake()
-            self._alarm.ring()
+            self._deadline.cancel_wait()
             await self._wait()
-        if pump:
-            await asyncio.wait([pump])
+        if worker:
+            await asyncio.wait([worker])
 
     def _is_inside_step(self) -> bool:
         """Whether the step in progress is waiting for the current task."""
-        return self._alarm.task is asyncio.current_task()
+        return self._deadline.task is asyncio.current_task()
 
 
 class AsyncStream(Driver[Message]):
@@ -194,16 +185,10 @@ class AsyncStream(Driver[Message]):
 
     async def __aenter__(self) -> Self:
         """Send the first request. An error that no retry can mend is raised here."""
-        session = self._session
         self._event_loop = asyncio.get_running_loop()
-        try:
-            while session.opening and (step := session.take_step()):
-                await self._do(step)
-        except Error as error:
-            session.explain(error)
-            raise
-        session.check_opened()
-        self._start_pump()
+        while step := self._state.next_opening_step():
+            await self._do(step, asyncio.current_task())
+        self._start_read_ahead()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -211,26 +196,24 @@ class AsyncStream(Driver[Message]):
 
     def __aiter__(self) -> AsyncIterator[StreamEvent]:
         """The official SDK's events. Raises `RewindError` rather than show text twice."""
-        views = self._session.views
-        view: Callable[[], StreamEvent | None]
-        view = views.sdk_event if self._adds_sdk_events else views.raw_event
-        return aiter(_Reading(self, view))
+        state = self._state
+        return AsyncReader(self, state.sdk_view if self._adds_sdk_events else state.raw_view)
 
     async def __anext__(self) -> StreamEvent:
         return await anext(aiter(self))
 
     def events(self) -> AsyncIterator[Event]:
         """One well-formed response, with `retry`, `rewind` and `notice` events."""
-        return _Reading(self, self._session.views.event)
+        return AsyncReader(self, EventView(self._state.inbox))
 
     @property
     def text_stream(self) -> AsyncIterator[str]:
         """Each character of the answer once. Raises `RewindError` if a restart changes them."""
-        return _Reading(self, self._session.views.text)
+        return AsyncReader(self, self._state.text_view)
 
     def text_and_events(self) -> AsyncIterator[str | Event]:
         """`text_stream`, with the other events between its strings."""
-        return _Reading(self, self._session.views.text_or_event)
+        return AsyncReader(self, TextAndEventsView(self._state.inbox, self._state.text_view))
 
     async def get_final_message(self) -> Message:
         """Read to the end, and return the whole message."""
@@ -247,11 +230,11 @@ class AsyncStream(Driver[Message]):
 
         Neither is a coroutine, and both may be called from any thread.
         """
-        self._session.paused = True
-        self._soon(self._start_pump)
+        self._state.paused = True
+        self._soon(self._start_read_ahead)
 
     def resume(self) -> None:
-        self._session.paused = False
+        self._state.paused = False
         self._soon(self._wake)
 
     def _soon(self, action: Callable[[], None]) -> None:

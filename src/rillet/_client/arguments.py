@@ -1,18 +1,30 @@
-"""A request's fields, as callers write them, to JSON."""
+"""A call's keywords, as callers write them, to a `CallSpec`."""
 
 import base64
 import io
+import math
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._json import Json, dump_json
-from .._options import is_given
+from .._core.spec import CallSpec, Operation, RequestBody
+from .._json import Json
+from .._options import NOT_GIVEN, is_given
 from .._types.errors import UsageError
 from .._types.record import Record
+from .settings import Settings, with_timeout
 
-_REMEDIES = {
+_REQUIRED: dict[Operation, tuple[str, ...]] = {
+    "messages": ("model", "max_tokens", "messages"),
+    "count_tokens": ("model", "messages"),
+    "list_models": (),
+}
+_HEADER_ARGUMENTS = {
+    "workspace_id": "anthropic-workspace-id",
+    "user_profile_id": "anthropic-user-profile-id",
+}
+_NOT_TAKEN = {
     "output_format": (
         'Pass output_config={"format": {"type": "json_schema", "schema": ...}} and parse '
         "message.text."
@@ -21,23 +33,71 @@ _REMEDIES = {
 }
 
 
-def encode_body(fields: Json) -> bytes:
-    """The one copy of the request: later changes to the caller's objects do not reach it."""
+def call_spec(
+    settings: Settings, operation: Operation, arguments: Mapping[str, Any], streamed: bool = False
+) -> CallSpec:
+    """Raises `UsageError` for a call that cannot be sent."""
+    fields = {name: value for name, value in arguments.items() if is_given(value)}
+    fields.pop("recorder", None)
+    if streamed:
+        fields.pop("stream", None)
+    for name, advice in _NOT_TAKEN.items():
+        if fields.pop(name, None):
+            raise UsageError(f"This call does not take {name}=. {advice}")
+    headers = {
+        header: fields.pop(name) for name, header in _HEADER_ARGUMENTS.items() if name in fields
+    }
+    headers |= fields.pop("extra_headers", None) or {}
+    query = dict(fields.pop("extra_query", None) or {})
+    betas = fields.pop("betas", None) or []
+    timeouts = with_timeout(settings.timeouts, fields.pop("timeout", NOT_GIVEN))
+    fields |= fields.pop("extra_body", None) or {}
+    given = {*arguments, *fields}
+    if missing := [name for name in _REQUIRED[operation] if name not in given]:
+        raise UsageError(f"The request lacks {' and '.join(missing)}; pass each as a keyword.")
+    if operation == "list_models":
+        query, fields = query | fields, {}
+    body = RequestBody(json_copy(fields | {"stream": True} if streamed else fields))
+    betas = [betas] if isinstance(betas, str) else list(betas)
+    spec = CallSpec(
+        operation, body, settings.retry, timeouts, settings.recovery, headers, query, betas
+    )
+    settings.target.check(spec)
+    return spec
+
+
+def json_copy(fields: Json) -> Json:
+    """Plain JSON data, which later changes to the caller's objects do not reach."""
     try:
-        return dump_json(fields, default=_to_json, allow_nan=False)
+        copy: Json = _copy(fields)
     except (TypeError, ValueError, RecursionError, OSError) as error:
         raise UsageError(f"The request cannot be written as JSON: {error}.") from None
+    return copy
 
 
-def api_fields(arguments: Json) -> Json:
-    fields = {name: value for name, value in arguments.items() if is_given(value)}
-    for name, remedy in _REMEDIES.items():
-        if fields.pop(name, None):
-            raise UsageError(f"This call does not take {name}=. {remedy}")
-    return fields
+def _copy(value: Any) -> Any:
+    # Strings are most of a history, and are shared. Passing them by saves a call for each.
+    if isinstance(value, dict):
+        return {
+            (key if type(key) is str else _key(key)): (item if type(item) is str else _copy(item))
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_copy(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"it holds the number {value}")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return _copy(_as_json(value))
 
 
-def _to_json(value: Any) -> Any:
+def _key(key: object) -> object:
+    if key is None or isinstance(key, str | int | float):
+        return key
+    raise TypeError(f"a key is a {type(key).__name__}")
+
+
+def _as_json(value: Any) -> Any:
     if hasattr(value, "to_param"):  # our messages, blocks and tools
         return value.to_param()
     if isinstance(value, Record):

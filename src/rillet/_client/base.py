@@ -16,23 +16,23 @@ class BaseClient(Generic[ClientPool]):
     def __init__(self, **options: "Unpack[ClientOptions]") -> None:
         """Credentials and the base URL come from the arguments, else from `ANTHROPIC_API_KEY`,
         `ANTHROPIC_AUTH_TOKEN` and `ANTHROPIC_BASE_URL`. An `http_client` is never closed."""
-        self._transport = self._make_transport(options.pop("http_client", None))
+        self._pool = self._make_pool(options.pop("http_client", None))
         self._settings = Settings(options)
 
-    def _make_transport(self, http_client: Any) -> ClientPool:
+    def _make_pool(self, http_client: Any) -> ClientPool:
         raise NotImplementedError
 
     def with_options(self, **options: "Unpack[ClientOptions]") -> Self:
         """A client with some options changed, which shares this one's connections."""
         twin = copy.copy(self)
         if (http_client := options.pop("http_client", None)) is not None:
-            twin._transport = self._make_transport(http_client)
+            twin._pool = self._make_pool(http_client)
         twin._settings = Settings(options, self._settings)
         return twin
 
     @property
     def base_url(self) -> str:
-        return self._settings.endpoint.base_url
+        return self._settings.target.base_url
 
     @property
     def retry(self) -> Retry:
@@ -53,4 +53,4 @@ class BaseClient(Generic[ClientPool]):
 class Resource(Generic[ClientPool]):
     def __init__(self, client: BaseClient[ClientPool]) -> None:
         self._settings = client._settings
-        self._transport = client._transport
+        self._pool = client._pool

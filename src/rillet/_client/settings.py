@@ -1,4 +1,4 @@
-"""A client's settings, and the plan of each call that follows from them."""
+"""A client's settings."""
 
 import random
 import time
@@ -7,21 +7,15 @@ from typing import Any, get_args
 
 import msgspec
 
-from .._core.call import Plan
-from .._core.limiter import Gate
+from .._core.limiter import Limiter
+from .._core.spec import Target
 from .._core.steps import Clock
 from .._json import Json
 from .._options import NOT_GIVEN, Recovery, Retry, Timeouts, is_given
-from .._targets.anthropic import Endpoint
+from .._targets.anthropic import AnthropicTarget
 from .._types.errors import UsageError
-from .._types.http import Request
-from .arguments import api_fields, encode_body
 
 _REAL_CLOCK = Clock(time.monotonic, time.time, random.random)
-_HEADER_ARGUMENTS = {
-    "workspace_id": "anthropic-workspace-id",
-    "user_profile_id": "anthropic-user-profile-id",
-}
 _DEFAULTS: Json = {
     "api_key": None,
     "auth_token": None,
@@ -44,49 +38,16 @@ class Settings:
             raise UsageError(f"recovery must be one of {modes}, not {values['recovery']!r}.")
         self.retry: Retry = values["retry"]
         self.timeouts: Timeouts = values["timeouts"]
-        self.endpoint = Endpoint(
+        self.recovery: Recovery = values["recovery"]
+        self.target: Target = AnthropicTarget(
             values["base_url"],
             values["api_key"],
             values["auth_token"],
             values["default_headers"] or {},
             values["default_query"] or {},
         )
-        self.gate: Gate = base.gate if base else Gate()
+        self.limiter: Limiter = base.limiter if base else Limiter()
         self.clock = _REAL_CLOCK
-
-    def plan(
-        self, path: str, arguments: Mapping[str, Any], method: str = "POST", **ours: Any
-    ) -> Plan:
-        """`ours` are fields that the call itself sets. A GET has its fields in the query."""
-        fields = api_fields(dict(arguments))
-        headers = {
-            header: fields.pop(name) for name, header in _HEADER_ARGUMENTS.items() if name in fields
-        }
-        headers |= fields.pop("extra_headers", None) or {}
-        query = dict(fields.pop("extra_query", None) or {})
-        betas = fields.pop("betas", None) or []
-        timeouts = _with_timeout(self.timeouts, fields.pop("timeout", NOT_GIVEN))
-        recorder = fields.pop("recorder", None)
-        extra_body = dict(fields.pop("extra_body", None) or {})
-        fields |= extra_body | ours
-        if method == "GET":
-            query, body = query | fields, b""
-        else:
-            body = encode_body(fields)
-        betas = [betas] if isinstance(betas, str) else list(betas)
-        url, sent, secrets = self.endpoint.address(path, headers, query, betas)
-        model = fields.get("model")
-        return Plan(
-            Request(method, url, sent, body),
-            model if isinstance(model, str) else None,
-            self.retry,
-            timeouts,
-            self._values["recovery"],
-            secrets,
-            self.gate,
-            self.clock,
-            recorder,
-        )
 
 
 def _merged(base: Json, options: Mapping[str, Any]) -> Json:
@@ -108,11 +69,11 @@ def _merged(base: Json, options: Mapping[str, Any]) -> Json:
         values["retry"] = Retry(
             **msgspec.structs.asdict(values["retry"]) | {"max_retries": max_retries}
         )
-    values["timeouts"] = _with_timeout(values["timeouts"], timeout)
+    values["timeouts"] = with_timeout(values["timeouts"], timeout)
     return values
 
 
-def _with_timeout(timeouts: Timeouts, timeout: Any) -> Timeouts:
+def with_timeout(timeouts: Timeouts, timeout: Any) -> Timeouts:
     """Apply the official SDK's shorthand: seconds, `None`, or an `httpx2.Timeout`."""
     if not is_given(timeout):
         return timeouts

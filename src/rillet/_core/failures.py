@@ -1,163 +1,169 @@
-"""What went wrong with one request: the error that says so, and whether another try can help."""
+"""What went wrong with one request: the error that says so, and what kind of trouble it is."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .._json import as_object, dump_json, parse_json
 from .._options import Timeouts
-from .._secrets import Secrets
 from .._types.errors import (
     STATUS_OF_TYPE,
     APIConnectionError,
     APIResponseValidationError,
-    APIStatusError,
     APITimeoutError,
     Error,
     ResponseTooLargeError,
     UsageError,
     class_for_status,
 )
-from .._types.http import Response
-from .._wire.errors import InStreamError, NotAnAPIResponse, ResponseError, TooLarge
+from .._types.http import Request, Response
+from .._types.remedies import Remedy
+from .._wire.errors import (
+    AmbiguousContinuation,
+    InStreamError,
+    NotAnAPIResponse,
+    ResponseError,
+    TooLarge,
+)
+from .deadlines import Deadlines
+from .spec import CallSpec
 from .steps import TransportFailure
 
+Kind = Literal["network", "server", "rate_limit", "stale_connection", "ambiguous_reply", "final"]
 Limit = Literal["connect", "read", "write", "progress", "total"]
 
-_REMEDIES = {
-    401: "Check the API key.",
-    402: "Check the account's billing.",
-    403: "Check that the key may use this model and workspace.",
-    404: "Check the model's name, and the base URL: the request went to {url}.",
-    408: "Try again later.",
-    409: "Try again later.",
-    413: "Send a smaller request.",
-    429: "Try again later, or send fewer requests.",
+
+class Failure(NamedTuple):
+    kind: Kind
+    """With "final", sending the same request again cannot help."""
+    outcome: str
+    """Its name in `Attempt.outcome`."""
+    error: Error
+    retry_after: float | None = None
+    """The seconds that the server asks us to wait."""
+
+
+_TIMEOUTS: dict[Limit, tuple[str, Remedy]] = {
+    "connect": ("No connection to {url} was made", "raise_connect_timeout"),
+    "write": ("{url} took no more of the request", "raise_write_timeout"),
+    "read": ("{url} sent nothing", "raise_read_timeout"),
+    "progress": ("{url} sent only pings, and no more of the answer,", "raise_progress_timeout"),
+    "total": ("The call to {url} did not finish", "raise_total_timeout"),
 }
-_SILENCES = {
-    "connect": "No connection to {url} was made",
-    "write": "{url} took no more of the request",
-    "read": "{url} sent nothing",
-    "progress": "{url} sent no more of the answer, only pings,",
-    "total": "The call to {url} did not finish",
+_LIMIT_OF: dict[str, Limit] = {
+    "connect_timeout": "connect",
+    "write_timeout": "write",
+    "read_timeout": "read",
+}
+_DROPPED = "The connection to {url} was dropped ({detail})."
+_TRANSPORT_FAILURES: dict[str, tuple[Kind, str, Remedy]] = {
+    "unreachable": ("network", "Could not connect to {url} ({detail}).", "check_network"),
+    "dropped": ("network", _DROPPED, "try_again"),
+    "stale_connection": ("stale_connection", _DROPPED, "try_again"),
+    "proxy": ("network", "Could not reach {url} through the proxy ({detail}).", "check_proxy"),
+    "proxy_auth": ("final", "The proxy wants a valid login ({detail}).", "check_proxy"),
+    "certificate": ("final", "The certificate of {url} is not trusted ({detail}).", "trust_ca"),
+    "client_error": ("final", "Your HTTP client failed on {url} ({detail}).", "check_setup"),
+    "misuse": ("final", "The request to {url} cannot be sent: {detail}.", "check_setup"),
+}
+_STATUS_REMEDIES: dict[int, Remedy] = {
+    401: "check_key",
+    402: "check_billing",
+    403: "check_permissions",
+    404: "check_model",
+    408: "try_later",
+    409: "try_later",
+    413: "send_less",
+    429: "slow_down",
 }
 
 
-class Setback(Exception):
-    """`pace` is which first delay applies, or `None` if sending again cannot help."""
-
-    def __init__(
-        self, outcome: str, error: Error, pace: Literal["network", "status", "at once"] | None
-    ) -> None:
-        self.outcome = outcome
-        self.error = error
-        self.pace = pace
+def timeout_error(limit: Limit, url: str, timeouts: Timeouts) -> APITimeoutError:
+    what, remedy = _TIMEOUTS[limit]
+    cause = f"{what.format(url=url)} within the {limit} timeout of {getattr(timeouts, limit):g} s."
+    return APITimeoutError(cause, remedy=remedy)
 
 
-class Diagnosis:
-    """Makes the setbacks of one call."""
+def transport_failure(
+    failure: TransportFailure, request: Request, spec: CallSpec, deadlines: Deadlines
+) -> Failure:
+    limit = deadlines.exceeded() if failure.kind == "deadline" else _LIMIT_OF.get(failure.kind)
+    if limit:
+        timeout = timeout_error(limit, request.shown_url, spec.timeouts)
+        if limit == "read" and spec.operation == "messages" and not spec.streamed:
+            why = "It was not sent again, since each try may be billed."
+            return Failure("final", "timeout", timeout._extended(why, "use_streaming"))
+        return Failure("final" if limit == "total" else "network", "timeout", timeout)
+    kind, template, remedy = _TRANSPORT_FAILURES[failure.kind]
+    cause = template.format(url=request.shown_url, detail=request.secrets.quote(str(failure)))
+    error = (UsageError if failure.kind == "misuse" else APIConnectionError)(cause, remedy=remedy)
+    if failure.kind == "client_error":
+        error.__cause__ = failure.__cause__
+    return Failure(kind, failure.kind, error)
 
-    def __init__(self, url: str, timeouts: Timeouts, secrets: Secrets, billed_whole: bool) -> None:
-        """`billed_whole`: a request that we stop waiting for may be answered and billed anyway."""
-        self._url = secrets.quote(url)
-        self._timeouts = timeouts
-        self._secrets = secrets
-        self._billed_whole = billed_whole
 
-    def timeout(self, limit: Limit) -> Setback:
-        what = _SILENCES[limit].format(url=self._url)
-        text = f"{what} within the {limit} timeout of {getattr(self._timeouts, limit):g} s. "
-        if limit == "read" and self._billed_whole:
-            text += "It was not sent again, as each try may be billed. Use messages.stream()."
-            return Setback("timeout", APITimeoutError(text), None)
-        text += f"Try again, or raise Timeouts({limit}=...)."
-        return Setback("timeout", APITimeoutError(text), None if limit == "total" else "network")
+def response_failure(
+    problem: ResponseError, request: Request, response: Response, epoch: float
+) -> Failure:
+    """For a response that began with a successful status."""
+    if isinstance(problem, InStreamError):
+        return status_failure(request, response, dump_json(problem.body), epoch)
+    url, quote = request.shown_url, request.secrets.quote
+    evidence = quote(problem.evidence.decode(errors="replace"))
+    if isinstance(problem, TooLarge):
+        cause = f"The response from {url} was refused: {problem}."
+        return Failure("final", "too_large", ResponseTooLargeError(cause, remedy="check_gateway"))
+    if isinstance(problem, NotAnAPIResponse):
+        content_type = quote(response.headers.get("content-type", "no content type"))
+        cause = f"The body from {url} ({content_type}) {problem}. It begins: {evidence}."
+        error = APIResponseValidationError(cause, remedy="check_base_url")
+        error.body = evidence
+        return Failure("final", "foreign", error)
+    if isinstance(problem, AmbiguousContinuation):
+        cause = f"The cut answer could not be continued: {problem}."
+        doubt = APIConnectionError(cause, remedy="try_again")
+        return Failure("ambiguous_reply", "seam_in_doubt", doubt)
+    cause = f"The answer from {url} was cut: {problem}{f' ({evidence})' if evidence else ''}."
+    return Failure("network", "cut", APIConnectionError(cause, remedy="try_again"))
 
-    def transport(self, failure: TransportFailure) -> Setback:
-        detail = self._secrets.quote(str(failure))
-        match failure.kind:
-            case "connect_timeout":
-                return self.timeout("connect")
-            case "write_timeout":
-                return self.timeout("write")
-            case "read_timeout":
-                return self.timeout("read")
-            case "deadline":
-                return self.timeout("total")
-            case "certificate":
-                text = (
-                    f"The certificate of {self._url} is not trusted ({detail}). "
-                    "For a private CA, set SSL_CERT_FILE to its certificate."
-                )
-                return Setback("certificate", APIConnectionError(text), None)
-            case "misuse":
-                text = f"The request to {self._url} cannot be sent: {detail}. Check the set-up."
-                return Setback("misuse", UsageError(text), None)
-            case "unreachable":
-                text = (
-                    f"Could not connect to {self._url} ({detail}). Check the URL and the network."
-                )
-                return Setback("unreachable", APIConnectionError(text), "network")
-            case "dropped":
-                text = f"The connection to {self._url} was dropped ({detail}). Try again."
-                return Setback("dropped", APIConnectionError(text), "network")
 
-    def fault(self, fault: ResponseError, response: Response) -> Setback:
-        if isinstance(fault, InStreamError):
-            return self.status(response, dump_json(fault.body))
-        evidence = self._secrets.quote(fault.evidence.decode(errors="replace"))
-        if isinstance(fault, TooLarge):
-            text = f"The response from {self._url} was refused: {fault}. Check the gateway."
-            return Setback("too_large", ResponseTooLargeError(text), None)
-        if isinstance(fault, NotAnAPIResponse):
-            kind = self._secrets.quote(response.headers.get("content-type", "no content type"))
-            error = APIResponseValidationError(
-                f"The body from {self._url} ({kind}) {fault}. It begins: {evidence}. "
-                "Check the base URL, and any proxy or login page on the way."
-            )
-            error.body = evidence
-            return Setback("foreign", error, None)
-        shown = f" ({evidence})" if evidence else ""
-        text = f"The answer from {self._url} was cut: {fault}{shown}. Try again."
-        return Setback("cut", APIConnectionError(text), "network")
+def status_failure(request: Request, response: Response, raw_body: bytes, epoch: float) -> Failure:
+    """For an error that the server reports, in a status or inside a stream."""
+    secrets = request.secrets
+    text = secrets.redact(raw_body.decode(errors="replace"))
+    try:
+        body = secrets.redact(parse_json(raw_body))
+    except ValueError:
+        body = text
+    envelope = as_object(body)
+    report = as_object(envelope.get("error")) or envelope
+    kind = report.get("type") if isinstance(report.get("type"), str) else None
+    code = as_object(report.get("details")).get("error_code")
+    status = response.status_code
+    if status // 100 == 2:
+        numbers = (report.get(key) for key in ("status", "status_code", "code"))
+        stated = next((n for n in numbers if isinstance(n, int) and 400 <= n < 600), 500)
+        status = STATUS_OF_TYPE.get(kind or "", stated)
 
-    def status(self, response: Response, raw_body: bytes) -> Setback:
-        text = self._secrets.redact(raw_body.decode(errors="replace"))
-        try:
-            body = self._secrets.redact(parse_json(raw_body))
-        except ValueError:
-            body = text
-        envelope = as_object(body)
-        report = as_object(envelope.get("error")) or envelope
-        kind = report.get("type") if isinstance(report.get("type"), str) else None
-        code = as_object(report.get("details")).get("error_code")
-        status = response.status_code
-        if status // 100 == 2:
-            numbers = (report.get(key) for key in ("status", "status_code", "code"))
-            stated = next((n for n in numbers if isinstance(n, int) and 400 <= n < 600), 500)
-            status = STATUS_OF_TYPE.get(kind or "", stated)
+    spent = str(code).endswith("spend_limit_reached")
+    said = report.get("message") or envelope.get("error") or text
+    label = secrets.quote(" ".join(str(part) for part in (status, kind, code) if part))
+    cause = f"HTTP {label}: {secrets.quote(str(said), 1000)}".rstrip(".: ") + "."
+    remedy = _STATUS_REMEDIES.get(status, "server_fault" if status >= 500 else "correct_request")
+    if status == 404:
+        cause += f" The request went to {request.shown_url}."
+    elif status < 400:
+        location = secrets.quote(response.headers.get("location", "").partition("?")[0])
+        cause, remedy = f"{cause} It redirects to {location}.", "use_redirect_target"
 
-        spent = str(code).endswith("spend_limit_reached")
-        said = report.get("message") or envelope.get("error") or text
-        label = self._secrets.quote(" ".join(str(part) for part in (status, kind, code) if part))
-        sentence = f"{label}: {self._secrets.quote(str(said), 1000)}".rstrip(".: ")
-        remedy = "A spend limit was reached; raise it." if spent else self._remedy(status, response)
+    error = class_for_status(status)(cause, remedy="raise_spend_limit" if spent else remedy)
+    error.status_code, error.type, error.body = status, kind, body
+    error.error_code = code if isinstance(code, str) else None
+    error.response = Response(response.status_code, response.headers, text)
+    stated_id = envelope.get("request_id")
+    error.request_id = response.headers.request_id or (str(stated_id) if stated_id else None)
 
-        error: APIStatusError = class_for_status(status)(f"HTTP {sentence}. {remedy}")
-        error.status_code, error.type, error.body = status, kind, body
-        error.error_code = code if isinstance(code, str) else None
-        error.response = Response(response.status_code, response.headers, text)
-        stated_id = envelope.get("request_id")
-        error.request_id = response.headers.request_id or (str(stated_id) if stated_id else None)
-
-        retried = not spent and (status in (408, 409, 429) or status >= 500)
-        if response.status_code == status:  # the header knows nothing of an error after it
-            overrule = {"true": True, "false": False}
-            retried = overrule.get(response.headers.get("x-should-retry", "").lower(), retried)
-        return Setback(f"status_{status}", error, "status" if retried else None)
-
-    def _remedy(self, status: int, response: Response) -> str:
-        if status >= 500:
-            return "The fault is the server's; try again later."
-        if status < 400:
-            target = self._secrets.quote(response.headers.get("location", "").partition("?")[0])
-            return f"Redirects are not followed; set the base URL from where it leads: {target}"
-        return _REMEDIES.get(status, "Correct the request.").format(url=self._url)
+    retried = not spent and (status in (408, 409, 429) or status >= 500)
+    if response.status_code == status:  # the header knows nothing of an error after it
+        overrule = {"true": True, "false": False}
+        retried = overrule.get(response.headers.get("x-should-retry", "").lower(), retried)
+    trouble: Kind = "final" if not retried else "rate_limit" if status == 429 else "server"
+    return Failure(trouble, f"status_{status}", error, response.headers.retry_after(epoch))

@@ -1,60 +1,94 @@
-"""How long to wait, and when to give up."""
+"""Whether to send another request, and when. Everything here is a pure function."""
 
-import math
-from email.utils import parsedate_to_datetime
+from typing import NamedTuple
 
 from .._options import Retry
-from .._types.http import Headers
-from .steps import Clock
+from .._types.remedies import Remedy
+from .failures import Failure
 
 _JITTER_SHARE = 0.25
 _MAX_JITTER = 2.0
 
 
-class Backoff:
-    def __init__(self, retry: Retry, clock: Clock) -> None:
-        self._retry = retry
-        self._clock = clock
-        self._failures_in_a_row = 0
-        self._furthest = 0
+class RecoveryOutlook(NamedTuple):
+    """What the answer so far means for another request."""
 
-    def count_failure(self, progress: int) -> None:
-        """`progress` is how much of the answer there is. Getting further resets the count."""
-        self._failures_in_a_row = 1 if progress > self._furthest else self._failures_in_a_row + 1
-        self._furthest = max(self._furthest, progress)
-
-    @property
-    def exhausted(self) -> bool:
-        return self._failures_in_a_row > self._retry.max_retries
-
-    def delay(self, first: float) -> float:
-        doublings = min(self._failures_in_a_row - 1, 64)
-        return float(min(first * 2**doublings, self._retry.max_delay))
-
-    def jittered(self, delay: float) -> float:
-        """Never shorter, so that a wait which the server asked for is always kept."""
-        return delay + self._clock.random() * min(delay * _JITTER_SHARE, _MAX_JITTER)
+    progress: int = 0
+    """How much of the answer there is."""
+    follow_up_failed: bool = False
+    """The fault lay in our request to go on, or in the reply to it, and not in the service."""
+    obstacle: "GiveUp | None" = None
+    """Why another request must not be sent, even if it could succeed."""
 
 
-def asked_wait(headers: Headers, epoch: float) -> float | None:
-    """The seconds that the server asks for, if it does."""
-    after = headers.get("retry-after", "")
-    waits = [_number(headers.get("retry-after-ms", "")) / 1000, _number(after)]
-    if (date := _timestamp(after)) is not None:
-        # The server's own idea of now is immune to a wrong local clock.
-        waits.append(date - (_timestamp(headers.get("date", "")) or epoch))
-    return next((wait for wait in waits if wait > 0), None)
+class History(NamedTuple):
+    """The failures of one call so far."""
+
+    requests: int = 0
+    failures_in_a_row: int = 0
+    furthest: int = 0
+
+    def add(self, failure: Failure, recovery: RecoveryOutlook) -> "History":
+        if failure.kind == "stale_connection":
+            return self
+        if recovery.follow_up_failed:
+            return self._replace(requests=self.requests + 1)
+        in_a_row = 1 if recovery.progress > self.furthest else self.failures_in_a_row + 1
+        return History(self.requests + 1, in_a_row, max(self.furthest, recovery.progress))
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
+class RetryAfter(NamedTuple):
+    delay: float
+    least: float
+    """The delay without its jitter."""
 
 
-def _timestamp(text: str) -> float | None:
-    try:
-        return parsedate_to_datetime(text).timestamp()
-    except (ValueError, OverflowError):
-        return None
+class GiveUp(NamedTuple):
+    reason: str = ""
+    """To add to the error's cause."""
+    remedy: Remedy | None = None
+    """In place of the error's own."""
+
+
+class TooLate(NamedTuple):
+    """A retry could help, but the total timeout would run out first."""
+
+
+Decision = RetryAfter | GiveUp | TooLate
+
+
+def decide(
+    failure: Failure,
+    history: History,
+    recovery: RecoveryOutlook,
+    retry: Retry,
+    time_left: float,
+    chance: float,
+) -> Decision:
+    """`chance` is a random number from 0 to 1, for the jitter."""
+    at_once = recovery.follow_up_failed or failure.kind == "stale_connection"
+    if failure.kind == "final" and not at_once:
+        return GiveUp()
+    if recovery.obstacle:
+        return recovery.obstacle
+    if history.failures_in_a_row > retry.max_retries or history.requests >= retry.max_requests:
+        return GiveUp(f"Gave up after {history.requests} requests." * (history.requests > 1))
+    if at_once:
+        wait = RetryAfter(0.0, 0.0)
+    elif asked := failure.retry_after:
+        if asked > retry.max_wait:
+            limit = f"the limit of {retry.max_wait:g} s"
+            return GiveUp(
+                f"The server asks for a wait of {asked:g} s, over {limit}.", "raise_max_wait"
+            )
+        wait = RetryAfter(jittered(asked, chance), asked)
+    else:
+        first = retry.network_delay if failure.kind == "network" else retry.status_delay
+        least = float(min(first * 2 ** min(history.failures_in_a_row - 1, 64), retry.max_delay))
+        wait = RetryAfter(min(jittered(least, chance), retry.max_delay), least)
+    return wait if wait.least < time_left else TooLate()
+
+
+def jittered(delay: float, chance: float) -> float:
+    """Never shorter, so that a wait which the server asked for is always kept."""
+    return delay + chance * min(delay * _JITTER_SHARE, _MAX_JITTER)

@@ -1,15 +1,18 @@
 """What the core asks a shell to do.
 
-A flow is a generator. It yields a step and is sent the step's result, or is thrown a
-`TransportFailure`. It reads no clock but the `Clock` that it was given.
+A flow is a generator. It yields a step and is sent the step's result, or is thrown what the step
+raised. It reads no clock but the `Clock` that it was given.
 """
 
 import math
 from collections.abc import Callable, Generator
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import msgspec
 
 from .._options import Timeouts
 from .._types.http import Request
+from .deadlines import Deadlines, Stage
 
 T = TypeVar("T")
 
@@ -22,54 +25,75 @@ class Clock(NamedTuple):
     """From 0 to 1."""
 
 
-class Step:
-    during_pause: ClassVar[bool] = True
+class Step(msgspec.Struct, frozen=True):
+    @property
+    def during_pause(self) -> bool:
+        """Whether it may be performed while the stream is paused."""
+        return True
 
 
 Flow = Generator[Step, Any, T]
 
 
-class Send(Step):
+class Send(Step, frozen=True):
     """Send `request`; the result is a `Response`. Give up at `deadline`, on the flow's clock."""
 
-    def __init__(self, request: Request, timeouts: Timeouts, deadline: float) -> None:
-        self.request = request
-        self.timeouts = timeouts
-        self.deadline = deadline
+    request: Request
+    timeouts: Timeouts
+    deadline: float
+    new_connection: bool = False
+    """Whether to pass over the pool's idle connections, one of which has just proved dead."""
 
 
-class Read(Step):
+class Read(Step, frozen=True):
     """Read some of the body; the result is bytes, empty at its end."""
 
-    def __init__(self, now: Callable[[], float], deadline: float) -> None:
-        self.patience = math.inf
-        self.optional = False
-        """Whether to skip the read if it could not be given up on time."""
-        self.began = 0.0
-        self._now = now
-        self._deadline = deadline
+    deadlines: Deadlines
 
     def begin(self) -> float:
-        """The time at which to give up. Call it just before reading, so that the time which the
-        caller spends between reads counts toward no idle limit."""
-        self.began = now = self._now()
-        end = now + self.patience
-        return end if end < self._deadline else self._deadline
+        """The time at which to give up. Call it just before reading."""
+        return self.deadlines.begin_read()
+
+    @property
+    def began(self) -> float:
+        return self.deadlines.read_began
+
+    @property
+    def optional(self) -> bool:
+        """Whether to skip the read if it could not be given up on time."""
+        return self.deadlines.stage is Stage.ENDED
 
 
-class Sleep(Step):
-    def __init__(self, until: float) -> None:
-        self.until = until
+class Sleep(Step, frozen=True):
+    until: float
 
 
-class Release(Step):
+class Release(Step, frozen=True):
     """Let go of the response: reuse its connection if the body has ended, else close it."""
 
 
-class WaitForReader(Step):
-    """Nothing to do. The flow goes on once the caller has read every event so far."""
+class WaitForReader(Step, frozen=True):
+    """Nothing to do. The flow goes on once the reader has taken every event so far."""
 
-    during_pause = False
+    @property
+    def during_pause(self) -> bool:
+        return False
+
+
+class Invoke(Step, frozen=True):
+    """Call `function`, which may block; the result is what it returns.
+
+    The async shell calls it in a thread, awaits an awaitable result, and gives up at `deadline`.
+    """
+
+    function: Callable[[], Any]
+    deadline: float = math.inf
+    is_user_hook: bool = False
+    """A user's hook runs where the reader does, and so never during a pause."""
+
+    @property
+    def during_pause(self) -> bool:
+        return not self.is_user_hook
 
 
 FailureKind = Literal[
@@ -79,7 +103,11 @@ FailureKind = Literal[
     "deadline",
     "unreachable",
     "dropped",
+    "stale_connection",
+    "proxy",
+    "proxy_auth",
     "certificate",
+    "client_error",
     "misuse",
 ]
 

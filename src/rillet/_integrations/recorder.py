@@ -7,8 +7,12 @@ line break and the SSE comment `: rillet response STATUS`.
 import re
 from typing import Protocol
 
-from .._secrets import REDACTED, Secrets
+from .._core.observer import Observer
+from .._core.spec import CallSpec
+from .._secrets import REDACTED
 from .._types.errors import UsageError
+from .._types.http import Request, Response
+from .._types.message import Attempt
 
 _MARK = b"\n: rillet response %d\n"
 _MARK_PATTERN = re.compile(rb"\r?\n: rillet response (\d{3})\r?\n")
@@ -24,27 +28,11 @@ class Recorder:
     def __init__(self, file: _Writable) -> None:
         self._file = file
         self._blank = True
-        self._secrets: list[bytes] = []
-        self._held = b""
 
-    def _begin(self, status: int, secrets: Secrets) -> None:
+    def _begin_response(self, status: int) -> None:
         if not (self._blank and status == 200):
             self._write(_MARK % status)
         self._blank = False
-        self._secrets = [secret.encode() for secret in secrets.values]
-
-    def _add(self, chunk: bytes) -> None:
-        data = self._held + chunk
-        for secret in self._secrets:
-            data = data.replace(secret, REDACTED.encode())
-        # A credential may be split between chunks, so the last bytes wait for the next.
-        ready = max(0, len(data) - len(self._secrets[0])) if self._secrets else len(data)
-        self._held = data[ready:]
-        self._write(data[:ready])
-
-    def _end(self) -> None:
-        held, self._held = self._held, b""
-        self._write(held)
 
     def _write(self, data: bytes) -> None:
         try:
@@ -52,6 +40,34 @@ class Recorder:
                 self._file.write(data)
         except OSError as error:
             raise UsageError(f"The recording cannot be written: {error}.") from error
+
+
+class RecordingObserver(Observer):
+    wants_chunks = True
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._secrets: list[bytes] = []
+        self._held = b""
+
+    def attempt_started(self, spec: CallSpec, request: Request) -> None:
+        self._secrets = [secret.encode() for secret in request.secrets.values]
+
+    def response_started(self, response: Response) -> None:
+        self._recorder._begin_response(response.status_code)
+
+    def chunk(self, data: bytes) -> None:
+        data = self._held + data
+        for secret in self._secrets:
+            data = data.replace(secret, REDACTED.encode())
+        # A credential may be split between chunks, so the last bytes wait for the next.
+        ready = max(0, len(data) - len(self._secrets[0])) if self._secrets else len(data)
+        self._held = data[ready:]
+        self._recorder._write(data[:ready])
+
+    def attempt_ended(self, attempt: Attempt) -> None:
+        held, self._held = self._held, b""
+        self._recorder._write(held)
 
 
 def split_recording(data: bytes) -> list[tuple[int, bytes]]:

@@ -29,14 +29,14 @@ class Messages(Resource[ClientPool]):
         self, *, stream: bool = False, **params: "Unpack[MessageParams]"
     ) -> Message | Stream:
         """The whole answer, in one piece. With `stream=True`, an open stream of plain events."""
-        session = calls.message(self._settings, params, streamed=bool(stream))
+        state = calls.message(self._settings, params, streamed=bool(stream))
         if stream:
-            return RawStream(session, self._transport).__enter__()
-        return Driver(session, self._transport).result()
+            return RawStream(state, self._pool).__enter__()
+        return Driver(state, self._pool).result()
 
     def stream(self, **params: "Unpack[MessageParams]") -> Stream:
         """The answer as it is written. Entering the `with` block sends the request."""
-        return Stream(calls.message(self._settings, params, streamed=True), self._transport)
+        return Stream(calls.message(self._settings, params, streamed=True), self._pool)
 
     def run_tools(
         self,
@@ -50,22 +50,22 @@ class Messages(Resource[ClientPool]):
         `approve` is asked before each call: true allows it, and false or a string, which tells
         the model why, refuses it. Past `max_turns`, reading raises `TurnLimitError`.
         """
-        return Run(ToolLoop(self._settings, params, approve, max_turns), self._transport)
+        return Run(ToolLoop(self._settings, params, approve, max_turns), self._pool)
 
     def count_tokens(self, **params: "Unpack[PromptParams]") -> TokenCount:
-        return Driver(calls.count_tokens(self._settings, params), self._transport).result()
+        return Driver(calls.count_tokens(self._settings, params), self._pool).result()
 
 
 class Models(Resource[ClientPool]):
     def list(self, **params: "Unpack[CallOptions]") -> ModelList:
         """The endpoint's models, from every page."""
-        return Driver(calls.list_models(self._settings, params), self._transport).result()
+        return Driver(calls.list_models(self._settings, params), self._pool).result()
 
 
 class Client(BaseClient[ClientPool]):
     """A client for the Messages API. One serves many threads, and needs no `with`."""
 
-    def _make_transport(self, http_client: Any) -> ClientPool:
+    def _make_pool(self, http_client: Any) -> ClientPool:
         return ClientPool(http_client)
 
     @property
@@ -78,7 +78,7 @@ class Client(BaseClient[ClientPool]):
 
     def close(self) -> None:
         """End the calls in progress and close the connections."""
-        self._transport.close()
+        self._pool.close()
 
     def __enter__(self) -> Self:
         return self

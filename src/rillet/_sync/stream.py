@@ -2,16 +2,16 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any, Self, TypeVar
 
-from .._core.steps import Read, Release, Send, Sleep, Step, TransportFailure
+from .._core.steps import Invoke, Read, Release, Send, Sleep, Step
 from .._http.sync import ClientPool, Exchange
 from .._stream.base import BaseStream
-from .._stream.state import Session
-from .._stream.views import StreamEvent
-from .._types.errors import Error
+from .._stream.sdk_view import StreamEvent
+from .._stream.state import END, WAIT, Reader, StreamState
+from .._stream.text_view import TextAndEventsView
+from .._stream.views import DrainView, EventView, View
 from .._types.events import Event
 from .._types.message import Message
 
@@ -23,49 +23,44 @@ _HANDOVER_SECONDS = 0.25
 
 
 class Driver(BaseStream[T]):
-    """Performs a session's steps. The lock guards the session; no step is performed under it."""
+    """Performs a stream's steps. The lock guards its state; no step is performed under it."""
 
-    def __init__(self, session: Session[T], transport: ClientPool) -> None:
-        super().__init__(session)
-        self._transport = transport
+    def __init__(self, state: StreamState[T], pool: ClientPool) -> None:
+        super().__init__(state)
+        self._pool = pool
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._waiting = 0
         self._exchange: Exchange | None = None
-        self._performer: int | None = None
-        self._pump: threading.Thread | None = None
-        transport.register(self)
+        self._busy_thread: int | None = None
+        self._read_ahead_worker: threading.Thread | None = None
+        pool.register(self)
 
     def result(self) -> T:
-        for _ in self._read(self._session.views.nothing):
+        for _ in self._read(DrainView(self._state.inbox)):
             pass
-        return self._session.final()
+        return self._state.final()
 
-    def _read(self, view: Callable[[], Item | None]) -> Iterator[Item]:
-        session, queue, lock = self._session, self._session.outbox.queue, self._lock
-        session.reader = threading.get_ident()
+    def _read(self, view: View[Item]) -> Iterator[Item]:
+        state, reader = self._state, Reader(view, threading.Thread.is_alive)
         while True:
+            thread = threading.current_thread()
             try:
-                with lock:
-                    while session.reader_must_wait():
-                        self._start_pump()
+                with self._lock:
+                    while (action := state.next_action(reader, thread)) is WAIT:
+                        self._start_read_ahead()
                         self._wait()
-                    if queue:
-                        step, item = None, view()
-                    elif (step := session.take_step()) is None:
-                        break
-                if step is not None:
-                    self._do(step)
+                if isinstance(action, Step):
+                    self._do(action)
                     continue
-            except Error as error:
-                session.explain(error)
+            except Exception:  # the state has seen to it
                 raise
             except BaseException:
                 self._close(None)
                 raise
-            if item is not None:
-                yield item
-        session.end_iteration()
+            if action is END:
+                return
+            yield action
 
     def _wait(self, seconds: float | None = None) -> None:
         self._waiting += 1
@@ -75,41 +70,41 @@ class Driver(BaseStream[T]):
             self._waiting -= 1
 
     def _do(self, step: Step) -> None:
-        session = self._session
-        self._performer = threading.get_ident()
+        state = self._state
+        self._busy_thread = threading.get_ident()
         try:
-            try:
-                if type(step) is Read and self._exchange:
-                    outcome: Any = self._exchange.read(step)
-                else:
-                    outcome = self._perform(step)
-            except TransportFailure as failure:
-                outcome = failure
+            if type(step) is Read and self._exchange:
+                outcome: Any = self._exchange.read(step)
+            else:
+                outcome = self._perform(step)
             with self._lock:
-                session.advance(outcome)
+                state.advance(outcome)
                 self._after_step()
         except BaseException as error:
             with self._lock:
-                session.fail(error)
+                state.fail(error)
                 self._after_step()
-            raise
+            if not isinstance(error, Exception):
+                raise
 
     def _after_step(self) -> None:
-        if self._session.over:
+        if self._state.over:
             self._release()
-            self._session.abandon()
+            self._state.close_flow()
         if self._waiting:
             self._changed.notify_all()
 
     def _perform(self, step: Step) -> Any:
         if isinstance(step, Send):
             exchange = self._exchange = Exchange()
-            return None if self._session.closed else exchange.open(self._transport, step)
+            return None if self._state.closed else exchange.open(self._pool, step)
+        if isinstance(step, Invoke):
+            return step.function()
         if isinstance(step, Release):
             self._release()
         elif isinstance(step, Sleep):
             with self._lock:
-                while not self._session.closed and (left := step.until - time.monotonic()) > 0:
+                while not self._state.closed and (left := step.until - time.monotonic()) > 0:
                     self._wait(min(left, threading.TIMEOUT_MAX))
         return None
 
@@ -118,42 +113,41 @@ class Driver(BaseStream[T]):
         if exchange:
             exchange.release()
 
-    def _start_pump(self) -> None:
-        if self._pump is None and self._session.may_read_ahead:
-            self._pump = threading.Thread(target=self._read_ahead, name="rillet-pause", daemon=True)
-            self._pump.start()
+    def _start_read_ahead(self) -> None:
+        if self._read_ahead_worker is None and self._state.may_read_ahead:
+            worker = threading.Thread(target=self._read_ahead, name="rillet-pause", daemon=True)
+            self._read_ahead_worker = worker
+            worker.start()
 
     def _read_ahead(self) -> None:
-        session = self._session
         while True:
             with self._lock:
-                while session.busy and session.may_read_ahead:
+                while (action := self._state.next_read_ahead()) is WAIT:
                     self._wait()
-                if not session.may_read_ahead or (step := session.take_step()) is None:
-                    self._pump = None
+                if action is END:
+                    self._read_ahead_worker = None
                     return
-            with suppress(Exception):  # the session keeps it for the reader
-                self._do(step)
+            self._do(action)
 
     def close(self) -> None:
         """End the call at once, from any thread. Closing a finished stream changes nothing."""
-        self._close(threading.get_ident())
+        self._close(threading.current_thread())
 
-    def _close(self, closer: int | None) -> None:
-        session = self._session
+    def _close(self, closer: threading.Thread | None) -> None:
+        state = self._state
         with self._lock:
-            session.close(closer)
+            state.close(closer)
             self._changed.notify_all()
-            if session.busy:
+            if state.busy:
                 if exchange := self._exchange:
                     exchange.line.interrupt()
-                if self._performer != threading.get_ident():
+                if self._busy_thread != threading.get_ident():
                     self._wait(_HANDOVER_SECONDS)
-            if not session.busy:
+            if not state.busy:
                 self._after_step()
-            pump = self._pump
-        if pump and pump is not threading.current_thread():
-            pump.join(_HANDOVER_SECONDS)
+            worker = self._read_ahead_worker
+        if worker and worker is not threading.current_thread():
+            worker.join(_HANDOVER_SECONDS)
 
 
 class Stream(Driver[Message]):
@@ -167,20 +161,18 @@ class Stream(Driver[Message]):
 
     def __enter__(self) -> Self:
         """Send the first request. An error that no retry can mend is raised here."""
-        session = self._session
         try:
-            while session.opening:
+            while True:
                 with self._lock:
-                    step = session.take_step()
-                if step:
-                    self._do(step)
-            session.check_opened()
-        except BaseException as error:
+                    step = self._state.next_opening_step()
+                if step is None:
+                    break
+                self._do(step)
+        except BaseException:
             self._close(None)
-            session.explain(error)
             raise
         with self._lock:
-            self._start_pump()
+            self._start_read_ahead()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -188,24 +180,24 @@ class Stream(Driver[Message]):
 
     def __iter__(self) -> Iterator[StreamEvent]:
         """The official SDK's events. Raises `RewindError` rather than show text twice."""
-        views = self._session.views
-        return self._read(views.sdk_event if self._adds_sdk_events else views.raw_event)
+        state = self._state
+        return self._read(state.sdk_view if self._adds_sdk_events else state.raw_view)
 
     def __next__(self) -> StreamEvent:
         return next(iter(self))
 
     def events(self) -> Iterator[Event]:
         """One well-formed response, with `retry`, `rewind` and `notice` events."""
-        return self._read(self._session.views.event)
+        return self._read(EventView(self._state.inbox))
 
     @property
     def text_stream(self) -> Iterator[str]:
         """Each character of the answer once. Raises `RewindError` if a restart changes them."""
-        return self._read(self._session.views.text)
+        return self._read(self._state.text_view)
 
     def text_and_events(self) -> Iterator[str | Event]:
         """`text_stream`, with the other events between its strings."""
-        return self._read(self._session.views.text_or_event)
+        return self._read(TextAndEventsView(self._state.inbox, self._state.text_view))
 
     def get_final_message(self) -> Message:
         """Read to the end, and return the whole message."""
@@ -226,12 +218,12 @@ class Stream(Driver[Message]):
     def pause(self) -> None:
         """Deliver nothing until `resume()`. The stream reads on into a bounded buffer."""
         with self._lock:
-            self._session.paused = True
-            self._start_pump()
+            self._state.paused = True
+            self._start_read_ahead()
 
     def resume(self) -> None:
         with self._lock:
-            self._session.paused = False
+            self._state.paused = False
             self._changed.notify_all()
 
 

@@ -8,9 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
+from .._core.spec import CallSpec, Operation
+from .._core.steps import Flow
 from .._options import is_given
 from .._secrets import Secrets
 from .._types.errors import CredentialsError, UsageError
+from .._types.http import Request
 from .._version import __version__
 
 DEFAULT_BASE_URL = "https://api.anthropic.com"
@@ -20,11 +23,18 @@ _DEFAULT_HEADERS = {
     "content-type": "application/json",
     "user-agent": f"rillet/{__version__}",
 }
+_PATHS: dict[Operation, str] = {
+    "messages": "/v1/messages",
+    "count_tokens": "/v1/messages/count_tokens",
+    "list_models": "/v1/models",
+}
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-z]+")
 _CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|cookie|password", re.IGNORECASE)
 
 
-class Endpoint:
+class AnthropicTarget:
+    """Anthropic's API, or any server that speaks its protocol."""
+
     def __init__(
         self,
         base_url: object,
@@ -56,8 +66,9 @@ class Endpoint:
         if not valid or re.search(r"\s", base_url.strip()):
             shown = re.sub(r"[^/]*@|\?.*", "", base_url, flags=re.DOTALL)
             raise UsageError(
-                f"The base URL {shown!r} is not an http:// or https:// address. "
-                f"Give one such as {DEFAULT_BASE_URL} in base_url= or ANTHROPIC_BASE_URL."
+                f"The base URL {shown!r} is not an http:// or https:// address, "
+                f"such as {DEFAULT_BASE_URL}.",
+                remedy="give_base_url",
             )
         path = re.sub(r"(/v1(/messages)?)?/*$", "", url.path, count=1)
         self.base_url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}"
@@ -68,17 +79,25 @@ class Endpoint:
             pair = f"{unquote(url.username)}:{self._password}".encode()
             self._headers["authorization"] = f"Basic {base64.b64encode(pair).decode()}"
 
-    def address(
-        self, path: str, headers: Mapping[str, Any], query: Mapping[str, Any], betas: list[str]
-    ) -> tuple[str, dict[str, str], Secrets]:
+    def check(self, spec: CallSpec) -> None:
+        self._address(spec)
+
+    def prepare(self, spec: CallSpec) -> Flow[Request]:
+        yield from ()  # a fixed key needs no step
+        url, headers, secrets = self._address(spec)
+        if spec.operation == "list_models":
+            return Request("GET", url, headers, b"", secrets)
+        return Request("POST", url, headers, spec.body.encode(), secrets)
+
+    def _address(self, spec: CallSpec) -> tuple[str, dict[str, str], Secrets]:
         """The URL and headers of one request, and the credentials in them."""
-        merged = self._headers | _lowered(headers)
-        if betas:
+        merged = self._headers | _lowered(spec.headers)
+        if spec.betas:
             merged["anthropic-beta"] = ",".join(
-                filter(None, [merged.get("anthropic-beta"), *betas])
+                filter(None, [merged.get("anthropic-beta"), *spec.betas])
             )
         sent = {name: _header_value(name, value) for name, value in _present(merged).items()}
-        params = _present(self._query | dict(query))
+        params = _present(self._query | dict(spec.query))
         credentials = [
             str(value).rpartition(" ")[2]
             for name, value in (sent | params).items()
@@ -86,11 +105,11 @@ class Endpoint:
         ]
         if not credentials and not self._is_loopback:
             raise CredentialsError(
-                f"There is no API key for {self.base_url}. Set the environment variable "
-                "ANTHROPIC_API_KEY, or pass api_key= to the client."
+                f"There is no API key for {self.base_url}.", remedy="set_api_key"
             )
         spelled = {k: str(v).lower() if isinstance(v, bool) else v for k, v in params.items()}
-        url = self.base_url + path + (f"?{urlencode(spelled, doseq=True)}" if params else "")
+        query = f"?{urlencode(spelled, doseq=True)}" if params else ""
+        url = self.base_url + _PATHS[spec.operation] + query
         return url, sent, Secrets([*credentials, self._password])
 
 

@@ -83,20 +83,11 @@ class ToolExecution:
         return ToolResultEvent({"is_error": False} | self.result, call=self.call, error=self._error)
 
 
-class Approve(Step):
-    """Ask `hook` about `call`; the result is its answer."""
-
-    during_pause = False
-
-    def __init__(self, hook: Callable[[ToolUseBlock], Any], call: ToolUseBlock) -> None:
-        self.hook = hook
-        self.call = call
-
-
-class RunTools(Step):
+class RunTools(Step, frozen=True):
     """Run `jobs`, each only once, until at least one more is done."""
 
-    during_pause = False
+    jobs: list[ToolExecution]
 
-    def __init__(self, jobs: list[ToolExecution]) -> None:
-        self.jobs = jobs
+    @property
+    def during_pause(self) -> bool:
+        return False

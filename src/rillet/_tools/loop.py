@@ -3,24 +3,22 @@
 Tools run only after their message is complete, so no retry can run one twice.
 """
 
-import json
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
-from .._client.arguments import encode_body
-from .._client.calls import message_plan
+from .._client.arguments import json_copy
+from .._client.calls import message_flow
 from .._client.settings import Settings
-from .._core.call import Plan
-from .._core.recovery.answer import Turn
-from .._core.steps import Flow, WaitForReader
+from .._core.steps import Flow, Invoke, WaitForReader
 from .._json import Json, as_object
-from .._stream.outbox import Outbox
-from .._stream.state import Session
+from .._stream.inbox import Inbox
+from .._stream.state import StreamState
 from .._types.blocks import ToolUseBlock
 from .._types.errors import TurnLimitError, UsageError
 from .._types.events import TurnEndEvent
 from .._types.message import Attempt, Message, resumption_token, sendable
-from .execution import Approve, RunTools, ToolExecution
+from .execution import RunTools, ToolExecution
 from .tool import Tool
 
 DEFAULT_MAX_TURNS = 50
@@ -42,40 +40,39 @@ class ToolLoop:
         if max_turns is not None and max_turns < 1:
             raise UsageError(f"max_turns must be 1 or more, or None, not {max_turns}.")
         self.params = dict(arguments, tools=list(arguments.get("tools") or ()))
-        history = encode_body({"messages": self.params.pop("messages", [])})
-        self.messages: list[Json] = json.loads(history)["messages"]
+        history = json_copy({"messages": self.params.pop("messages", [])})
+        self.messages: list[Json] = history["messages"]
         self.stopped = False
         self._settings = settings
         self._approve = approve
         self._max_turns = max_turns
-        self._outbox = Outbox()
-        self._attempts_by_turn: list[list[Attempt]] = []
-        self.session = Session(self._outbox, self._run(*self._next_request({})))
+        self._inbox = Inbox()
+        self.state = StreamState(self._inbox, self._run(*self._next_request({})))
 
     @property
     def attempts(self) -> list[Attempt]:
-        return [attempt for turn in self._attempts_by_turn for attempt in turn]
+        return self._inbox.earlier_attempts + self._inbox.attempts
 
-    def _next_request(self, carried: Json) -> tuple[Plan, dict[str, Tool[..., Any]]]:
+    def _next_request(self, carried: Json) -> tuple[Flow[Message], dict[str, Tool[..., Any]]]:
         definitions = [_as_tool(item) for item in self.params.get("tools") or ()]
         arguments = {**self.params, **carried, "messages": self.messages, "tools": definitions}
         if not definitions:
             del arguments["tools"]
-        return message_plan(self._settings, arguments, streamed=True), _by_name(definitions)
+        return message_flow(self._settings, arguments, self._inbox, streamed=True), _by_name(
+            definitions
+        )
 
-    def _run(self, plan: Plan, tools: dict[str, Tool[..., Any]]) -> Flow[Message]:
-        queue = self._outbox.queue
+    def _run(self, request: Flow[Message], tools: dict[str, Tool[..., Any]]) -> Flow[Message]:
+        queue, number = self._inbox.queue, 0
         while True:
-            turn = Turn(plan, self._outbox)
-            self._attempts_by_turn.append(self._outbox.attempts)
-            message = yield from turn.answer()
+            message = yield from request
             jobs = self._add_to_history(message)
             yield WaitForReader()
             if message.stop_reason not in _CALLS_RUN:
                 for job in jobs:
                     job.refuse(f"The call was not run: the turn stopped for {message.stop_reason}.")
             yield from self._answer(jobs, tools)
-            number = len(self._attempts_by_turn)
+            number += 1
             length = len(self.messages)
             queue.append(TurnEndEvent({"type": "turn_end", "turn": number}, message=message))
             yield WaitForReader()
@@ -86,17 +83,16 @@ class ToolLoop:
                 return message
             if self._max_turns is not None and number >= self._max_turns:
                 raise TurnLimitError(
-                    f"The model was not done after {number} turns, which is max_turns. "
-                    "Raise max_turns, or go on from run.messages."
+                    f"The model was not done after {number} turns.", remedy="raise_max_turns"
                 )
-            plan, tools = self._next_request(self._carried_over(message, jobs))
+            request, tools = self._next_request(self._carried_over(message, jobs))
 
     def _add_to_history(self, message: Message) -> list[ToolExecution]:
         content = sendable(message.content, message.stop_reason)
         if message.stop_reason in _DISCARDED or not content:
             return []
         if self.messages and _role(self.messages[-1]) == "assistant":  # one turn, in parts
-            begun = json.loads(encode_body({"turn": self.messages.pop()}))["turn"]["content"]
+            begun = json_copy({"turn": self.messages.pop()})["turn"]["content"]
             content = (
                 [{"type": "text", "text": begun}] if isinstance(begun, str) else begun
             ) + content
@@ -111,14 +107,14 @@ class ToolLoop:
             if not job.done:
                 job.prepare(tools)
             if self._approve and not job.done and not self.stopped:
-                verdict = yield Approve(self._approve, job.call)
+                verdict = yield Invoke(partial(self._approve, job.call), is_user_hook=True)
                 if isinstance(verdict, str) or not verdict:
                     job.refuse(f"The call was refused. {verdict or ''}".strip())
             if self.stopped and not job.done:
                 job.refuse("The call was not run: the run was stopped.")
         while jobs:
             finished = [job for job in jobs if job.done]
-            self._outbox.queue.extend(job.event() for job in finished)
+            self._inbox.queue.extend(job.event() for job in finished)
             if jobs := [job for job in jobs if job not in finished]:
                 yield RunTools(jobs)
 

@@ -1,6 +1,5 @@
 """The fold: well-formed events to a message."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,12 +28,6 @@ class BlockBuilder:
         if len(self.pieces) > 1:
             self.pieces[:] = ["".join(self.pieces)]
         return self.pieces[0] if self.pieces else ""
-
-    def copy(self) -> "BlockBuilder":
-        twin = copy.copy(self)
-        twin.fields, twin.pieces = dict(self.fields), list(self.pieces)
-        twin.citations, twin.unknown_deltas = list(self.citations), list(self.unknown_deltas)
-        return twin
 
     def apply_other_delta(self, delta: Record) -> None:
         wire = wire_of(delta)
@@ -102,11 +95,6 @@ class MessageBuilder:
             del beside["type"]
             delta_fields = beside.pop("delta")
             self.fields = (self.fields or {}) | delta_fields | beside
-
-    def copy(self) -> "MessageBuilder":
-        twin = MessageBuilder()
-        twin.fields, twin.blocks = self.fields, [block.copy() for block in self.blocks]
-        return twin
 
     def build(self, attempts: Sequence[Attempt] = (), headers: Headers | None = None) -> Message:
         fields = dict(self.fields or {"type": "message", "role": "assistant", "stop_reason": None})

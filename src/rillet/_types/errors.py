@@ -1,18 +1,34 @@
 """The errors. The status classes have the official SDK's names."""
 
-from typing import Any
+from typing import Any, Self
 
 from .http import Headers, Response
 from .message import Attempt, Message
+from .remedies import ADVICE, Remedy
 
 
 class Error(Exception):
     """The base of every error that rillet raises. Its text names the cause and the remedy."""
 
+    cause: str = ""
+    """What went wrong."""
+    remedy: Remedy | None = None
+    """A code for the advice that follows the cause in the error's text, if any does."""
     partial: Message | None = None
     """The message as the caller last saw it; `None` if it had not begun."""
     attempts: tuple[Attempt, ...] = ()
     request_id: str | None = None
+
+    def __init__(self, *args: object, remedy: Remedy | None = None) -> None:
+        super().__init__(*args)
+        self.cause = super().__str__()
+        if remedy:
+            self._extended("", remedy)
+
+    def _extended(self, more_cause: str, remedy: Remedy | None = None) -> Self:
+        self.cause, self.remedy = f"{self.cause} {more_cause}".rstrip(), remedy or self.remedy
+        self.args = (f"{self.cause} {ADVICE[self.remedy]}" if self.remedy else self.cause,)
+        return self
 
     @property
     def message(self) -> str:

@@ -1,10 +1,14 @@
 """The parts of HTTP that the core and the transports pass to each other."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
+
+from .._secrets import Secrets
 
 
 class Headers(Mapping[str, str]):
@@ -29,6 +33,29 @@ class Headers(Mapping[str, str]):
     def request_id(self) -> str | None:
         return self.get("request-id") or self.get("x-request-id")
 
+    def retry_after(self, epoch: float) -> float | None:
+        """The seconds that the server asks us to wait, if it does. `epoch` is the time now."""
+        after = self.get("retry-after", "")
+        waits = [_number(self.get("retry-after-ms", "")) / 1000, _number(after)]
+        if (date := _timestamp(after)) is not None:
+            # The server's own idea of now is immune to a wrong local clock.
+            waits.append(date - (_timestamp(self.get("date", "")) or epoch))
+        return next((wait for wait in waits if wait > 0), None)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _timestamp(text: str) -> float | None:
+    try:
+        return parsedate_to_datetime(text).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
 
 class Response(msgspec.Struct, frozen=True):
     """A status and headers. `text` is the body of an error response, and empty otherwise."""
@@ -46,11 +73,13 @@ class Request(msgspec.Struct, frozen=True):
     url: str
     headers: dict[str, str]
     body: bytes
+    secrets: Secrets
+    """The credentials in the URL and the headers."""
 
     @property
     def shown_url(self) -> str:
         """Without the query, where some gateways take a credential."""
-        return self.url.partition("?")[0]
+        return self.secrets.quote(self.url.partition("?")[0])
 
     def __repr__(self) -> str:
         return f"<Request {self.method} {self.shown_url}>"

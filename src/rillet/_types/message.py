@@ -47,6 +47,10 @@ class Attempt(msgspec.Struct, frozen=True):
     usage: Usage
     status_code: int | None = None
     message_id: str | None = None
+    model: str | None = None
+    """The model that was asked."""
+    duration: float | None = None
+    """Seconds from sending the request to its end."""
 
 
 class Message(Record):

@@ -1,4 +1,4 @@
-"""The ways in which a response fails. The turn makes errors of them, or recovers."""
+"""The ways in which a response fails. The core recovers, or makes errors of them."""
 
 from .._json import Json
 
@@ -29,3 +29,7 @@ class InStreamError(ResponseError):
     def __init__(self, body: Json) -> None:
         super().__init__("the server reported an error")
         self.body = body
+
+
+class AmbiguousContinuation(ResponseError):
+    """The reply to a request to go on cannot be joined to the answer with confidence."""

@@ -65,7 +65,7 @@ class FakeServer:
     def client(self, **options: Any) -> Client:
         """A client for this server, with a dummy key and no waits of its own between retries."""
         client = Client(**self._options() | options)
-        client._transport.uses_proxies = False
+        client._pool.uses_proxies = False
         self._clients.append(client)
         return client
 
@@ -74,7 +74,7 @@ class FakeServer:
         from .._async.client import AsyncClient
 
         client = AsyncClient(**self._options() | options)
-        client._transport.uses_proxies = False
+        client._pool.uses_proxies = False
         return client
 
     def _options(self) -> Json:

@@ -42,7 +42,8 @@ def continuation(body: Json, blocks: list[BlockBuilder], prefill: bool) -> Conti
     thinks = as_object(body.get("thinking")).get("type", "disabled") != "disabled"
     if prefill and not thinks and not any(block.type in THINKING_TYPES for block in kept):
         content[-1]["text"] = content[-1]["text"].rstrip()
-        return Continuation(len(kept), [said], PrefillMatcher(text, content[0]["type"]))
+        first = next(block for block in content if block.get("text", "x").strip())
+        return Continuation(len(kept), [said], PrefillMatcher(text, first["type"]))
     if repeats_itself(text):
         return None
     ask = {"role": "user", "content": _ASK.format(anchor=anchor_of(text), end_tag=END_TAG)}

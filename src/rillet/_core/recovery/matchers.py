@@ -7,6 +7,8 @@ once, what follows the joint. Its verdict does not depend on how the reply was s
 import os.path
 from abc import ABC, abstractmethod
 
+from ..._wire.errors import AmbiguousContinuation
+
 ANCHOR_LENGTH = 40
 # How much chat may come before the anchor, and how far past it a second one is looked for.
 _PREAMBLE_LENGTH = 200
@@ -14,10 +16,6 @@ END_TAG = "</anchor>"
 """What follows the anchor in the request. A model that copies it is echoing, not going on."""
 _END_TAG_WINDOW = 2 * len(END_TAG)
 _QUOTE_MARKS = "\"'`“‘«「『>*"
-
-
-class AmbiguousContinuation(Exception):
-    """The joint cannot be placed with confidence."""
 
 
 def anchor_of(kept: str) -> str:

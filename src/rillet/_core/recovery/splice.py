@@ -4,10 +4,7 @@ Nothing is rewound until the new response has something to put in its place, so 
 fails in the end still carries all that arrived.
 """
 
-from collections.abc import Callable
-
 from ..._types.blocks import THINKING_TYPES
-from ..._types.builder import BlockBuilder
 from ..._types.events import (
     DeltaEvent,
     Event,
@@ -19,47 +16,58 @@ from ..._types.events import (
     text_of,
 )
 from ..._types.record import wire_of
-from ..._wire.errors import IncompleteResponse
+from ..._wire.errors import AmbiguousContinuation
 from .continuation import Continuation
-from .matchers import AmbiguousContinuation
+from .transcript import Transcript
 
 _DROPPED, _JOINT = -1, -2
 _CITED = "the reply has citations at the seam"
 
 
-class Restart:
+class PassThrough:
+    """The first response goes to the reader as it is."""
+
+    joined = False
+
+    def __init__(self, transcript: Transcript) -> None:
+        self.feed = transcript.extend
+
+    def finish(self, stop_reason: str) -> None: ...
+
+
+class RestartSplice:
     """The new response replaces everything."""
 
-    keep = 0
-
-    def __init__(self, emit: Callable[[Event], None], blocks: list[BlockBuilder]) -> None:
+    def __init__(self, transcript: Transcript) -> None:
         self.joined = False
-        """Whether the caller has been given any of the new response."""
-        self._emit = emit
-        self._stale = len(blocks) > self.keep
+        """Whether the reader has been given any of the new response."""
+        self._transcript = transcript
+
+    def feed(self, events: list[Event]) -> None:
+        for event in events:
+            if event.type == "content_block_start":
+                self._join()
+            if event.type != "message_start":
+                self._transcript.append(event)
 
     def _join(self) -> None:
-        if not self.joined and self._stale:
-            self._emit(rewind(self.keep))
+        if not self.joined and self._transcript.folded().blocks:
+            self._transcript.append(rewind(0))
         self.joined = True
-
-    def feed(self, event: Event) -> None:
-        if event.type == "content_block_start":
-            self._join()
-        self._emit(event)
 
     def finish(self, stop_reason: str) -> None:
         self._join()
 
 
-class Seam(Restart):
+class ContinueSplice:
     """The new response goes on from the kept text, once the matcher has found the joint."""
 
-    def __init__(
-        self, emit: Callable[[Event], None], blocks: list[BlockBuilder], plan: Continuation
-    ) -> None:
+    def __init__(self, transcript: Transcript, plan: Continuation) -> None:
+        blocks = transcript.folded().blocks
         self.keep = plan.keep
-        super().__init__(emit, blocks)
+        self.joined = False
+        self._emit = transcript.append
+        self._stale = len(blocks) > plan.keep
         self._matcher = plan.matcher
         self._places: list[int] = []  # for each block of the response, the caller's index
         self._next_index = plan.keep
@@ -69,7 +77,12 @@ class Seam(Restart):
         self._joint_open = was_cut
         self._more_is_due = was_cut or self._stale
 
-    def feed(self, event: Event) -> None:
+    def feed(self, events: list[Event]) -> None:
+        for event in events:
+            if event.type != "message_start":
+                self._feed(event)
+
+    def _feed(self, event: Event) -> None:
         if event.type == "content_block_delta":
             self._delta(event)
         elif event.type == "content_block_start":
@@ -156,7 +169,7 @@ class Seam(Restart):
         forgotten = self._places[index:]
         placed = [place for place in forgotten if place >= 0]
         if _JOINT in forgotten or (placed and (self._joint or 0) > placed[0]):
-            raise IncompleteResponse("the reply took back the text at the seam")
+            raise AmbiguousContinuation("the reply took back the text at the seam")
         del self._places[index:]
         if placed:
             self._next_index = placed[0]
@@ -168,3 +181,6 @@ class Seam(Restart):
             if self._more_is_due:
                 raise AmbiguousContinuation("the reply ends at the seam, though more was coming")
         self._close_joint()
+
+
+Splice = PassThrough | RestartSplice | ContinueSplice

@@ -1,0 +1,146 @@
+"""One request: send it, read its response, and say how it went."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from .._types.http import Headers, Request, Response
+from .._types.message import Attempt, Usage
+from .._wire.errors import IncompleteResponse, ResponseError
+from . import failures
+from .context import CallContext
+from .deadlines import Deadlines, Stage
+from .failures import Failure
+from .retry import RecoveryOutlook
+from .spec import CallSpec, Target
+from .steps import Flow, Read, Release, Send, TransportFailure
+
+T = TypeVar("T", covariant=True)
+
+MAX_ERROR_BYTES = 64 << 10
+
+
+class BodyReader(Protocol):
+    """Both `feed` and `end` may raise a `ResponseError`."""
+
+    @property
+    def can_end(self) -> bool:
+        """Whether enough has arrived that a broken connection no longer matters."""
+
+    def feed(self, chunk: bytes) -> Stage | None:
+        """Returns the stage that the body has reached, or `None` if `chunk` added nothing."""
+
+    def end(self, cleanly: bool) -> None: ...
+
+
+class ResponseHandler(BodyReader, Protocol[T]):
+    """Makes a call's result from its successful responses."""
+
+    def next_spec(self, spec: CallSpec) -> CallSpec:
+        """What the next attempt asks for, given what the call does."""
+
+    def begin_response(self) -> Stage: ...
+
+    def reported(self) -> tuple[Usage, str | None]:
+        """The usage and the message id of the attempt that has just ended."""
+
+    def recovery_for(self, failure: Failure) -> RecoveryOutlook:
+        """Get ready for another attempt, and say what the prospects are."""
+
+    def result(self, attempts: Sequence[Attempt], headers: Headers) -> T: ...
+
+
+class Attempts:
+    """Makes the requests of one call, and keeps a record of each."""
+
+    def __init__(
+        self, context: CallContext, handler: ResponseHandler[Any], deadlines: Deadlines
+    ) -> None:
+        self.made: list[Attempt] = []
+        self._clock = context.clock
+        self._observers = context.observers
+        self._handler = handler
+        self._deadlines = deadlines
+        self._response: Response | None = None
+
+    @property
+    def headers(self) -> Headers:
+        return self._response.headers if self._response else Headers()
+
+    def make(self, spec: CallSpec, target: Target) -> Flow[Failure | None]:
+        """Returns `None` if the request succeeded."""
+        request = yield from target.prepare(spec)
+        for observer in self._observers:
+            observer.attempt_started(spec, request)
+        self._response, outcome, began = None, "closed", self._clock.now()
+        try:
+            failure = yield from self._exchange(spec, request)
+            outcome = failure.outcome if failure else "complete"
+        finally:
+            self._record(outcome, spec.model, self._clock.now() - began)
+        yield Release()
+        return failure
+
+    def _exchange(self, spec: CallSpec, request: Request) -> Flow[Failure | None]:
+        deadlines, epoch = self._deadlines, self._clock.epoch
+        was_stale = bool(self.made) and self.made[-1].outcome == "stale_connection"
+        try:
+            opened = yield Send(request, spec.timeouts, deadlines.total, was_stale)
+            response = self._response = _without_secrets(opened, request)
+            for observer in self._observers:
+                observer.response_started(response)
+            if response.status_code // 100 != 2:
+                body = _ErrorBody()
+                yield from self._read(body, Stage.ERROR_BODY)
+                return failures.status_failure(request, response, bytes(body.data), epoch())
+            yield from self._read(self._handler, self._handler.begin_response())
+        except TransportFailure as error:
+            return failures.transport_failure(error, request, spec, deadlines)
+        except ResponseError as error:
+            return failures.response_failure(error, request, response, epoch())
+        return None
+
+    def _read(self, body: BodyReader, stage: Stage) -> Flow[None]:
+        deadlines, read = self._deadlines, Read(self._deadlines)
+        observers = [observer for observer in self._observers if observer.wants_chunks]
+        deadlines.enter(stage)
+        try:
+            while chunk := (yield read):
+                for observer in observers:
+                    observer.chunk(chunk)
+                if not deadlines.allow_another_read(body.feed(chunk)):
+                    raise TransportFailure("deadline")
+        except (TransportFailure, IncompleteResponse):
+            if not body.can_end:
+                raise
+            body.end(cleanly=False)
+        else:
+            body.end(cleanly=True)
+
+    def _record(self, outcome: str, model: str | None, duration: float) -> None:
+        usage, message_id = self._handler.reported()
+        status = self._response.status_code if self._response else None
+        request_id = self.headers.request_id
+        self.made.append(Attempt(request_id, outcome, usage, status, message_id, model, duration))
+        for observer in self._observers:
+            observer.attempt_ended(self.made[-1])
+
+
+def _without_secrets(response: Response, request: Request) -> Response:
+    redact = request.secrets.redact
+    headers = Headers((name, redact(value)) for name, value in response.headers.items())
+    return msgspec.structs.replace(response, headers=headers)
+
+
+class _ErrorBody:
+    can_end = True
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+
+    def feed(self, chunk: bytes) -> Stage | None:
+        self.data += chunk[: MAX_ERROR_BYTES - len(self.data)]
+        return Stage.ENOUGH if len(self.data) == MAX_ERROR_BYTES else None
+
+    def end(self, cleanly: bool) -> None: ...

@@ -1,0 +1,95 @@
+"""What a call asks for, before it is addressed to any server."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from .._json import Json, encode_json
+from .._options import Recovery, Retry, Timeouts
+from .._types.http import Request
+from .steps import Flow
+
+Operation = Literal["messages", "count_tokens", "list_models"]
+
+
+class RequestBody:
+    """A request's JSON fields, which nobody may change. Its history is encoded only once."""
+
+    def __init__(self, fields: Json, as_received: bytes | None = None) -> None:
+        """`as_received` is the JSON text of `fields`, where a relay has it already."""
+        self.fields = fields
+        self._as_received = as_received
+        # Each turn's JSON, filled in at the first encoding and shared with every variant.
+        self._history: list[msgspec.Raw] = []
+        self._added_turns: Sequence[Json] = ()
+
+    def changed(
+        self,
+        fields: Json | None = None,
+        *,
+        without: Sequence[str] = (),
+        add_turns: Sequence[Json] = (),
+    ) -> "RequestBody":
+        """A variant of this body. `add_turns` follow the history, and are not in its `fields`."""
+        merged = self.fields | (fields or {})
+        variant = RequestBody({name: merged[name] for name in merged if name not in without})
+        variant._added_turns = (*self._added_turns, *add_turns)
+        if merged.get("messages") is self.fields.get("messages"):
+            variant._history = self._history
+        return variant
+
+    def encode(self) -> bytes:
+        if self._as_received is not None:
+            return self._as_received
+        fields = {name: _raw(value) for name, value in self.fields.items() if name != "messages"}
+        if "messages" in self.fields:
+            fields["messages"] = self._turns(self.fields["messages"])
+        return msgspec.json.encode({name: fields[name] for name in self.fields})
+
+    def _turns(self, messages: object) -> Any:
+        if not isinstance(messages, list):  # the server will say what is wrong with it
+            return _raw(messages)
+        if not self._history:
+            self._history.extend(map(_raw, messages))
+        return [*self._history, *map(_raw, self._added_turns)]
+
+
+def _raw(value: object) -> msgspec.Raw:
+    return msgspec.Raw(encode_json(value))
+
+
+class CallSpec(msgspec.Struct, frozen=True):
+    operation: Operation
+    body: RequestBody
+    retry: Retry
+    timeouts: Timeouts
+    recovery: Recovery
+    headers: Mapping[str, Any] = {}
+    query: Mapping[str, Any] = {}
+    betas: Sequence[str] = ()
+
+    @property
+    def model(self) -> str | None:
+        model = self.body.fields.get("model")
+        return model if isinstance(model, str) else None
+
+    @property
+    def streamed(self) -> bool:
+        return self.body.fields.get("stream") is True
+
+    def __repr__(self) -> str:
+        return f"<CallSpec {self.operation}>"  # the headers may hold a credential
+
+
+class Target(Protocol):
+    """A server, and the way to address and authenticate a request to it."""
+
+    @property
+    def base_url(self) -> str: ...
+
+    def check(self, spec: CallSpec) -> None:
+        """Raise `UsageError` for what can be told, without I/O, to be wrong with `spec`."""
+
+    def prepare(self, spec: CallSpec) -> Flow[Request]:
+        """The request for one attempt. Credentials that may block are fetched with `Invoke`."""

@@ -1,0 +1,76 @@
+"""What to do about an error. A program reads the code in `error.remedy`; a person, the sentence."""
+
+from typing import Literal
+
+Remedy = Literal[
+    "allow_server_tool_rerun",
+    "check_base_url",
+    "check_billing",
+    "check_gateway",
+    "check_key",
+    "check_model",
+    "check_network",
+    "check_permissions",
+    "check_proxy",
+    "check_setup",
+    "correct_request",
+    "give_base_url",
+    "raise_connect_timeout",
+    "raise_max_turns",
+    "raise_max_wait",
+    "raise_progress_timeout",
+    "raise_read_timeout",
+    "raise_spend_limit",
+    "raise_total_timeout",
+    "raise_write_timeout",
+    "read_new_answer",
+    "read_to_end",
+    "send_less",
+    "server_fault",
+    "set_api_key",
+    "slow_down",
+    "trust_ca",
+    "try_again",
+    "try_later",
+    "use_redirect_target",
+    "use_streaming",
+]
+
+ADVICE: dict[Remedy, str] = {
+    "allow_server_tool_rerun": "To allow that, pass Retry(rerun_server_tools=True).",
+    "check_base_url": "Check the base URL, and any proxy or login page on the way.",
+    "check_billing": "Check the account's billing.",
+    "check_gateway": "Check the gateway.",
+    "check_key": "Check the API key.",
+    "check_model": "Check the model's name and the base URL.",
+    "check_network": "Check the URL and the network.",
+    "check_permissions": "Check that the key may use this model and workspace.",
+    "check_proxy": "Check the proxy, and its address and login in HTTPS_PROXY or ALL_PROXY.",
+    "check_setup": "Check how the client is set up.",
+    "correct_request": "Correct the request.",
+    "give_base_url": "Give a valid one in base_url= or ANTHROPIC_BASE_URL.",
+    "raise_connect_timeout": "Try again, or raise Timeouts(connect=...).",
+    "raise_max_turns": "Raise max_turns, or go on from run.messages.",
+    "raise_max_wait": "Try again later, or raise Retry(max_wait=...).",
+    "raise_progress_timeout": "Try again, or raise Timeouts(progress=...).",
+    "raise_read_timeout": "Try again, or raise Timeouts(read=...).",
+    "raise_spend_limit": "A spend limit was reached; raise it.",
+    "raise_total_timeout": "Try again, or raise Timeouts(total=...).",
+    "raise_write_timeout": "Try again, or raise Timeouts(write=...).",
+    "read_new_answer": (
+        "Call get_final_message() for the whole new answer, or read stream.events(), "
+        "which has a rewind event."
+    ),
+    "read_to_end": (
+        "What arrived is in error.partial. To get all of it, read to the end inside the with block."
+    ),
+    "send_less": "Send a smaller request.",
+    "server_fault": "The fault is the server's; try again later.",
+    "set_api_key": "Set ANTHROPIC_API_KEY in the environment, or pass api_key= to the client.",
+    "slow_down": "Try again later, or send fewer requests.",
+    "trust_ca": "For a private CA, set SSL_CERT_FILE to its certificate.",
+    "try_again": "Try again.",
+    "try_later": "Try again later.",
+    "use_redirect_target": "Redirects are not followed; use that address as the base URL.",
+    "use_streaming": "Use messages.stream().",
+}
