@@ -12,6 +12,9 @@ from .partial_json import MAX_DEPTH
 from .record import Record, wire_of
 from .tool_input import ToolInput, parse_tool_input
 
+# Gateways close the JSON of a call that these have cut short, so its parsing proves nothing.
+_TRUNCATING_STOPS = ("max_tokens", "model_context_window_exceeded")
+
 
 class BlockBuilder:
     def __init__(self, start: Json) -> None:
@@ -41,26 +44,31 @@ class BlockBuilder:
             case _:
                 self.unknown_deltas.append(delta)
 
-    def build(self, may_lack_input: bool = False) -> Block:
-        """With `may_lack_input`, a call without input text was cut before that text began."""
+    def build(self, may_lack_input: bool = False, cut_off: bool = False) -> Block:
+        """With `may_lack_input`, a call without input text was cut before that text began.
+
+        With `cut_off`, the model was stopped in this block, whatever its input looks like.
+        """
         wire = dict(self.fields)
         local: dict[str, Any] = {"unknown_deltas": tuple(self.unknown_deltas)}
         if self.type in ("text", "thinking"):
             wire[self.type] = self.text
             local["_open"] = not self.closed
         elif takes_input(self.fields):
-            parsed = local["_parsed"] = self._parse_input(may_lack_input)
+            parsed = local["_parsed"] = self._parse_input(
+                may_lack_input, self.closed and not cut_off
+            )
             wire["input"] = parsed.input
         if self.citations:
             earlier = wire.get("citations")
             wire["citations"] = (earlier if isinstance(earlier, list) else []) + self.citations
         return block_class(wire)(wire, **local)
 
-    def _parse_input(self, may_lack_input: bool) -> ToolInput:
+    def _parse_input(self, may_lack_input: bool, finished: bool) -> ToolInput:
         if self.text and not self.text.isspace():
-            return parse_tool_input(self.text) if self.closed else ToolInput(self.text)
+            return parse_tool_input(self.text) if finished else ToolInput(self.text)
         whole = self.fields["input"]
-        usable = self.closed and not may_lack_input and not nests_deeper(whole, MAX_DEPTH)
+        usable = finished and not may_lack_input and not nests_deeper(whole, MAX_DEPTH)
         return ToolInput(dump_json(whole).decode() if whole else "", whole if usable else None)
 
 
@@ -96,13 +104,19 @@ class MessageBuilder:
             delta_fields = beside.pop("delta")
             self.fields = (self.fields or {}) | delta_fields | beside
 
+    def build_block(self, index: int) -> Block:
+        """A block as the message has it. How the last call is judged depends on the stop reason."""
+        block = self.blocks[index]
+        later = (self.blocks[at] for at in range(index + 1, len(self.blocks)))
+        if not takes_input(block.fields) or any(b.type != "text" or b.text for b in later):
+            return block.build()
+        reason = (self.fields or {}).get("stop_reason")
+        whole_stops = ("tool_use", "end_turn", *(["pause_turn"] * (block.type != "tool_use")))
+        return block.build(reason not in whole_stops, reason in _TRUNCATING_STOPS)
+
     def build(self, attempts: Sequence[Attempt] = (), headers: Headers | None = None) -> Message:
         fields = dict(self.fields or {"type": "message", "role": "assistant", "stop_reason": None})
-        content = [block.build() for block in self.blocks[:-1]]
-        if self.blocks:
-            last = self.blocks[-1]
-            whole_stops = ("tool_use", "end_turn", *(["pause_turn"] * (last.type != "tool_use")))
-            content.append(last.build(may_lack_input=fields["stop_reason"] not in whole_stops))
+        content = [self.build_block(index) for index in range(len(self.blocks))]
         for block in self.blocks:
             if block.type == "fallback":
                 fields["model"] = as_object(block.fields.get("to")).get(

@@ -2,10 +2,11 @@
 
 import re
 from codecs import BOM_UTF8
+from contextlib import suppress
 
 from .._json import Json
-from .decode import decode_document, play_message
-from .errors import IncompleteResponse, NotAnAPIResponse, TooLarge
+from .decode import decode_document, decode_event, play_message
+from .errors import IncompleteResponse, InStreamError, NotAnAPIResponse, TooLarge
 from .normalize import Normalizer
 from .sse import SSEDecoder
 
@@ -92,6 +93,19 @@ class MessageBody:
             if not any(field.startswith(opening) for field in (b"event", b"data", b"id", b"retry")):
                 raise self._foreign()
             raise IncompleteResponse("the response was empty")
+        else:
+            self._check_unfinished_frame()
+            # One unknown event may be a gateway's own, before a cut.
+            if not self._normalizer.begun and len(self._normalizer.unknown_types) > 1:
+                raise NotAnAPIResponse("is a stream of some other API", _significant(self._opening))
+
+    def _check_unfinished_frame(self) -> None:
+        """A frame that lacks its blank line is dropped, but an error must not be missed."""
+        for name, data in self._sse.feed(b"\n\n"):
+            with suppress(IncompleteResponse):
+                event = decode_event(name, data) if data.rstrip().endswith(b"}") else None
+                if event and event["type"] == "error":
+                    raise InStreamError(event)
 
     def _foreign(self) -> NotAnAPIResponse:
         return NotAnAPIResponse(

@@ -15,31 +15,50 @@ NOT_PLAIN = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _MARKER = re.compile(
     rb"\s*+(?:\[[a-z_-]++\]|done|ping|keep-?alive|heartbeat|null|\{\})?\s*+", re.IGNORECASE
 )
+_JSON_LINES = re.compile(rb"\s*+\{.*\}\r?\n\{")
+_FIELDS_OF_OTHER_APIS = {
+    "choices": "the Chat Completions API",
+    "candidates": "the Gemini API",
+    "messageStart": "the Converse API",
+}
 
 
-def decode_event(name: bytes, data: bytes) -> Json | None:
-    """The event, with a string `type`; `None` for a frame that only keeps the connection warm."""
+def decode_event(name: bytes, data: bytes, begun: bool = True) -> Json | None:
+    """The event, with a string `type`; `None` for a frame that only keeps the connection warm.
+
+    `begun` is whether the stream has shown itself to be a Messages stream.
+    """
     kind = name.decode(errors="replace").strip()
-    if _MARKER.fullmatch(data):
+    if kind != "error" and _MARKER.fullmatch(data):
         bare_stop = kind in ("message_stop", "content_block_stop") and b"{" in data
         return {"type": kind} if bare_stop else None
     try:
         event = parse_json(data)
     except ValueError:
-        event = None
+        event = data.decode(errors="replace")
     if not isinstance(event, dict):
+        if kind == "error":
+            raise InStreamError({"type": "error", "error": {"message": str(event)}})
         if kind == "ping":
             return None
         raise IncompleteResponse("an event does not decode", data)
     if not isinstance(event.get("type"), str):
         if event.get("error"):
             kind = "error"
-        if kind in ("", "message"):
+        elif not begun and (api := _other_api(event)):
+            raise NotAnAPIResponse(f"is a stream of {api}, not of the Messages API", data)
+        elif kind in ("", "message") and not isinstance(event.get("content"), list):
             raise IncompleteResponse("an event has no type", data)
-        event["type"] = kind
+        event["type"] = kind or "message"
     elif kind == "error" and event["type"].endswith("_error"):  # the error without its envelope
         raise InStreamError({"type": "error", "error": event})
+    elif not begun and event["type"].startswith("response."):
+        raise NotAnAPIResponse("is a stream of the Responses API, not of the Messages API", data)
     return None if event["type"] == "ping" else event
+
+
+def _other_api(event: Json) -> str | None:
+    return next((api for field, api in _FIELDS_OF_OTHER_APIS.items() if field in event), None)
 
 
 def decode_document(body: bytes | bytearray) -> Json:
@@ -47,7 +66,10 @@ def decode_document(body: bytes | bytearray) -> Json:
     try:
         document: Json = parse_json(body)
     except ValueError:
-        raise IncompleteResponse("the JSON body does not decode", bytes(body[:4096])) from None
+        opening = bytes(body[:4096])
+        if _JSON_LINES.match(opening):
+            raise NotAnAPIResponse("is JSON lines, not a Messages stream", opening) from None
+        raise IncompleteResponse("the JSON body does not decode", opening) from None
     if not isinstance(document, dict):
         raise NotAnAPIResponse("is not a JSON object", bytes(body[:4096]))
     if document.get("type") == "error" or document.get("error"):

@@ -1,7 +1,7 @@
 """One response's wire events, to well-formed events. Strict about meaning, tolerant about form.
 
 The closing `message_delta` and `message_stop` are not made here: whether this response ends the
-answer is the turn's to say. What the deltas said is gathered in `fields` and `extra_event_fields`.
+answer is the core's to say. What the deltas said is gathered in `fields` and `extra_event_fields`.
 """
 
 from collections.abc import Iterable
@@ -22,7 +22,10 @@ from .sse import Frame
 
 _STOP_FIELDS = ("stop_reason", "stop_sequence", "stop_details")
 _FAILED_STOPS = ("error", "network_error")
-_NO_ROUTE: tuple[int, type | None, int] = (NO_INDEX, None, NO_INDEX)
+# Gateways add these as a matter of course, even after the model's own reason.
+_ROUTINE_STOPS = ("end_turn", "tool_use")
+_CONTENT_FIELDS = ("text", "thinking", "partial_json")
+_NO_ROUTE: tuple[int, type | None, int, list[str] | None] = (NO_INDEX, None, NO_INDEX, None)
 _OUR_TYPES = (
     *("retry", "rewind", "notice", "tool_result", "turn_end"),
     *("text", "thinking", "input_json", "citation", "signature"),
@@ -35,7 +38,7 @@ class Normalizer:
         """The output so far; the reader empties it."""
         self.router = BlockRouter(self.events.append, self.notice)
         self.stopped = False
-        """Whether `message_stop` has ended the response."""
+        """Whether `message_stop` has ended the response. More content makes it false again."""
         self.stop_came_early = False
         self.slow_path_frames = 0
         """How many frames were not plain deltas."""
@@ -44,8 +47,13 @@ class Normalizer:
         self.stop_fields: Json = {}
         self._model = model
         self._noticed: set[str] = set()
-        self._begun = False
-        # The last delta's label, type and block. The next one like it goes to the same block.
+        self.begun = False
+        self.unknown_types: set[str] = set()
+        """Of the events that came before the message began."""
+        self._stream_repeats = False
+        self._garbled: IncompleteResponse | None = None  # a frame after the stop reason
+        # The last delta's label and type, and its block's index and fragments. The next one like
+        # it goes to the same block.
         self._route = _NO_ROUTE
         self._begin({})
 
@@ -66,29 +74,36 @@ class Normalizer:
 
     def feed(self, frames: list[Frame]) -> None:
         emit = self.events.append
-        label, kind, index = self._route
+        label, kind, index, fragments = self._route
         for name, data in frames:
             try:
                 event = decode_plain_delta(data)
             except NOT_PLAIN:
                 self._general_frame(name, data)
-                if self.stopped:
-                    return
             else:
                 if event.index == label and type(event.delta) is kind:
                     emit(event if label == index else PlainDeltaEvent(event.delta, index))
+                    if fragments is not None:
+                        fragments.append(event.delta.partial_json)  # type: ignore[union-attr]
                     continue
                 self._find_route(event)
-            label, kind, index = self._route
+            label, kind, index, fragments = self._route
 
     def _find_route(self, event: PlainDeltaEvent) -> None:
-        self._before_content()
-        block = self.router.delta(event.to_dict())
-        self._route = (event.index, type(event.delta), block.index) if block else _NO_ROUTE
+        self._route, wire = _NO_ROUTE, event.to_dict()
+        block = self.router.delta(wire) if self._before_block_event(wire) else None
+        if block and self.stop_reason is None:
+            self._route = (event.index, type(event.delta), block.index, block.fragments)
 
     def _general_frame(self, name: bytes, data: bytes) -> None:
         self.slow_path_frames += 1
-        if (event := decode_event(name, data)) is None:
+        try:
+            event = decode_event(name, data, self.begun)
+        except IncompleteResponse as garbled:
+            if self.stop_reason is None:
+                raise
+            self._garbled, event = garbled, None  # an error may still follow it
+        if event is None:
             self.idle_frames += 1
         else:
             self.play([event])
@@ -98,11 +113,16 @@ class Normalizer:
         for event in events:
             match event["type"]:
                 case "content_block_start":
-                    self._before_content()
-                    self.router.start(event)
+                    if self._before_block_event(event):
+                        self.router.start(event)
                 case "content_block_delta":
-                    self._before_content()
-                    self.router.delta(event)
+                    if self._before_block_event(event):
+                        self.router.delta(event)
+                case "error":
+                    raise InStreamError(event)
+                case kind if self.stopped:
+                    self._stream_repeats |= kind == "message_start"
+                    self.idle_frames += 1
                 case "content_block_stop":
                     self.router.stop(event)
                 case "message_start":
@@ -111,23 +131,33 @@ class Normalizer:
                     self._message_delta(event)
                 case "message_stop":
                     self._message_stop(event)
-                case "error":
-                    raise InStreamError(event)
+                case "message" if "content" in event:
+                    self._whole_message(event)
                 case _:
                     self._unknown(event)
 
-    def _before_content(self) -> None:
+    def _before_block_event(self, event: Json) -> bool:
+        """Content voids a stop that came before it. Returns whether the event is to be read."""
         self._ensure_start()
-        if self._reason_in_start:
-            self.stop_reason = None
+        has_ended = self.stop_reason is not None or self.stop_came_early
+        is_final = self._stream_repeats or self.stop_reason in _FAILED_STOPS
+        if has_ended and not is_final and _adds_content(event):
+            if not self._reason_in_start:
+                self.notice("content_after_stop", "Content came after the stop, which it voids.")
+            self.fields = {k: v for k, v in self.fields.items() if k not in _STOP_FIELDS or not v}
+            self.stop_reason, self.stop_fields = None, {}
+            self.stopped = self.stop_came_early = False
+            if self._garbled:
+                raise self._garbled
+        return not self.stopped
 
     def _ensure_start(self) -> None:
-        if not self._begun:
+        if not self.begun:
             self._emit_start({"type": "message_start"}, {})
             self.notice("no_message_start", "There was no message_start; one was supplied.")
 
     def _emit_start(self, event: Json, message: Json) -> None:
-        self._begun = True
+        self.begun = True
         usual = {"type": "message", "role": "assistant", "model": self._model}
         start = message | without_nulls(usual) | without_nulls(message)
         start |= {key: None for key in _STOP_FIELDS if key in message}
@@ -136,22 +166,42 @@ class Normalizer:
 
     def _message_start(self, event: Json) -> None:
         message = as_object(event.get("message"))
-        known_id, new_id = self.header.get("id"), message.get("id")
-        if not self._begun:
+        if not self.begun:
             self._begin(message)
             self._emit_start(event, message)
-        elif known_id and new_id and known_id != new_id:
+        elif self._is_another(message):
             self.notice("second_message", "A second message began; it replaces the first.")
             self.router.forget_from(0)
             self._begin(message)
         else:
             self.notice("repeated_message_start", "message_start came twice; read as one message.")
             self.router.message_started_again = True
-            self.header["id"] = known_id or new_id
+            self.header["id"] = self.header.get("id") or message.get("id")
             self.usage = as_object(message.get("usage")) | without_nulls(self.usage)
             if self.router.blocks:
                 return
         self._play_content(message.get("content"))
+
+    def _whole_message(self, message: Json) -> None:
+        """A frame that holds a message, in place of the events that would have built it."""
+        start = {"type": "message_start", "message": message}
+        is_another = self._is_another(message)
+        if (self.stop_reason and not is_another) or (self.router.blocks and not message["content"]):
+            self._unknown(message)  # it only sums up what has been streamed
+        elif not message.get("stop_reason"):
+            self._message_start(start)
+        else:
+            self.router.forget_from(0)
+            self._begin(message)
+            if not self.begun:
+                self._emit_start(start, message)
+            self.notice("message_in_a_frame", "A whole message came in one frame.")
+            self._play_content(message["content"])
+            self._message_stop({"type": "message_stop"})
+
+    def _is_another(self, message: Json) -> bool:
+        known_id, new_id = self.header.get("id"), message.get("id")
+        return bool(known_id and new_id and known_id != new_id)
 
     def _play_content(self, content: object) -> None:
         if content and isinstance(content, str):
@@ -173,13 +223,15 @@ class Normalizer:
             self.usage = _merge(self.usage, as_object(usage))
         misplaced_reason = rest.pop("stop_reason", None)
         if reason := delta.pop("stop_reason", None) or misplaced_reason:
-            self._reason_in_start = None
+            if self._reason_in_start:
+                self._reason_in_start = self.stop_reason = None
             self._set_reason(reason)
         self.fields = _merge(self.fields, delta)
         self.extra_event_fields = _merge(self.extra_event_fields, rest)
 
     def _set_reason(self, reason: object) -> None:
-        if reason and isinstance(reason, str):
+        may_replace = self.stop_reason in (None, "end_turn") or reason not in _ROUTINE_STOPS
+        if reason and isinstance(reason, str) and may_replace:
             self.stop_reason = reason
 
     def _message_stop(self, event: Json) -> None:
@@ -190,6 +242,8 @@ class Normalizer:
 
     def _unknown(self, event: Json) -> None:
         self.idle_frames += 1
+        if not self.begun and len(self.unknown_types) < 8:
+            self.unknown_types.add(event["type"])
         if event["type"] in _OUR_TYPES:  # it must not pass for one of ours
             event = {"type": "unknown", "event": event}
         self.events.append(UnknownEvent(event))
@@ -208,6 +262,14 @@ class Normalizer:
             self.notice("no_message_stop", "There was no message_stop after the stop reason.")
         self.router.close_all()
         return reason
+
+
+def _adds_content(event: Json) -> bool:
+    """Not so an empty block or delta, or a signature, which gateways send late."""
+    block = as_object(event.get("content_block"))
+    part = block or as_object(event.get("delta"))
+    is_other_block = bool(block) and block.get("type") not in _CONTENT_FIELDS
+    return is_other_block or any(part.get(field) for field in _CONTENT_FIELDS)
 
 
 def _merge(known: Json, update: Json) -> Json:

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from .._json import Json, dump_json, well_formed
-from .._types.blocks import takes_input
 from .._types.events import (
     NO_INDEX,
     DeltaEvent,
@@ -18,11 +17,10 @@ from .._types.events import (
     PlainDeltaEvent,
     block_start,
     block_stop,
-    rewind,
 )
+from .block import CALL, GROWING_FIELD, WireBlock
+from .calls import CallFilter
 from .errors import IncompleteResponse
-
-CALL = "call"
 
 # For each delta that we can fold: the kind of block that takes it, and its string field.
 _DELTAS = {
@@ -34,34 +32,13 @@ _DELTAS = {
     "compaction_delta": ("compaction", None),
 }
 _DELTA_BY_FIELD = {field: delta for delta, (_, field) in _DELTAS.items() if field}
-_GROWING_FIELD = {"text": "text", "thinking": "thinking", CALL: "partial_json"}
-
-
-class WireBlock:
-    def __init__(self, index: int, start: Json) -> None:
-        self.index = index
-        self.start = start
-        self.kind: str = CALL if takes_input(start) else start["type"]
-        self.closed = False
-        self.implied = False  # opened by us, for a delta that had no block
-        self.signed = bool(start.get("signature"))
-        self.high_surrogate = ""
-        self.first_piece = ""
-        self.started_again = False
-
-    def is_repeated_by(self, start: Json) -> bool:
-        if self.closed and self.signed:  # more thinking would void the signature
-            return False
-        if self.kind not in _GROWING_FIELD:
-            return start == self.start
-        return bool(start["type"] == self.start["type"] and start.get("id") == self.start.get("id"))
 
 
 class BlockRouter:
     def __init__(self, emit: Callable[[Event], None], notice: Callable[[str, str], None]) -> None:
         self.blocks: list[WireBlock] = []
         self.message_started_again = False
-        self._emit = emit
+        self._calls = CallFilter(emit, notice)
         self._notice = notice
         self._labelled: dict[int, WireBlock] = {}
         self._latest: dict[str, WireBlock] = {}
@@ -75,18 +52,19 @@ class BlockRouter:
         if not (isinstance(start, dict) and isinstance(start.get("type"), str)):
             raise IncompleteResponse("a block has no type", dump_json(event))
         known = self._labelled.get(label)
-        if repeated := self._repeated(known, label, start):
+        repeated = self._repeated(known, label, start)
+        if repeated and not _may_be_another_call(repeated, start, repeated is known):
             self._notice("repeated_block_start", "A block was started twice; read as one block.")
             self._labelled[label] = repeated
             repeated.started_again = self.message_started_again
             if start != repeated.start and not (repeated.kind == CALL and repeated.first_piece):
                 self._play_content(repeated, start, whole_input_too=True)
             return
-        if label != len(self.blocks):
+        if label != len(self.blocks) and not repeated:
             self._notice("index", "Block indexes did not count up from 0; they were renumbered.")
-        if known and label != NO_INDEX:
+        if known and label != NO_INDEX and known is not repeated:
             self._close(known)
-        block = self._labelled[label] = self._open(start, event)
+        block = self._labelled[label] = self._open(start, event, repeated)
         self._play_content(block, start)
 
     def _repeated(self, known: WireBlock | None, label: int, start: Json) -> WireBlock | None:
@@ -97,29 +75,33 @@ class BlockRouter:
             return call
         return None
 
-    def _open(self, start: Json, event: Json | None = None) -> WireBlock:
+    def _open(
+        self, start: Json, event: Json | None = None, may_continue: WireBlock | None = None
+    ) -> WireBlock:
         if self.blocks and self.blocks[-1].implied:
             self._close(self.blocks[-1])
         block = WireBlock(len(self.blocks), start)
+        if block.fragments is not None:
+            start = self._calls.admit(block, may_continue)
         self.blocks.append(block)
         self._latest[block.kind] = block
         if block.kind == CALL:
             start = start if isinstance(start.get("input"), dict) else start | {"input": {}}
-        elif block.kind in _GROWING_FIELD:
+        elif block.kind in GROWING_FIELD:
             start = start | {block.kind: ""}
-        self._emit(block_start(block.index, start, event))
+        self._calls.emit(block_start(block.index, start, event))
         return block
 
     def _play_content(self, block: WireBlock, start: Json, whole_input_too: bool = False) -> None:
         """What a start already holds goes out as a delta, so that every view shows it."""
-        if block.kind not in _GROWING_FIELD:
+        if block.kind not in GROWING_FIELD:
             return
         content = start.get("input" if block.kind == CALL else block.kind)
         if block.kind == CALL and not isinstance(content, str | None):
             stays_in_start = isinstance(content, dict) and not (content and whole_input_too)
             content = None if stays_in_start else dump_json(content).decode()
         if content:
-            field = _GROWING_FIELD[block.kind]
+            field = GROWING_FIELD[block.kind]
             self._send(block, {"delta": {"type": _DELTA_BY_FIELD[field], field: content}})
 
     def delta(self, event: Json) -> WireBlock | None:
@@ -144,7 +126,7 @@ class BlockRouter:
             self._notice("late_delta", "A delta came after its block's stop; it was added to it.")
         self._send(block, event | {"delta": delta})
         watched = block.high_surrogate or block.started_again or not block.first_piece
-        return None if watched else block
+        return None if watched or self._calls.repeats else block
 
     def _block_for(self, label: int, kind: str | None) -> WireBlock | None:
         labelled = self._labelled.get(label)
@@ -183,7 +165,9 @@ class BlockRouter:
                 block.signed = bool(delta[field])
             else:
                 delta = delta | {field: self._whole_characters(block, delta[field])}
-        self._emit(delta_event(event | {"delta": delta}, block.index))
+                if block.fragments is not None and delta[field]:
+                    block.fragments.append(delta[field])
+        self._calls.emit(delta_event(event | {"delta": delta}, block.index))
 
     def _whole_characters(self, block: WireBlock, piece: str) -> str:
         if piece:
@@ -214,22 +198,29 @@ class BlockRouter:
 
     def forget_from(self, index: int) -> None:
         if index < len(self.blocks):
+            self._calls.forget(self.blocks[index:])
             del self.blocks[index:]
             self._labelled = {key: b for key, b in self._labelled.items() if b.index < index}
             self._latest = {block.kind: block for block in self.blocks}
-            self._emit(rewind(index))
 
     def _close(self, block: WireBlock, event: Json | None = None) -> None:
         if block.high_surrogate:
-            field, block.high_surrogate = _GROWING_FIELD[block.kind], ""
+            field, block.high_surrogate = GROWING_FIELD[block.kind], ""
             self._send(block, {"delta": {"type": _DELTA_BY_FIELD[field], field: "\ufffd"}})
         if not block.closed:
             block.closed = True
-            self._emit(block_stop(block.index, event))
+            self._calls.emit(block_stop(block.index, event))
 
     def close_all(self) -> None:
         for block in self.blocks:
             self._close(block)
+        self._calls.release()
+
+
+def _may_be_another_call(call: WireBlock, start: Json, same_label: bool) -> bool:
+    if call.fragments is None or not start.get("name"):
+        return False
+    return not same_label or call.input_may_be_whole
 
 
 def delta_event(fields: Json, index: int) -> PlainDeltaEvent | DeltaEvent:
