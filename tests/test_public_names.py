@@ -5,6 +5,7 @@ import rillet
 import rillet.testing
 
 PROMISED = """
+    ContextOverflowError
     NOT_GIVEN APIConnectionError APIError APIResponseValidationError APIStatusError APITimeoutError
     AnthropicError AsyncClient AsyncRun AsyncStream AuthenticationError BadRequestError Client
     ConflictError ContentBlock ContentTooLargeError CredentialsError DeadlineExceededError Error

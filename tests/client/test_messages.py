@@ -2,40 +2,18 @@ import copy
 import pickle
 
 import pytest
-from support.wire import ASK, START, STOP, call, delta, fragment, reason, sse, start, stop, text
+from support.wire import (
+    ASK,
+    CITATION,
+    EVERYTHING,
+    FOUND,
+    START,
+    sse,
+)
 
 import rillet
 from rillet.testing import Cut, FakeServer, Raw, Reply, Status, Thinking, ToolCall
 
-CITATION = {"type": "char_location", "cited_text": "wet", "document_index": 0}
-FOUND = {"type": "web_search_tool_result", "tool_use_id": "srv_1", "content": [{"url": "u"}]}
-EVERYTHING = [
-    START,
-    start(0, "thinking"),
-    delta(0, "thinking_delta", thinking="Hm."),
-    delta(0, "signature_delta", signature="sig"),
-    stop(0),
-    call(1, "srv_1", "web_search", "server_tool_use"),
-    fragment(1, '{"query": '),
-    fragment(1, '"rain"}'),
-    stop(1),
-    start(2, **FOUND),
-    stop(2),
-    {"type": "forecast", "odds": 0.5},
-    start(3, novel=True),
-    delta(3, "citations_delta", citation=CITATION),
-    text(3, "It rains, "),
-    text(3, "下雨 🌧"),
-    stop(3),
-    start(4, "hologram", depth=3),
-    stop(4),
-    call(5),
-    fragment(5, '{"path": "/po'),
-    fragment(5, 'm.xml"}'),
-    stop(5),
-    reason("tool_use", output_tokens=30, novel_tokens=2),
-    STOP,
-]
 CONTENT = [
     {"type": "thinking", "thinking": "Hm.", "signature": "sig"},
     {"type": "server_tool_use", "id": "srv_1", "name": "web_search", "input": {"query": "rain"}},

@@ -1,12 +1,12 @@
 import re
-from itertools import pairwise
+from bisect import bisect_right
+from itertools import accumulate, pairwise
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.fake_time import Answer, FakeTime
-from support.wire import ASK, sse
-from test_messages import EVERYTHING
+from support.wire import ASK, EVERYTHING, sse
 
 import rillet
 from rillet._wire.sse import SSEDecoder
@@ -83,7 +83,8 @@ def test_any_split_gives_the_same_events_in_every_shell(server, connect, spellin
 
 
 def test_a_cut_at_each_byte_is_an_error_until_the_stop_reason_has_come():
-    whole_from = len(sse(*EVERYTHING[:-1]))
+    ends = list(accumulate(len(sse(event)) for event in EVERYTHING))
+    whole_from = ends[-2]
     for at in range(len(BODY)):
         shell = FakeTime(Answer([BODY[:at]]), max_retries=0)
         if at >= whole_from:
@@ -91,10 +92,6 @@ def test_a_cut_at_each_byte_is_an_error_until_the_stop_reason_has_come():
             continue
         error = shell.error()
         assert isinstance(error, rillet.APIConnectionError)
-        arrived = [
-            event
-            for count, event in enumerate(EVERYTHING, 1)
-            if len(sse(*EVERYTHING[:count])) <= at
-        ]
+        arrived = EVERYTHING[: bisect_right(ends, at)]
         said = "".join(event.get("delta", {}).get("text", "") for event in arrived)
         assert (error.partial and error.partial.text) == (said if arrived else None)

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 from .._json import as_object, dump_json, parse_json
 from .._options import Timeouts
 from .._types.errors import (
-    STATUS_OF_TYPE,
     APIConnectionError,
     APIResponseValidationError,
     APITimeoutError,
+    ContextOverflowError,
     Error,
     ResponseTooLargeError,
     UsageError,
@@ -16,6 +16,7 @@ from .._types.errors import (
 )
 from .._types.http import Request, Response
 from .._types.remedies import Remedy
+from .._wire.error_meaning import ErrorMeaning, read_error
 from .._wire.errors import (
     AmbiguousContinuation,
     InStreamError,
@@ -73,6 +74,11 @@ _STATUS_REMEDIES: dict[int, Remedy] = {
     409: "try_later",
     413: "send_less",
     429: "slow_down",
+}
+_TROUBLE_REMEDIES: dict[str | None, Remedy] = {
+    "context_overflow": "shorten_conversation",
+    "no_balance": "check_billing",
+    "content_filter": "reword_request",
 }
 
 
@@ -133,37 +139,54 @@ def status_failure(request: Request, response: Response, raw_body: bytes, epoch:
         body = secrets.redact(parse_json(raw_body))
     except ValueError:
         body = text
-    envelope = as_object(body)
-    report = as_object(envelope.get("error")) or envelope
-    kind = report.get("type") if isinstance(report.get("type"), str) else None
-    code = as_object(report.get("details")).get("error_code")
-    status = response.status_code
-    if status // 100 == 2:
-        numbers = (report.get(key) for key in ("status", "status_code", "code"))
-        stated = next((n for n in numbers if isinstance(n, int) and 400 <= n < 600), 500)
-        status = STATUS_OF_TYPE.get(kind or "", stated)
-
-    spent = str(code).endswith("spend_limit_reached")
-    said = report.get("message") or envelope.get("error") or text
-    label = secrets.quote(" ".join(str(part) for part in (status, kind, code) if part))
-    cause = f"HTTP {label}: {secrets.quote(str(said), 1000)}".rstrip(".: ") + "."
-    remedy = _STATUS_REMEDIES.get(status, "server_fault" if status >= 500 else "correct_request")
-    if status == 404:
-        cause += f" The request went to {request.shown_url}."
-    elif status < 400:
-        location = secrets.quote(response.headers.get("location", "").partition("?")[0])
-        cause, remedy = f"{cause} It redirects to {location}.", "use_redirect_target"
-
-    error = class_for_status(status)(cause, remedy="raise_spend_limit" if spent else remedy)
-    error.status_code, error.type, error.body = status, kind, body
-    error.error_code = code if isinstance(code, str) else None
+    meaning = read_error(response.status_code, body, response.headers.get("server", ""))
+    status, in_stream = meaning.status, response.status_code // 100 == 2
+    overflows = meaning.trouble == "context_overflow"
+    error = (ContextOverflowError if overflows else class_for_status(status))(
+        _status_cause(meaning, request, response, text), remedy=_status_remedy(meaning)
+    )
+    error.status_code, error.body = status, body
+    error.type, error.error_code = meaning.type, meaning.error_code
     error.response = Response(response.status_code, response.headers, text)
-    stated_id = envelope.get("request_id")
+    stated_id = as_object(body).get("request_id")
     error.request_id = response.headers.request_id or (str(stated_id) if stated_id else None)
 
-    retried = not spent and (status in (408, 409, 429) or status >= 500)
-    if response.status_code == status:  # the header knows nothing of an error after it
+    retried = meaning.can_retry
+    if not in_stream:  # the header knows nothing of an error after it
         overrule = {"true": True, "false": False}
         retried = overrule.get(response.headers.get("x-should-retry", "").lower(), retried)
     trouble: Kind = "final" if not retried else "rate_limit" if status == 429 else "server"
     return Failure(trouble, f"status_{status}", error, response.headers.retry_after(epoch))
+
+
+def _status_cause(meaning: ErrorMeaning, request: Request, response: Response, text: str) -> str:
+    quote = request.secrets.quote
+    status = meaning.status if response.status_code // 100 == 2 else response.status_code
+    label = quote(
+        " ".join(str(part) for part in (status, meaning.type, meaning.error_code) if part)
+    )
+    source = f" from {meaning.proxy}" if meaning.proxy else ""
+    *wrappers, innermost = meaning.messages or [text]
+    said = ": ".join([*(quote(wrapper, 200) for wrapper in wrappers), quote(innermost, 1000)])
+    cause = f"HTTP {label}{source}: {said}".rstrip(".: ") + "."
+    if meaning.status == 404:
+        return f"{cause} The request went to {request.shown_url}."
+    if meaning.status < 400:
+        location = quote(response.headers.get("location", "").partition("?")[0])
+        return f"{cause} It redirects to {location}."
+    return cause
+
+
+def _status_remedy(meaning: ErrorMeaning) -> Remedy:
+    if str(meaning.error_code).endswith("spend_limit_reached"):
+        return "raise_spend_limit"
+    if meaning.trouble in _TROUBLE_REMEDIES:
+        return _TROUBLE_REMEDIES[meaning.trouble]
+    if meaning.status < 400:
+        return "use_redirect_target"
+    if meaning.status == 407:
+        return "check_proxy"
+    if meaning.proxy and meaning.status not in (401, 404, 413, 429):
+        return "check_gateway"
+    usual: Remedy = "server_fault" if meaning.status >= 500 else "correct_request"
+    return _STATUS_REMEDIES.get(meaning.status, usual)

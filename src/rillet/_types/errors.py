@@ -94,6 +94,10 @@ class BadRequestError(APIStatusError):
     status_code = 400
 
 
+class ContextOverflowError(BadRequestError):
+    """The request does not fit the model's context window, whatever status the server gave."""
+
+
 class AuthenticationError(APIStatusError):
     status_code = 401
 

@@ -25,9 +25,11 @@ Remedy = Literal[
     "raise_write_timeout",
     "read_new_answer",
     "read_to_end",
+    "reword_request",
     "send_less",
     "server_fault",
     "set_api_key",
+    "shorten_conversation",
     "slow_down",
     "trust_ca",
     "try_again",
@@ -64,9 +66,11 @@ ADVICE: dict[Remedy, str] = {
     "read_to_end": (
         "What arrived is in error.partial. To get all of it, read to the end inside the with block."
     ),
+    "reword_request": "A content filter stopped it; change what the request asks for.",
     "send_less": "Send a smaller request.",
     "server_fault": "The fault is the server's; try again later.",
     "set_api_key": "Set ANTHROPIC_API_KEY in the environment, or pass api_key= to the client.",
+    "shorten_conversation": "Shorten the conversation, or lower max_tokens.",
     "slow_down": "Try again later, or send fewer requests.",
     "trust_ca": "For a private CA, set SSL_CERT_FILE to its certificate.",
     "try_again": "Try again.",
