@@ -1,116 +1,97 @@
-"""A reply as the API would send it. Asked to go on from a cut, the fake model does so exactly."""
+"""What the fake model says when it is asked for an answer again, or to go on from a cut."""
 
-import json
+import copy
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from typing import NamedTuple
 
 from .._json import Json, as_object, dump_json
-from ._script import Reply, Thinking, ToolCall
+from ._script import Part, Reply, ToolCall
 from ._validation import blocks_of
 
 _ANCHOR = re.compile(r"<anchor>(.*)</anchor>", re.DOTALL)
-_BYTES_PER_TOKEN = 4
-
-Part = str | Thinking | ToolCall | Json
+_ASKS_FOR_CALLS = "was cut off"
 
 
-def count_tokens(value: object) -> int:
-    """A rough count, by size."""
-    return max(1, len(dump_json(value)) // _BYTES_PER_TOKEN)
+class _FollowUp(NamedTuple):
+    """A request to go on."""
+
+    question: bytes
+    """The messages of the request whose answer was cut."""
+    said: str
+    anchor: str = ""
+    wants_calls: bool = False
 
 
-class RenderedReply:
-    def __init__(self, reply: Reply, request: Json, number: int) -> None:
-        """`number` is the request's, and makes the ids."""
-        self.reply = reply
-        self._parts = [
-            replace(part, id=f"toolu_fake_{number}_{position}")
-            if isinstance(part, ToolCall) and part.id is None
-            else part
-            for position, part in enumerate(_still_to_say(list(reply.content), request))
-        ]
-        self._header = {
-            "id": f"msg_fake_{number}",
-            "type": "message",
-            "role": "assistant",
-            "model": request.get("model"),
-        }
-        self._stop: Json = {"stop_reason": reply.stop_reason, "stop_sequence": None, **reply.fields}
-        self.blocks = list(map(_block, self._parts))
-        self._usage: Json = self._stop.pop("usage", None) or {
-            "input_tokens": count_tokens(request["messages"]),
-            "output_tokens": count_tokens(self.blocks),
-        }
+class FakeModel:
+    def __init__(self) -> None:
+        # Only replies that are scripted to change are followed from one request to the next.
+        self._unfinished: dict[bytes, Reply] = {}
+        self._disobeyed: set[bytes] = set()
 
-    def message(self) -> Json:
-        return self._header | {"content": self.blocks, "usage": self._usage} | self._stop
+    def unsettled_reply(self, request: Json) -> Reply | None:
+        """The reply that `request` asks for again, if the model disobeyed when it last did."""
+        question = self._question(request) if self._disobeyed else b""
+        return self._unfinished[question] if question in self._disobeyed else None
 
-    def events(self) -> Iterator[tuple[Json, str]]:
-        """Each event, and the text, thinking or tool input that it adds."""
-        start: Json = {
-            "content": [],
-            "stop_reason": None,
-            "usage": self._usage | {"output_tokens": 1},
-        }
-        yield {"type": "message_start", "message": self._header | start}, ""
-        for index, (part, block) in enumerate(zip(self._parts, self.blocks, strict=True)):
-            emptied, kind, field, whole = _streamed(part)
-            at = {"index": index}
-            yield {"type": "content_block_start", **at, "content_block": block | emptied}, ""
-            size = self.reply.delta_size
-            for piece in (whole[offset : offset + size] for offset in range(0, len(whole), size)):
-                delta = {"type": kind, field: piece}
-                yield {"type": "content_block_delta", **at, "delta": delta}, piece
-            if isinstance(part, Thinking):
-                delta = {"type": "signature_delta", "signature": part.signature}
-                yield {"type": "content_block_delta", **at, "delta": delta}, ""
-            yield {"type": "content_block_stop", **at}, ""
-        yield {"type": "message_delta", "delta": self._stop, "usage": self._usage}, ""
-        yield {"type": "message_stop"}, ""
+    def answer(self, reply: Reply, request: Json, will_be_cut: bool) -> Reply:
+        question, follow_up = self._question(request), _follow_up(request)
+        goes_on = follow_up is not None and follow_up.question == question
+        self._disobeyed.discard(question)
+        if earlier := self._unfinished.pop(question, None):
+            reply = earlier if goes_on else earlier.on_restart or earlier
+        if will_be_cut and (earlier or reply.on_continue or reply.on_restart):
+            self._unfinished[question] = reply
+        rest = _rest(list(reply.content), follow_up) if follow_up else None
+        if follow_up is None or rest is None:
+            return reply
+        text, later = rest
+        if goes_on and (wayward := reply.on_continue):
+            self._unfinished[question] = reply
+            self._disobeyed.add(question)
+            return wayward if isinstance(wayward, Reply) else wayward(follow_up.anchor, text)
+        obedient, text = copy.copy(reply), follow_up.anchor + text
+        obedient.content = (*[text] * bool(text), *later)
+        return obedient
+
+    def _question(self, request: Json) -> bytes:
+        follow_up = _follow_up(request)
+        if follow_up and follow_up.question in self._unfinished:
+            return follow_up.question
+        return dump_json(request["messages"])
 
 
-def _block(part: Part) -> Json:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    if isinstance(part, Thinking):
-        return {"type": "thinking", "thinking": part.text, "signature": part.signature}
-    if isinstance(part, ToolCall):
-        value = part.input if isinstance(part.input, str) else dict(part.input)
-        return {"type": "tool_use", "id": part.id, "name": part.name, "input": value}
-    return part
-
-
-def _streamed(part: Part) -> tuple[Json, str, str, str]:
-    """The fields that a block's start leaves empty; its deltas' type and field; their text."""
-    if isinstance(part, str):
-        return {"text": ""}, "text_delta", "text", part
-    if isinstance(part, Thinking):
-        return {"thinking": "", "signature": ""}, "thinking_delta", "thinking", part.text
-    if isinstance(part, ToolCall):
-        value = part.input
-        text = value if isinstance(value, str) else json.dumps(dict(value), ensure_ascii=False)
-        return {"input": {}}, "input_json_delta", "partial_json", text
-    return {}, "", "", ""
-
-
-def _still_to_say(parts: list[Part], request: Json) -> list[Part]:
-    """`parts`, less what the request shows has been said, and beginning with its anchor."""
+def _follow_up(request: Json) -> _FollowUp | None:
     *earlier, last = map(as_object, request["messages"])
-    asked = _ANCHOR.search(_text_of(last)) if earlier and last["role"] == "user" else None
-    said = _text_of(earlier[-1] if asked else last)
-    if not (said and (asked or last["role"] == "assistant")):
-        return parts
+    if last["role"] == "assistant":
+        return _FollowUp(dump_json(earlier), _text_of(last))
+    if not (earlier and earlier[-1]["role"] == "assistant"):
+        return None
+    question, said, asked = dump_json(earlier[:-1]), _text_of(earlier[-1]), _text_of(last)
+    if anchor := _ANCHOR.search(asked):
+        return _FollowUp(question, said, anchor[1])
+    return _FollowUp(question, said, wants_calls=True) if _ASKS_FOR_CALLS in asked else None
+
+
+def _rest(parts: list[Part], follow_up: _FollowUp) -> tuple[str, list[Part]] | None:
+    """The rest of the text that was cut, and the parts after it, if that text is in `parts`."""
+    said = follow_up.said
+    if follow_up.wants_calls:
+        first = next((at for at, part in enumerate(parts) if _is_call(part)), None)
+        lead = "".join(part for part in parts[:first] if isinstance(part, str))
+        return ("", parts[first:]) if first is not None and lead.strip() == said.strip() else None
     for position, part in enumerate(parts):
-        if not isinstance(part, str) or not part.strip():
+        if not (said and isinstance(part, str)):
             continue
         if part.startswith(said):
-            rest = (asked[1] if asked else "") + part.removeprefix(said)
-            return [rest] * bool(rest) + parts[position + 1 :]
+            return part.removeprefix(said), parts[position + 1 :]
         if not said.startswith(part):
             break
         said = said.removeprefix(part)
-    return parts
+    return None
+
+
+def _is_call(part: Part) -> bool:
+    return isinstance(part, ToolCall) or as_object(part).get("type") == "tool_use"
 
 
 def _text_of(message: Json) -> str:

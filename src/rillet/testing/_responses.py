@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from .._json import Json, dump_json
 from .._types.errors import STATUS_OF_TYPE
 from .._wire.sse import encode_frame
-from ._fake_model import RenderedReply
+from ._rendering import RenderedReply
 from ._script import Cut, ErrorEvent, Fault, Raw, Stall, Status
 
 _TYPE_OF_STATUS = {status: kind for kind, status in STATUS_OF_TYPE.items()}

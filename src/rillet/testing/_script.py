@@ -1,6 +1,6 @@
 """The words of a script: replies, and the faults that come before them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
@@ -32,20 +32,29 @@ class ToolCall:
     id: str | None = None
 
 
+Part = str | Thinking | ToolCall | Json
+
+
 class Reply:
     """What the model says: text, `Thinking`, `ToolCall`, or any block in the wire's shape.
 
     It is streamed `delta_size` characters at a time, `delay` seconds apart. `stop_reason` is
     "tool_use" after a call and otherwise "end_turn". `fields` go into the message as they are.
+
+    After a cut, the model goes on exactly as it is asked to, or else says the same again. With
+    `on_continue` it answers every request to go on with that reply, or with what that function
+    makes of the anchor and the rest of the text. With `on_restart` it says that when asked afresh.
     """
 
     def __init__(
         self,
-        *content: str | Thinking | ToolCall | Json,
+        *content: Part,
         stop_reason: str | None = None,
         delta_size: int = 8,
         delay: float = 0.0,
         headers: Mapping[str, str] | None = None,
+        on_continue: "Reply | Callable[[str, str], Reply] | None" = None,
+        on_restart: "Reply | None" = None,
         **fields: Any,
     ) -> None:
         if delta_size < 1:
@@ -56,6 +65,8 @@ class Reply:
         self.delta_size = delta_size
         self.delay = delay
         self.headers = dict(headers or {})
+        self.on_continue = on_continue
+        self.on_restart = on_restart
         self.fields = fields
 
 

@@ -11,8 +11,9 @@ from .._json import Json
 from .._options import Retry
 from .._sync.client import Client
 from . import _responses
-from ._fake_model import RenderedReply, count_tokens
+from ._fake_model import FakeModel
 from ._http import Listener
+from ._rendering import RenderedReply, count_tokens
 from ._responses import Playback
 from ._script import Answer, Fault, Raw, Reply, Request, Stall, Status, Step
 from ._thinking import SentThinking
@@ -44,6 +45,7 @@ class FakeServer:
         self._respond = respond
         self._models = list(models)
         self._lock = threading.Lock()
+        self._model = FakeModel()
         self._thinking = SentThinking()
         self._clients: list[Client] = []
         self._listener = Listener(self._playback, tls)
@@ -130,13 +132,16 @@ class FakeServer:
             return validation_error(body) or self._thinking.validation_error(body)
 
     def _reply(self, reply: Reply, fault: Fault | None, body: Json, number: int) -> Playback:
-        rendered = RenderedReply(reply, body, number)
         with self._lock:
+            said = self._model.answer(reply, body, will_be_cut=not _is_sent_whole(fault))
+            rendered = RenderedReply(said, body, number)
             self._thinking.remember(body, rendered.blocks)
         return _responses.reply(rendered, fault, bool(body.get("stream")))
 
     def _next_answer(self, request: Request, is_message: bool) -> Answer | None:
         with self._lock:
+            if is_message and (reply := self._model.unsettled_reply(request.body)):
+                return reply
             if self._script:
                 if not (is_message or isinstance(self._script[0], Status | Raw)):
                     return None
@@ -148,7 +153,7 @@ class FakeServer:
         reply = next((step for step in self._script if isinstance(step, Reply)), None)
         if reply is None:
             raise LookupError(f"no Reply follows {fault}")
-        if isinstance(fault, Stall) and fault.seconds is not None:  # it will be sent whole
+        if _is_sent_whole(fault):
             self._script.remove(reply)
         return reply
 
@@ -162,3 +167,7 @@ class FakeServer:
             "first_id": names[0] if names else None,
             "last_id": names[-1] if names else None,
         }
+
+
+def _is_sent_whole(fault: Fault | None) -> bool:
+    return fault is None or (isinstance(fault, Stall) and fault.seconds is not None)
