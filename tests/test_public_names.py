@@ -14,7 +14,8 @@ PROMISED = """
     RequestTooLargeError ResponseTooLargeError Retry RewindError Run ServiceUnavailableError Stream
     StreamClosedError StreamEvent TextBlock ThinkingBlock Timeouts Tool ToolUseBlock TurnLimitError
     UnprocessableEntityError Usage UsageError __version__ parse_tool_input tool
-    mcp_tools
+    Attempt InputJsonEvent NoticeEvent OutputError ParsedMessage RetryEvent RewindEvent TextEvent
+    ThinkingEvent ToolResultEvent TurnEndEvent mcp_tools
 """
 PROMISED_FOR_TESTS = """
     Cut ErrorEvent FakeServer Raw Reply Request Stall Status Thinking ToolCall replay

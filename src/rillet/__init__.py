@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ._integrations.recorder import Recorder
 from ._options import NOT_GIVEN, Retry, Timeouts
+from ._stream.sdk_events import InputJsonEvent, TextEvent, ThinkingEvent
 from ._stream.sdk_view import StreamEvent
 from ._sync.client import Client
 from ._sync.run import Run
@@ -30,6 +31,7 @@ from ._types.errors import (
     GatewayTimeoutError,
     InternalServerError,
     NotFoundError,
+    OutputError,
     OverloadedError,
     PaymentRequiredError,
     PermissionDeniedError,
@@ -44,8 +46,15 @@ from ._types.errors import (
     UnprocessableEntityError,
     UsageError,
 )
-from ._types.events import Event
-from ._types.message import Message, Usage
+from ._types.events import (
+    Event,
+    NoticeEvent,
+    RetryEvent,
+    RewindEvent,
+    ToolResultEvent,
+    TurnEndEvent,
+)
+from ._types.message import Attempt, Message, ParsedMessage, Usage
 from ._types.partial_json import InputPreview
 from ._types.tool_input import parse_tool_input
 from ._version import __version__
@@ -76,6 +85,7 @@ __all__ = [
     "AsyncClient",
     "AsyncRun",
     "AsyncStream",
+    "Attempt",
     "AuthenticationError",
     "BadRequestError",
     "Client",
@@ -88,11 +98,15 @@ __all__ = [
     "Error",
     "Event",
     "GatewayTimeoutError",
+    "InputJsonEvent",
     "InputPreview",
     "InternalServerError",
     "Message",
     "NotFoundError",
+    "NoticeEvent",
+    "OutputError",
     "OverloadedError",
+    "ParsedMessage",
     "PaymentRequiredError",
     "PermissionDeniedError",
     "RateLimitError",
@@ -101,17 +115,23 @@ __all__ = [
     "RequestTooLargeError",
     "ResponseTooLargeError",
     "Retry",
+    "RetryEvent",
     "RewindError",
+    "RewindEvent",
     "Run",
     "ServiceUnavailableError",
     "Stream",
     "StreamClosedError",
     "StreamEvent",
     "TextBlock",
+    "TextEvent",
     "ThinkingBlock",
+    "ThinkingEvent",
     "Timeouts",
     "Tool",
+    "ToolResultEvent",
     "ToolUseBlock",
+    "TurnEndEvent",
     "TurnLimitError",
     "UnprocessableEntityError",
     "Usage",

@@ -126,7 +126,7 @@ def test_the_request_is_copied_at_the_call(server, connect):
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        (ASK | {"output_format": dict}, "output_config"),
+        (ASK | {"output_format": {"type": "object"}}, "output_config"),
         (ASK | {"metadata": object()}, "JSON"),
         (ASK | {"temperature": float("nan")}, "JSON"),
         ({"model": "m"}, "max_tokens and messages"),

@@ -157,7 +157,7 @@ TOKEN = {"resumption": {"type": "available", "token": "t"}}
     ],
 )
 def test_every_stop_reason(server, note, ran, stop_reason, has_call, runs, requests, kept):
-    content = ["So far.", *calling("a").content * has_call]
+    content = [*calling("a").content * has_call, "So far."]
     details = TOKEN if stop_reason == "server_timeout" else None
     server.add(Reply(*content, stop_reason=stop_reason, stop_details=details), DONE)
     run = server.client().messages.run_tools(**ASK, tools=[note])

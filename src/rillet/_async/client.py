@@ -1,19 +1,26 @@
 """The asyncio client. Its calls are `Client`'s, and are documented there."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, cast, overload
 
 from .._client import calls
 from .._client.base import BaseClient, Resource
 from .._http.async_httpx import ClientPool
 from .._tools.loop import DEFAULT_MAX_TURNS, ToolLoop
 from .._types.blocks import ToolUseBlock
-from .._types.message import Message, ModelInfo, ModelList, TokenCount
+from .._types.message import Message, ModelInfo, ModelList, ParsedMessage, TokenCount
 from .run import AsyncRun
 from .stream import AsyncRawStream, AsyncStream, Driver
 
 if TYPE_CHECKING:
-    from .._client.params import CallOptions, MessageParams, PromptParams
+    from .._client.params import CallOptions, MessageParams, Output, PromptParams
+
+    # Overloads would turn the result of `stream(**request)` into Any.
+    class AsyncParsedStream(AsyncStream, Generic[Output]):
+        async def get_final_message(self) -> ParsedMessage[Output]: ...
+
+    class AsyncParsedRun(AsyncRun, Generic[Output]):
+        async def get_final_message(self) -> ParsedMessage[Output]: ...
 
 
 class AsyncMessages(Resource[ClientPool]):
@@ -34,20 +41,40 @@ class AsyncMessages(Resource[ClientPool]):
             return AsyncRawStream(state, self._pool).__aenter__()
         return Driver(state, self._pool).result()
 
-    def stream(self, **params: "Unpack[MessageParams]") -> AsyncStream:
-        return AsyncStream(calls.message(self._settings, params, streamed=True), self._pool)
+    def parse(
+        self, *, output_format: "type[Output]", **params: "Unpack[MessageParams]"
+    ) -> Coroutine[Any, Any, "ParsedMessage[Output]"]:
+        arguments = {**params, "output_format": output_format}
+        state = calls.message(self._settings, arguments, streamed=False, parses=True)
+        return cast(
+            "Coroutine[Any, Any, ParsedMessage[Output]]", Driver(state, self._pool).result()
+        )
+
+    def stream(
+        self, *, output_format: "type[Output] | None" = None, **params: "Unpack[MessageParams]"
+    ) -> "AsyncParsedStream[Output]":
+        arguments = {**params, "output_format": output_format}
+        state = calls.message(self._settings, arguments, streamed=True, parses=True)
+        return cast("AsyncParsedStream[Output]", AsyncStream(state, self._pool))
 
     def run_tools(
         self,
         *,
         approve: Callable[[ToolUseBlock], Any] | None = None,
         max_turns: int | None = DEFAULT_MAX_TURNS,
+        sequential: bool = False,
+        output_format: "type[Output] | None" = None,
         **params: "Unpack[MessageParams]",
-    ) -> AsyncRun:
-        return AsyncRun(ToolLoop(self._settings, params, approve, max_turns), self._pool)
+    ) -> "AsyncParsedRun[Output]":
+        arguments = {**params, "output_format": output_format} if output_format else params
+        loop = ToolLoop(self._settings, arguments, approve, max_turns, sequential)
+        return cast("AsyncParsedRun[Output]", AsyncRun(loop, self._pool))
 
-    def count_tokens(self, **params: "Unpack[PromptParams]") -> Coroutine[Any, Any, TokenCount]:
-        return Driver(calls.count_tokens(self._settings, params), self._pool).result()
+    def count_tokens(
+        self, *, output_format: Any = None, **params: "Unpack[PromptParams]"
+    ) -> Coroutine[Any, Any, TokenCount]:
+        arguments = {**params, "output_format": output_format}
+        return Driver(calls.count_tokens(self._settings, arguments), self._pool).result()
 
 
 class PendingModels:

@@ -19,10 +19,10 @@ from .stream import AsyncReader, AsyncStream
 
 
 class AsyncRun(AsyncStream, BaseRun):
-    """A stream across turns. One turn's calls run concurrently, a sync tool in a thread.
+    """A stream across turns. One turn's calls run at once, unless `sequential`.
 
-    Closing or cancelling it cancels the async tools. A thread cannot be stopped, so a sync tool
-    runs on, and its result replaces the stand-in in `messages` when it is done.
+    A sync tool runs in a thread. Closing or cancelling the run cancels the async tools. A thread
+    cannot be stopped, so a sync tool runs on, and its result enters `messages` when it is done.
     """
 
     def __init__(self, loop: ToolLoop, pool: ClientPool) -> None:
@@ -39,11 +39,15 @@ class AsyncRun(AsyncStream, BaseRun):
             return await super()._perform(step, task)
         self._deadline.set(task, math.inf)
         self._tasks = {
-            job: self._tasks.get(job) or asyncio.create_task(_run(job)) for job in step.jobs
+            execution: self._tasks.get(execution) or asyncio.create_task(_run(execution))
+            for execution in step.executions
         }
         done, _ = await asyncio.wait(self._tasks.values(), return_when=asyncio.FIRST_COMPLETED)
-        for finished in done:
-            finished.result()
+        for execution, finished in self._tasks.items():
+            if finished.cancelled():  # not by us: we cancel only once this step has ended
+                execution.cancelled_itself()
+            elif finished in done:
+                finished.result()
         return None
 
     def _is_inside_step(self) -> bool:
@@ -58,21 +62,21 @@ class AsyncRun(AsyncStream, BaseRun):
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _run(job: ToolExecution) -> None:
-    with job.running():
-        value = job.invoke() if job.is_async else await _in_thread(job)
-        if not job.done:
-            job.returned(await value)
+async def _run(execution: ToolExecution) -> None:
+    with execution.traced(), execution.running():
+        value = execution.invoke() if execution.is_async else await _in_thread(execution)
+        if not execution.done:
+            execution.returned(await value)
 
 
-async def _in_thread(job: ToolExecution) -> Any:
-    """Returns an awaitable if that is what the tool gave; else the thread has finished the job."""
+async def _in_thread(execution: ToolExecution) -> Any:
+    """Returns an awaitable if that is what the tool gave; else the thread has set the result."""
 
     def work() -> Any:
-        with job.running():
-            if inspect.isawaitable(value := job.invoke()):
+        with execution.running():
+            if inspect.isawaitable(value := execution.invoke()):
                 return value
-            job.returned(value)
+            execution.returned(value)
         return None
 
     # The loop's default executor has few threads, so a turn's calls would queue behind each other.

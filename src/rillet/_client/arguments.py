@@ -25,10 +25,7 @@ _HEADER_ARGUMENTS = {
     "user_profile_id": "anthropic-user-profile-id",
 }
 _NOT_TAKEN = {
-    "output_format": (
-        'Pass output_config={"format": {"type": "json_schema", "schema": ...}} and parse '
-        "message.text."
-    ),
+    "output_format": "Use messages.parse() or messages.stream().",
     "stream": "Use messages.stream() for a stream and messages.create() for a whole message.",
 }
 

@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Required
 
-from typing_extensions import TypedDict
+from typing_extensions import TypedDict, TypeVar
 
 from .._integrations.recorder import Recorder
 from .._options import NotGiven, Recovery, Retry, Timeouts
+
+Output = TypeVar("Output", default=Any)
+"""The type in `output_format`."""
 
 
 class ClientOptions(TypedDict, total=False):
@@ -16,6 +19,7 @@ class ClientOptions(TypedDict, total=False):
     http_client: Any
     default_headers: Mapping[str, str | None] | None
     default_query: Mapping[str, object] | None
+    open_telemetry: bool
     recovery: Recovery
     retry: Retry
     timeouts: Timeouts
@@ -45,6 +49,11 @@ class PromptParams(CallOptions, total=False):
     output_config: Mapping[str, Any] | NotGiven
     cache_control: Mapping[str, Any] | NotGiven | None
     speed: str | NotGiven | None
+    billing_policy: Any
+    compaction: Mapping[str, Any] | NotGiven | None
+    context_management: Mapping[str, Any] | NotGiven | None
+    mcp_servers: Iterable[Mapping[str, Any]] | NotGiven
+    resumption: Mapping[str, Any] | NotGiven | None
 
 
 class MessageParams(PromptParams, total=False):
@@ -55,6 +64,10 @@ class MessageParams(PromptParams, total=False):
     diagnostics: Mapping[str, Any] | NotGiven | None
     inference_geo: str | NotGiven | None
     service_tier: str | NotGiven
+    fallbacks: str | Iterable[Mapping[str, Any]] | NotGiven | None
+    fallback_credit_token: str | Mapping[str, Any] | NotGiven | None
+    server_timeout_minutes: int | NotGiven | None
+    thread: Mapping[str, Any] | NotGiven | None
     temperature: float | NotGiven
     top_p: float | NotGiven
     top_k: int | NotGiven

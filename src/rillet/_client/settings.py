@@ -22,6 +22,7 @@ _DEFAULTS: Json = {
     "base_url": None,
     "default_headers": None,
     "default_query": None,
+    "open_telemetry": True,
     "recovery": "continue",
     "retry": Retry(),
     "timeouts": Timeouts(),
@@ -36,6 +37,7 @@ class Settings:
         if values["recovery"] not in get_args(Recovery):
             modes = ", ".join(map(repr, get_args(Recovery)))
             raise UsageError(f"recovery must be one of {modes}, not {values['recovery']!r}.")
+        self.open_telemetry = bool(values["open_telemetry"])
         self.retry: Retry = values["retry"]
         self.timeouts: Timeouts = values["timeouts"]
         self.recovery: Recovery = values["recovery"]

@@ -40,7 +40,7 @@ class HelperEvent(Serializable):
         self._progress = progress
         self._count = count
 
-    def to_dict(self) -> Json:
+    def _as_dict(self) -> Json:
         return {name: _plain(getattr(self, name)) for name in ("type", *self._fields)}
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """A blocking tool loop."""
 
+import contextvars
 import inspect
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,8 @@ from .._stream.views import TurnView
 from .._tools.base_run import BaseRun
 from .._tools.execution import RunTools, ToolExecution
 from .._tools.loop import ToolLoop
+from .._tools.tool import Tool
+from .._types.errors import UsageError
 from .._types.message import Message
 from .stream import Stream
 
@@ -18,6 +21,10 @@ class Run(Stream, BaseRun):
     """A stream across turns. Tools run one after another, in the thread that reads."""
 
     def __init__(self, loop: ToolLoop, pool: ClientPool) -> None:
+        if any(isinstance(tool, Tool) and tool._needs_event_loop for tool in loop.params["tools"]):
+            raise UsageError(
+                "MCP tools work only on the event loop of their session. Use AsyncClient there."
+            )
         super().__init__(loop.state, pool)
         self._loop = loop
 
@@ -29,18 +36,34 @@ class Run(Stream, BaseRun):
         if isinstance(step, Invoke):
             return _finished(step.function())
         if isinstance(step, RunTools):
-            return _run(step.jobs[0])
+            return _run(step.executions[0])
         return super()._perform(step)
 
 
-def _run(job: ToolExecution) -> None:
-    with job.running():
-        job.returned(_finished(job.invoke()))
+def _run(execution: ToolExecution) -> None:
+    try:
+        with execution.traced(), execution.running():
+            execution.returned(_finished(execution.invoke()))
+    except BaseException as error:
+        import asyncio
+
+        if not isinstance(error, asyncio.CancelledError):
+            raise
+        execution.cancelled_itself()
 
 
 def _finished(value: Any) -> Any:
     if not inspect.iscoroutine(value):
         return value
-    import asyncio  # here, as it would slow the start of every program that has no async tool
+    # Here, as they would slow the start of every program that has no async tool.
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
 
-    return asyncio.run(value)
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(value)
+    # This thread's loop, such as Jupyter's, is waiting for us and cannot run another.
+    executor = ThreadPoolExecutor(1, thread_name_prefix="rillet-tool")
+    try:
+        return executor.submit(contextvars.copy_context().run, asyncio.run, value).result()
+    finally:
+        executor.shutdown(wait=False)

@@ -11,11 +11,11 @@ class BaseRun:
     @property
     def messages(self) -> list[Json]:
         """The history, which the API accepts at every moment. Change it at a `turn_end`."""
-        return self._loop.messages
+        return self._loop.history.messages
 
     @messages.setter
     def messages(self, messages: list[Json]) -> None:
-        self._loop.messages = list(messages)
+        self._loop.history.messages = list(messages)
 
     @property
     def params(self) -> Json:

@@ -3,8 +3,8 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 from .._core.steps import Step
 from .._json import Json, dump_json
@@ -13,25 +13,31 @@ from .._types.events import ToolResultEvent
 from .results import ToolFailure, result_content
 from .tool import Tool
 
+if TYPE_CHECKING:
+    from .._integrations.otel import Tracing
+
 _MAX_ECHOED_INPUT = 2000
 
 
 class ToolExecution:
     invoke: Callable[[], Any]
 
-    def __init__(self, call: ToolUseBlock) -> None:
+    def __init__(self, call: ToolUseBlock, tracing: "Tracing | None") -> None:
         self.call = call
         self.done = False
         self.is_async = False
+        self.unparsed = False
+        """Whether it was refused for input that is not JSON."""
         self.result: Json = {"type": "tool_result", "tool_use_id": call.id}
         """The block in the history. It is changed in place."""
         if "toolset_name" in call:
             self.result["toolset_name"] = call["toolset_name"]
+        self._tracing = tracing
         self._error: Exception | None = None
         self._set_error_result("The call was not run: the run ended first.")
 
     def prepare(self, tools: dict[str, Tool[..., Any]]) -> None:
-        """Find the tool and check the input. Refuses the job if it must not run."""
+        """Find the tool and check the input. Refuses the call if it must not run."""
         call, tool = self.call, tools.get(str(self.call.name))
         if tool is None:
             self.refuse(f"There is no tool {call.name!r}. The tools are: {', '.join(tools)}.")
@@ -44,6 +50,7 @@ class ToolExecution:
                 "INVALID_JSON": call.raw_input[:_MAX_ECHOED_INPUT],
                 "error": f"The call was not run. Its input is {call.status}: {call.reason}.",
             }
+            self.unparsed = True
             self.refuse(dump_json(report).decode())
             return
         try:
@@ -59,6 +66,12 @@ class ToolExecution:
     def _set_error_result(self, why: str) -> None:
         self.result.update(content=why, is_error=True)
 
+    def traced(self) -> AbstractContextManager[None]:
+        """Around `running`, once."""
+        if self._tracing:
+            return self._tracing.tool(self.call, lambda: self._error)
+        return nullcontext()
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around the tool. An exception becomes the result; an interrupt passes through."""
@@ -69,6 +82,13 @@ class ToolExecution:
             self._error = error
             is_worded = isinstance(error, ToolFailure)
             self.refuse(str(error) if is_worded else f"{type(error).__name__}: {error}")
+
+    def cancelled_itself(self) -> None:
+        """The tool raised `CancelledError`, though nobody cancelled the run."""
+        self._error = ToolFailure(
+            "The tool raised CancelledError. It may or may not have had its effect."
+        )
+        self.refuse(str(self._error))
 
     def returned(self, value: Any) -> None:
         try:
@@ -84,9 +104,9 @@ class ToolExecution:
 
 
 class RunTools(Step, frozen=True):
-    """Run `jobs`, each only once, until at least one more is done."""
+    """Run `executions`, each only once, until at least one more is done."""
 
-    jobs: list[ToolExecution]
+    executions: list[ToolExecution]
 
     @property
     def during_pause(self) -> bool:

@@ -5,28 +5,33 @@ Tools run only after their message is complete, so no retry can run one twice.
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._client.arguments import json_copy
-from .._client.calls import message_flow
+from .._client.calls import message_flow, output_format, tracing_for
 from .._client.settings import Settings
 from .._core.steps import Flow, Invoke, WaitForReader
 from .._json import Json, as_object
 from .._stream.inbox import Inbox
 from .._stream.state import StreamState
 from .._types.blocks import ToolUseBlock
-from .._types.errors import TurnLimitError, UsageError
+from .._types.errors import OutputError, TurnLimitError, UsageError
 from .._types.events import TurnEndEvent
-from .._types.message import Attempt, Message, resumption_token, sendable
+from .._types.message import Attempt, Message, resumption_token
+from .._types.stop_reasons import CALLS_RUN, SERVER_GOES_ON
 from .execution import RunTools, ToolExecution
+from .history import History, Thread
 from .tool import Tool
 
 DEFAULT_MAX_TURNS = 50
+MAX_UNPARSED_TURNS = 3
 
-_DISCARDED = ("refusal", "schema_enforcement_failed")
-_SERVER_GOES_ON = ("pause_turn", "compaction")
-# Some gateways say `end_turn` after a call. After `max_tokens`, a cut call gets an error result.
-_CALLS_RUN = ("tool_use", "end_turn", "max_tokens", "server_timeout", *_SERVER_GOES_ON)
+Tools = dict[str, Tool[..., Any]]
+
+
+class _Turn(NamedTuple):
+    request: Flow[Message]
+    tools: Tools
+    parse: Callable[[Message], None] | None
 
 
 class ToolLoop:
@@ -36,108 +41,144 @@ class ToolLoop:
         arguments: Mapping[str, Any],
         approve: Callable[[ToolUseBlock], Any] | None,
         max_turns: int | None,
+        sequential: bool,
     ) -> None:
         if max_turns is not None and max_turns < 1:
             raise UsageError(f"max_turns must be 1 or more, or None, not {max_turns}.")
-        self.params = dict(arguments, tools=list(arguments.get("tools") or ()))
-        history = json_copy({"messages": self.params.pop("messages", [])})
-        self.messages: list[Json] = history["messages"]
+        self.params = _own_params(arguments)
+        self.history = History(self.params.pop("messages", []))
         self.stopped = False
         self._settings = settings
         self._approve = approve
         self._max_turns = max_turns
+        self._sequential = sequential
+        self._thread = Thread()
         self._inbox = Inbox()
-        self.state = StreamState(self._inbox, self._run(*self._next_request({})))
+        self._tracing = tracing_for(settings)
+        self._unparsed_turns = 0
+        flow = self._run(self._next_turn(None))
+        if self._tracing:
+            flow = self._tracing.run(flow, self.params.get("model"), settings.target)
+        self.state = StreamState(self._inbox, flow)
 
     @property
     def attempts(self) -> list[Attempt]:
         return self._inbox.earlier_attempts + self._inbox.attempts
 
-    def _next_request(self, carried: Json) -> tuple[Flow[Message], dict[str, Tool[..., Any]]]:
-        definitions = [_as_tool(item) for item in self.params.get("tools") or ()]
-        arguments = {**self.params, **carried, "messages": self.messages, "tools": definitions}
-        if not definitions:
-            del arguments["tools"]
-        return message_flow(self._settings, arguments, self._inbox, streamed=True), _by_name(
-            definitions
-        )
-
-    def _run(self, request: Flow[Message], tools: dict[str, Tool[..., Any]]) -> Flow[Message]:
-        queue, number = self._inbox.queue, 0
+    def _run(self, turn: _Turn) -> Flow[Message]:
+        number = 0
         while True:
-            message = yield from request
-            jobs = self._add_to_history(message)
-            yield WaitForReader()
-            if message.stop_reason not in _CALLS_RUN:
-                for job in jobs:
-                    job.refuse(f"The call was not run: the turn stopped for {message.stop_reason}.")
-            yield from self._answer(jobs, tools)
             number += 1
-            length = len(self.messages)
-            queue.append(TurnEndEvent({"type": "turn_end", "turn": number}, message=message))
+            message = yield from turn.request
+            executions = self._add_to_history(message)
+            invalid = None if executions else _parse(turn, message)
             yield WaitForReader()
-            caller_has_more = (
-                len(self.messages) > length and _role(self.messages[-1]) != "assistant"
-            )
-            if self.stopped or not (_goes_on(message, jobs) or caller_has_more):
+            yield from self._answer(message, executions, turn.tools)
+            length = len(self.history.messages)
+            fields = {"type": "turn_end", "turn": number}
+            self._inbox.queue.append(TurnEndEvent(fields, message=message))
+            yield WaitForReader()
+            added = self.history.messages[length:]
+            caller_has_more = bool(added) and added[-1].get("role") != "assistant"
+            if self.stopped or not (_goes_on(message, executions) or caller_has_more):
+                if invalid:
+                    raise invalid
                 return message
-            if self._max_turns is not None and number >= self._max_turns:
-                raise TurnLimitError(
-                    f"The model was not done after {number} turns.", remedy="raise_max_turns"
-                )
-            request, tools = self._next_request(self._carried_over(message, jobs))
+            self._check_limits(number, executions)
+            self._carry_over(message)
+            turn = self._next_turn(None if executions or caller_has_more else message)
+
+    def _next_turn(self, unfinished: Message | None) -> _Turn:
+        definitions = [_as_tool(item) for item in self.params.get("tools") or ()]
+        fields = self.params | self.history.next_request(self.params, unfinished)
+        fields["tools"] = definitions
+        if not definitions:
+            del fields["tools"]
+        if fields.get("thread"):
+            fields = self._thread.request(fields, self.history.messages)
+        fields, output = output_format(fields)
+        request = message_flow(self._settings, fields, self._inbox, True, self._tracing)
+        return _Turn(request, _by_name(definitions), output.parse if output else None)
 
     def _add_to_history(self, message: Message) -> list[ToolExecution]:
-        content = sendable(message.content, message.stop_reason)
-        if message.stop_reason in _DISCARDED or not content:
-            return []
-        if self.messages and _role(self.messages[-1]) == "assistant":  # one turn, in parts
-            begun = json_copy({"turn": self.messages.pop()})["turn"]["content"]
-            content = (
-                [{"type": "text", "text": begun}] if isinstance(begun, str) else begun
-            ) + content
-        self.messages.append({"role": "assistant", "content": content})
-        jobs = [ToolExecution(call) for call in message.tool_calls]
-        if jobs:
-            self.messages.append({"role": "user", "content": [job.result for job in jobs]})
-        return jobs
+        calls = message.tool_calls if self.history.add(message) else []
+        if self.params.get("thread"):
+            self._thread.replied(message, self.history.messages)
+        executions = [ToolExecution(call, self._tracing) for call in calls]
+        if executions:
+            results = [execution.result for execution in executions]
+            self.history.messages.append({"role": "user", "content": results})
+        return executions
 
-    def _answer(self, jobs: list[ToolExecution], tools: dict[str, Tool[..., Any]]) -> Flow[None]:
-        for job in jobs:
-            if not job.done:
-                job.prepare(tools)
-            if self._approve and not job.done and not self.stopped:
-                verdict = yield Invoke(partial(self._approve, job.call), is_user_hook=True)
+    def _answer(self, message: Message, pending: list[ToolExecution], tools: Tools) -> Flow[None]:
+        reason = message.stop_reason
+        for execution in pending:
+            if reason in CALLS_RUN:
+                execution.prepare(tools)
+            else:
+                execution.refuse(f"The call was not run: the turn stopped for {reason}.")
+            if self._approve and not execution.done and not self.stopped:
+                verdict = yield Invoke(partial(self._approve, execution.call), is_user_hook=True)
                 if isinstance(verdict, str) or not verdict:
-                    job.refuse(f"The call was refused. {verdict or ''}".strip())
-            if self.stopped and not job.done:
-                job.refuse("The call was not run: the run was stopped.")
-        while jobs:
-            finished = [job for job in jobs if job.done]
-            self._inbox.queue.extend(job.event() for job in finished)
-            if jobs := [job for job in jobs if job not in finished]:
-                yield RunTools(jobs)
+                    execution.refuse(f"The call was refused. {verdict or ''}".strip())
+            if self.stopped and not execution.done:
+                execution.refuse("The call was not run: the run was stopped.")
+        while pending:
+            finished = [execution for execution in pending if execution.done]
+            self._inbox.queue.extend(execution.event() for execution in finished)
+            if pending := [execution for execution in pending if execution not in finished]:
+                yield RunTools(pending[:1] if self._sequential else pending)
 
-    def _carried_over(self, message: Message, jobs: list[ToolExecution]) -> Json:
-        """Fields that the next request needs because of this answer."""
+    def _check_limits(self, turns: int, executions: list[ToolExecution]) -> None:
+        is_unparsed = bool(executions) and all(execution.unparsed for execution in executions)
+        self._unparsed_turns = self._unparsed_turns + 1 if is_unparsed else 0
+        if self._unparsed_turns >= MAX_UNPARSED_TURNS:
+            call = executions[-1].call
+            raise TurnLimitError(
+                f"For {self._unparsed_turns} turns in a row, no tool call had input that parses. "
+                f"The last input for {call.name!r} is {call.status}: {call.reason}.",
+                remedy="raise_max_tokens" if call.status == "truncated" else "check_tool_input",
+            )
+        if self._max_turns is not None and turns >= self._max_turns:
+            cause = f"The model was not done after {turns} turns, which is max_turns."
+            if as_object(self.params.get("tool_choice")).get("type") in ("any", "tool"):
+                why = "It could not finish, since tool_choice forces a call in every turn."
+                raise TurnLimitError(f"{cause} {why}", remedy="relax_tool_choice")
+            raise TurnLimitError(cause, remedy="raise_max_turns")
+
+    def _carry_over(self, message: Message) -> None:
+        """Change the fields that this answer has outdated."""
         container = as_object(message.get("container")).get("id")
         given = self.params.get("container")
         if container and not isinstance(given, str):
             self.params["container"] = {**as_object(given), "id": container} if given else container
-        token = resumption_token(message)
-        if token and not jobs and _role(self.messages[-1]) == "assistant":
-            return {"resumption": {"type": "enabled", "token": token}}
-        return {}
+        if as_object(self.params.get("resumption")).get("token"):
+            self.params["resumption"] = {"type": "enabled"}
 
 
-def _goes_on(message: Message, jobs: list[ToolExecution]) -> bool:
+def _own_params(arguments: Mapping[str, Any]) -> Json:
+    params = dict(arguments, tools=list(arguments.get("tools") or ()))
+    if extra := dict(params.get("extra_body") or {}):
+        # Left in `extra_body`, these would overrule what the loop sets for each turn.
+        params |= {name: extra.pop(name) for name in ("thread", "resumption") if name in extra}
+        params["extra_body"] = extra
+    return params
+
+
+def _parse(turn: _Turn, message: Message) -> OutputError | None:
+    """The error is raised only if the run ends here: the caller may yet ask for more."""
+    try:
+        if turn.parse:
+            turn.parse(message)
+    except OutputError as error:
+        return error
+    return None
+
+
+def _goes_on(message: Message, executions: list[ToolExecution]) -> bool:
     reason = message.stop_reason
     resumable = reason == "server_timeout" and resumption_token(message) is not None
-    return (bool(jobs) and reason in _CALLS_RUN) or reason in _SERVER_GOES_ON or resumable
-
-
-def _role(turn: Any) -> object:
-    return turn.get("role")
+    return (bool(executions) and reason in CALLS_RUN) or reason in SERVER_GOES_ON or resumable
 
 
 def _as_tool(item: Any) -> Any:
@@ -147,8 +188,8 @@ def _as_tool(item: Any) -> Any:
     return Tool(item) if callable(item) and not isinstance(item, Tool) else item
 
 
-def _by_name(definitions: Iterable[Any]) -> dict[str, Tool[..., Any]]:
-    tools: dict[str, Tool[..., Any]] = {}
+def _by_name(definitions: Iterable[Any]) -> Tools:
+    tools: Tools = {}
     for item in definitions:
         if isinstance(item, Tool) and tools.setdefault(item.name, item) is not item:
             raise UsageError(f"Two tools are named {item.name}. Give one of them another name=.")

@@ -11,7 +11,7 @@ from .tool import MAX_NAME_LENGTH, Tool
 
 
 class McpTool(Tool[..., Any]):
-    """It works only on the event loop of its session."""
+    _needs_event_loop = True
 
 
 async def mcp_tools(session: Any, *, prefix: str = "") -> list[Tool[..., Any]]:

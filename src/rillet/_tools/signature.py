@@ -7,8 +7,8 @@ from typing import Annotated, Any, get_args
 import msgspec
 
 from .._json import Json
+from .._schema.convert import NO_SCHEMA, decode, for_msgspec, is_from_pydantic, json_schema
 from .._types.errors import UsageError
-from .schema import NO_SCHEMA, decode, for_msgspec, is_from_pydantic, json_schema
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _ABSENT = object()

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from .._json import Json
+from .._schema.strict import strict_schema
 from .._types.errors import UsageError
 from .descriptions import read_docstring
 from .signature import Signature
-from .strict import strict_schema
 
 MAX_NAME_LENGTH = 128
 
@@ -26,6 +26,8 @@ class Tool(Generic[P, R]):
     go into the definition as they are: `strict`, `cache_control`, `eager_input_streaming`.
     With the `type` of a tool that Anthropic defines, nothing but the name is added to them.
     """
+
+    _needs_event_loop = False
 
     def __init__(
         self,
@@ -82,7 +84,7 @@ class Tool(Generic[P, R]):
         if self._signature:
             positional, keywords = self._signature.arguments(value)
             return functools.partial(self.function, *positional, **keywords)
-        from .validation import check
+        from .._schema.validation import check
 
         check(value, self.input_schema)
         return functools.partial(self.function, **value)

@@ -1,9 +1,9 @@
 """Content blocks."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from .._json import Json, as_object
+from .._json import Json, as_object, dump_json
 from .record import Record
 from .tool_input import Status, ToolInput
 
@@ -11,7 +11,7 @@ THINKING_TYPES = ("thinking", "redacted_thinking")
 
 
 class Block(Record):
-    """Any content block. One of a type that rillet does not know is just this, kept whole."""
+    """Any content block."""
 
     type: Any
     unknown_deltas: tuple[Record, ...] = ()
@@ -29,6 +29,16 @@ class Citation(Record):
     title: str | None
     document_index: int | None
     document_title: str | None
+    file_id: str | None
+    source: str | None
+    encrypted_index: str | None
+    search_result_index: int | None
+    start_char_index: int | None
+    end_char_index: int | None
+    start_page_number: int | None
+    end_page_number: int | None
+    start_block_index: int | None
+    end_block_index: int | None
 
 
 class TextBlock(Block):
@@ -64,6 +74,7 @@ class CallBlock(Block):
 
     id: str
     name: str
+    caller: Any
     _parsed: ToolInput | None = None  # unset on a start event, where nothing is judged yet
 
     @cached_property
@@ -100,17 +111,51 @@ class ToolUseBlock(CallBlock):
     """A call that the client is to run."""
 
     type: Literal["tool_use"]
+    toolset_name: str | None
 
 
 class ServerToolUseBlock(CallBlock):
     """A call that the server runs."""
 
     type: Literal["server_tool_use", "mcp_tool_use"]
+    server_name: str | None
 
 
 class ServerToolResultBlock(Block):
+    type: Literal[
+        "advisor_tool_result",
+        "bash_code_execution_tool_result",
+        "code_execution_tool_result",
+        "mcp_tool_result",
+        "text_editor_code_execution_tool_result",
+        "tool_search_tool_result",
+        "web_fetch_tool_result",
+        "web_search_tool_result",
+    ]
     tool_use_id: str
     content: Any
+    caller: Any
+    is_error: bool | None
+
+
+class CompactionBlock(Block):
+    type: Literal["compaction"]
+    content: str | None
+    encrypted_content: str | None
+    signature: str | None
+    tool_changes: Any
+
+
+class OtherBlock(Block):
+    """A block of any other type, kept whole."""
+
+    # At run time it may be any string. A wider annotation would keep type checkers from telling
+    # the other blocks apart by their `type`.
+    type: Literal["connector_text", "container_upload", "fallback", "mcp_tool_listing"]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 ContentBlock = (
@@ -120,24 +165,36 @@ ContentBlock = (
     | ToolUseBlock
     | ServerToolUseBlock
     | ServerToolResultBlock
-    | Block
+    | CompactionBlock
+    | OtherBlock
 )
 
-_CLASSES: dict[str, type[Block]] = {
+_CLASSES: dict[str, type[ContentBlock]] = {
     "text": TextBlock,
     "thinking": ThinkingBlock,
     "redacted_thinking": RedactedThinkingBlock,
     "tool_use": ToolUseBlock,
+    "compaction": CompactionBlock,
 }
 
 
-def block_class(wire: Json) -> type[Block]:
+def block_class(wire: Json) -> type[ContentBlock]:
     kind = wire["type"]
     if kind in _CLASSES:
         return _CLASSES[kind]
     if kind.endswith("_tool_use"):
         return ServerToolUseBlock
-    return ServerToolResultBlock if kind.endswith("_tool_result") else Block
+    return ServerToolResultBlock if kind.endswith("_tool_result") else OtherBlock
+
+
+def restored_block(wire: Json) -> ContentBlock:
+    """A block from its `to_dict()`, which does not hold the text of a call that was cut."""
+    kind, value = block_class(wire), wire.get("input")
+    if not issubclass(kind, CallBlock):
+        return kind(wire)
+    is_whole = isinstance(value, dict)
+    parsed = ToolInput(dump_json(value).decode(), value) if is_whole else ToolInput("")
+    return kind(wire, _parsed=parsed)
 
 
 def takes_input(wire: Json) -> bool:

@@ -52,7 +52,11 @@ class RewindError(Error):
 
 
 class TurnLimitError(Error):
-    """The tool loop reached `max_turns`."""
+    """The tool loop reached `max_turns`, or its calls' input failed to parse turn after turn."""
+
+
+class OutputError(Error):
+    """The answer is no value of the `output_format`. The message is in `partial`."""
 
 
 class APIError(Error):

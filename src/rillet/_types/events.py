@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import msgspec
 
-from .._json import Json
-from .blocks import Block, ContentBlock, ToolUseBlock, block_class
+from .._json import Json, as_object
+from .blocks import Citation, ContentBlock, ToolUseBlock, block_class
 from .message import Message, Usage
 from .record import Record, Serializable
 
@@ -34,6 +34,7 @@ class TextDelta(_Plain, frozen=True, tag="text_delta"):
 class ThinkingDelta(_Plain, frozen=True, tag="thinking_delta"):
     type: ClassVar[Literal["thinking_delta"]] = "thinking_delta"
     thinking: str
+    estimated_tokens: ClassVar[int | None] = None
 
 
 class InputJsonDelta(_Plain, frozen=True, tag="input_json_delta"):
@@ -47,10 +48,39 @@ class PlainDeltaEvent(_Plain, frozen=True, tag="content_block_delta"):
     type: ClassVar[Literal["content_block_delta"]] = "content_block_delta"
     delta: TextDelta | ThinkingDelta | InputJsonDelta
     index: int = NO_INDEX
+    replayed: ClassVar[bool | None] = None
 
 
-class OtherDelta(Record):
-    type: Literal["signature_delta", "citations_delta", "compaction_delta"]
+class SignatureDelta(Record):
+    type: Literal["signature_delta"]
+    signature: str
+
+
+class CitationsDelta(Record):
+    type: Literal["citations_delta"]
+
+    @property
+    def citation(self) -> Citation:
+        return Citation(as_object(self._wire.get("citation")))
+
+
+class CompactionDelta(Record):
+    type: Literal["compaction_delta"]
+    content: str | None
+    encrypted_content: str | None
+
+
+class _ThinkingRecord(Record):
+    estimated_tokens: int | None
+
+
+OtherDelta = SignatureDelta | CitationsDelta | CompactionDelta
+_DELTA_CLASSES: dict[str, Any] = {
+    "signature_delta": SignatureDelta,
+    "citations_delta": CitationsDelta,
+    "compaction_delta": CompactionDelta,
+    "thinking_delta": _ThinkingRecord,
+}
 
 
 class DeltaEvent(Record):
@@ -58,8 +88,13 @@ class DeltaEvent(Record):
 
     type: Literal["content_block_delta"]
     index: int
-    delta: TextDelta | ThinkingDelta | InputJsonDelta | OtherDelta
     replayed: bool | None
+
+    @property
+    def delta(self) -> TextDelta | ThinkingDelta | InputJsonDelta | OtherDelta:
+        wire = self._wire["delta"]
+        delta: OtherDelta = _DELTA_CLASSES.get(wire["type"], Record)(wire)
+        return delta
 
 
 class MessageStartEvent(Record):
@@ -67,7 +102,7 @@ class MessageStartEvent(Record):
 
     @property
     def message(self) -> Message:
-        return Message(self._wire["message"])
+        return Message(self._wire["message"], ())
 
 
 class BlockStartEvent(Record):
@@ -77,13 +112,13 @@ class BlockStartEvent(Record):
     @property
     def content_block(self) -> ContentBlock:
         wire = self._wire["content_block"]
-        block: Block = block_class(wire)(wire)
-        return block
+        return block_class(wire)(wire)
 
 
 class BlockStopEvent(Record):
     type: Literal["content_block_stop"]
     index: int
+    incomplete: bool | None
     content_block: ContentBlock
     """The finished block, in `for event in stream`."""
 
@@ -97,6 +132,8 @@ class MessageDelta(Record):
 
 class MessageDeltaEvent(Record):
     type: Literal["message_delta"]
+    context_management: Any
+    input_transformations: Any
 
     @property
     def delta(self) -> MessageDelta:

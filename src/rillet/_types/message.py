@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import msgspec
 
@@ -16,12 +16,18 @@ from .blocks import (
     TextBlock,
     ThinkingBlock,
     ToolUseBlock,
+    restored_block,
 )
 from .http import Headers
 from .record import Record, wire_of
 
 # The API refuses a turn without content, so one with nothing to send back says this.
 EMPTY_TURN = "[no answer]"
+
+# The outcomes of a request that no model can have worked on.
+_NEVER_SERVED = ("unreachable", "stale_connection", "proxy", "proxy_auth", "certificate", "misuse")
+
+T = TypeVar("T", covariant=True)
 
 
 class Usage(Record):
@@ -37,6 +43,10 @@ class Usage(Record):
     service_tier: str | None
     inference_geo: str | None
     speed: str | None
+    iterations: Any
+    fallback_credit: Any
+    incomplete: bool = False
+    """Whether a request was cut before its final counts, so that more may be billed."""
 
 
 class Attempt(msgspec.Struct, frozen=True):
@@ -52,6 +62,14 @@ class Attempt(msgspec.Struct, frozen=True):
     duration: float | None = None
     """Seconds from sending the request to its end."""
 
+    def __post_init__(self) -> None:
+        was_turned_away = self.outcome in _NEVER_SERVED or (self.status_code or 0) >= 300
+        if self.outcome != "complete" and not was_turned_away:
+            msgspec.structs.force_setattr(self, "usage", _marked_incomplete(self.usage))
+
+    def to_dict(self) -> Json:
+        return msgspec.structs.asdict(self) | {"usage": self.usage.to_dict()}
+
 
 class Message(Record):
     """An answer. It is partial while `stop_reason` is `None`."""
@@ -66,6 +84,11 @@ class Message(Record):
     stop_details: Any
     container: Any
     diagnostics: Any
+    context_management: Any
+    incomplete_content: Any
+    input_transformations: Any
+    parsed_output: Any = None
+    """The answer as a value of the call's `output_format`."""
     attempts: tuple[Attempt, ...]
     headers: Headers
     """The last response's headers."""
@@ -73,16 +96,25 @@ class Message(Record):
     def __init__(
         self,
         fields: Json,
-        content: Sequence[Block] = (),
+        content: Sequence[Block] | None = None,
         attempts: Sequence[Attempt] = (),
         headers: Headers | None = None,
     ) -> None:
+        if content is None:
+            content = [restored_block(block) for block in _stored_blocks(fields)]
         super().__init__(
             fields | {"content": [wire_of(block) for block in content]},
             content=list(content),
             attempts=tuple(attempts),
             headers=headers or Headers(),
         )
+
+    @classmethod
+    def from_dict(cls, data: Json) -> Self:
+        """The message whose `to_dict()` gave `data`. Raises `ValueError` if it is no message."""
+        if not (isinstance(data, dict) and "content" in data):
+            raise ValueError("A message is a dict with `content`, as Message.to_dict() gives it.")
+        return cls(msgspec.to_builtins(data))
 
     @cached_property
     def text(self) -> str:
@@ -98,12 +130,13 @@ class Message(Record):
     @property
     def usage(self) -> Usage:
         """What the last request used."""
-        return Usage(as_object(self._wire.get("usage")))
+        return Usage(as_object(self._wire.get("usage")), incomplete=self.stop_reason is None)
 
     @property
     def total_usage(self) -> Usage:
-        """What all the requests reported, summed."""
-        return total_usage(self.attempts) if self.attempts else self.usage
+        """What all the requests reported, summed, with the tokens of any compaction."""
+        total = total_usage(self.attempts) if self.attempts else _sum([self.usage])
+        return _marked_incomplete(total) if self.stop_reason is None else total
 
     @property
     def request_id(self) -> str | None:
@@ -125,6 +158,26 @@ class Message(Record):
         """The turn as the API accepts it back, less any block that it would refuse."""
         content = sendable(self.content, self.stop_reason)
         return {"role": "assistant", "content": content or [{"type": "text", "text": EMPTY_TURN}]}
+
+
+class ParsedMessage(Message, Generic[T]):
+    """For type checkers: a `Message` whose `parsed_output` has a known type."""
+
+    parsed_output: T
+
+
+def set_parsed_output(message: Message, value: object) -> None:
+    """Only before a reader has the message."""
+    vars(message)["parsed_output"] = value
+
+
+def _stored_blocks(fields: Json) -> list[Json]:
+    content = fields.get("content") or []
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    if not all(isinstance(as_object(block).get("type"), str) for block in content):
+        raise ValueError("A message's content is a list of blocks, each a dict with a `type`.")
+    return list(content)
 
 
 def sendable(blocks: Sequence[Block], stop_reason: str | None) -> list[Json]:
@@ -178,10 +231,23 @@ def _last_fallback(blocks: Sequence[Block]) -> int:
 
 
 def total_usage(attempts: Iterable[Attempt]) -> Usage:
+    return _sum([attempt.usage for attempt in attempts])
+
+
+def _sum(usages: Sequence[Usage]) -> Usage:
     total: Json = {}
-    for attempt in attempts:
-        total = _add(total, wire_of(attempt.usage))
-    return Usage(total)
+    for usage in usages:
+        total = _add(total, wire_of(usage))
+        # The API reports a compaction's tokens here alone.
+        iterations = usage.get("iterations")
+        for part in map(as_object, iterations if isinstance(iterations, list) else ()):
+            if part.get("type") == "compaction":
+                total = _add(total, {key: part[key] for key in part if key != "type"})
+    return Usage(total, incomplete=any(usage.incomplete for usage in usages))
+
+
+def _marked_incomplete(usage: Usage) -> Usage:
+    return Usage(wire_of(usage), incomplete=True)
 
 
 def _add(total: Any, more: Any) -> Any:
@@ -194,6 +260,7 @@ def _add(total: Any, more: Any) -> Any:
 
 class TokenCount(Record):
     input_tokens: int
+    context_management: Any
 
 
 class ModelInfo(Record):
@@ -203,6 +270,12 @@ class ModelInfo(Record):
     lifecycle: str | None
     max_input_tokens: int | None
     max_tokens: int | None
+    type: Literal["model"]
+    line: str | None
+    deprecated_at: str | None
+    retires_at: str | None
+    capabilities: Any
+    allowed_fallback_models: list[str] | None
 
 
 class ModelList(list[ModelInfo]):

@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import KeysView
-from typing import Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import msgspec
 
-from .._json import Json, without_nulls
+from .._json import Json
+
+# Fields that hold a tool's input, where a null is a value like any other.
+_USER_DATA = ("input", "snapshot")
 
 
 class Serializable:
@@ -14,17 +17,20 @@ class Serializable:
 
     __slots__ = ()
 
-    def to_dict(self) -> Json:
-        """A fresh copy, in the wire's shape."""
+    def _as_dict(self) -> Json:
         copy: Json = msgspec.to_builtins(self)
         return copy
 
-    def to_json(self, *, indent: int | None = 2) -> str:
-        return self.model_dump_json(indent=indent)
+    def to_dict(self, *, mode: str = "python", exclude_none: bool = False, **_: Any) -> Json:
+        """A fresh copy, in the wire's shape. It is JSON data, whatever the `mode`."""
+        fields: Json = _without_nulls(self._as_dict()) if exclude_none else self._as_dict()
+        return fields
+
+    def to_json(self, *, indent: int | None = 2, **options: Any) -> str:
+        return self.model_dump_json(indent=indent, **options)
 
     def model_dump(self, *, exclude_none: bool = False, **_: Any) -> Json:
-        fields = self.to_dict()
-        return without_nulls(fields) if exclude_none else fields
+        return self.to_dict(exclude_none=exclude_none)
 
     def model_dump_json(self, *, indent: int | None = None, **options: Any) -> str:
         return json.dumps(self.model_dump(**options), indent=indent, ensure_ascii=False)
@@ -41,9 +47,10 @@ class Record(Serializable):
         self.__dict__.update(local, _wire=wire)
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls._annotated |= frozenset(cls.__annotations__)
 
-    def __getattr__(self, name: str) -> Any:
+    def _field(self, name: str) -> Any:
         if not name.startswith("_"):
             key = name.removesuffix("_")  # `from_` reads the field `from`
             if key in self._wire:
@@ -54,6 +61,9 @@ class Record(Serializable):
             if key in self._annotated:
                 return None
         raise AttributeError(f"{type(self).__name__} has no field {name!r}")
+
+    if not TYPE_CHECKING:  # a type checker that saw it would pass any misspelt name
+        __getattr__ = _field
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; change a to_dict() copy")
@@ -80,10 +90,21 @@ class Record(Serializable):
         fields = ", ".join(f"{key}={value!r}" for key, value in self._wire.items())
         return f"{type(self).__name__}({fields})"
 
-    def to_dict(self) -> Json:
-        """A fresh copy, in the wire's shape, with every field that arrived."""
+    def _as_dict(self) -> Json:
         copy: Json = msgspec.to_builtins(self._wire)
         return copy
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: item if key in _USER_DATA else _without_nulls(item)
+        for key, item in value.items()
+        if item is not None
+    }
 
 
 def _view(value: Any) -> Any:

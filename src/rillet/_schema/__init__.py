@@ -1,0 +1,1 @@
+"""JSON schemas, for the input of tools and for parsed output."""
