@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import Any, Protocol
 from weakref import WeakSet
 
@@ -11,7 +12,11 @@ import httpx2
 from .._core.steps import Send
 from .._types.errors import UsageError
 from .._types.http import Response
-from . import common as network
+from .async_pool import AsyncPool
+from .common import origin_of
+from .proxies import network_settings
+from .trace import SOCKS_FAILED, RequestTrace
+from .upload import LARGE_BODY, EarlyResponseReader, SlicedBody
 
 
 class Exchange(Protocol):
@@ -52,21 +57,13 @@ class ClientPool:
             from .async_aiohttp import AiohttpExchange
 
             return AiohttpExchange(self._callers)
-        return _HttpxExchange(self._callers or self._own_client(network.origin_of(url)))
+        return _HttpxExchange(self._callers or self._own_client(url))
 
-    def _own_client(self, origin: tuple[str, str]) -> httpx2.AsyncClient:
-        key = asyncio.get_running_loop(), origin
+    def _own_client(self, url: str) -> httpx2.AsyncClient:
+        key = asyncio.get_running_loop(), origin_of(url)
         if key not in self._own:
             self._own = {old: client for old, client in self._own.items() if not old[0].is_closed()}
-            proxy, trust = network.route_to(origin, self.uses_proxies)
-            limits = httpx2.Limits(
-                max_connections=None,
-                max_keepalive_connections=network.MAX_IDLE_CONNECTIONS,
-                keepalive_expiry=network.IDLE_SECONDS,
-            )
-            pool = httpx2.AsyncHTTPTransport(
-                verify=trust, proxy=proxy, limits=limits, socket_options=network.SOCKET_OPTIONS
-            )
+            pool = AsyncPool(network_settings(httpx2.URL(url), self.uses_proxies))
             self._own[key] = httpx2.AsyncClient(transport=pool)
         return self._own[key]
 
@@ -81,29 +78,57 @@ class ClientPool:
 
 class _HttpxExchange:
     _chunks: AsyncGenerator[bytes, None]
+    _trace: RequestTrace
 
     def __init__(self, client: httpx2.AsyncClient) -> None:
         self._client = client
         self._response: httpx2.Response | None = None
 
     async def open(self, step: Send) -> Response:
+        trace = self._trace = RequestTrace(step)
+        body = step.request.body
+        hook = _TraceHook(trace, is_large := len(body) > LARGE_BODY)
         try:
-            request = network.httpx_request(self._client, step)
+            request = trace.build_request(self._client, trace=hook, rillet_trace=trace)
+            if is_large:
+                request.stream = SlicedBody(body)
             self._response = await self._client.send(request, stream=True, follow_redirects=False)
-        except network.HTTPX_ERRORS as error:
-            raise network.failure_of(error) from None
+        except Exception as error:
+            failure = trace.failure(error)
+            raise failure from failure.__cause__
         self._chunks = self._response.aiter_bytes()
-        return network.response_of(self._response)
+        return trace.response(self._response)
 
     async def read(self) -> bytes:
         try:
             return await anext(self._chunks, b"")
-        except network.HTTPX_ERRORS as error:
-            raise network.failure_of(error) from None
+        except Exception as error:
+            failure = self._trace.failure(error)
+            raise failure from failure.__cause__
 
     async def release(self) -> None:
         if self._response is not None:
-            try:
-                await self._chunks.aclose()
-            finally:
-                await self._response.aclose()
+            with suppress(Exception):  # a caller's transport that fails to close spoils no answer
+                try:
+                    await self._chunks.aclose()
+                finally:
+                    await self._response.aclose()
+
+
+class _TraceHook:
+    def __init__(self, trace: RequestTrace, is_large: bool) -> None:
+        self._trace = trace
+        self._is_large = is_large
+        self._reader: EarlyResponseReader | None = None
+
+    async def __call__(self, event: str, info: dict[str, Any]) -> None:
+        trace = self._trace
+        if reader := self._reader:  # the event that follows the upload's start is its end
+            self._reader = None
+            await reader.stop()
+        trace.note(event, info)
+        if event == SOCKS_FAILED:
+            await trace.stream.aclose()
+        uploading = event == "http11.send_request_body.started" and trace.phase == "request"
+        if uploading and self._is_large and trace.stream:
+            self._reader = EarlyResponseReader(trace.stream)

@@ -15,7 +15,7 @@ class SocketInterrupter:
     """The socket that one request is using, as far as we know it."""
 
     def __init__(self) -> None:
-        self.cut = False
+        self.interrupted = False
         self.timed_out = False
         self._socket: socket.socket | None = None
         self._duplicate: socket.socket | None = None
@@ -35,12 +35,12 @@ class SocketInterrupter:
                 self._duplicate.close()
                 self._duplicate = None
             self._socket = sock
-            if self.cut:
+            if self.interrupted:
                 self.interrupt()
 
     def interrupt(self) -> None:
         with self._changed:
-            self.cut = True
+            self.interrupted = True
             if self._socket:
                 with suppress(OSError):
                     # Not `SSLSocket.shutdown`, which drops TLS state under the reader's feet.

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Protocol
 from weakref import WeakSet
 
@@ -13,9 +14,11 @@ import httpx2
 from .._core.steps import Read, Send, TransportFailure
 from .._types.errors import UsageError
 from .._types.http import Response
-from .common import HTTPX_ERRORS, failure_of, httpx_request, origin_of, response_of
+from .common import origin_of
 from .interrupter import SocketInterrupter
 from .pool import Pool
+from .proxies import network_settings
+from .trace import SOCKS_FAILED, RequestTrace
 
 
 class _Closable(Protocol):
@@ -46,7 +49,8 @@ class ClientPool:
         origin = origin_of(url)
         with self._lock:
             if (key := (os.getpid(), origin)) not in self._own:
-                self._own[key] = httpx2.Client(transport=Pool(origin, self.uses_proxies))
+                settings = network_settings(httpx2.URL(url), self.uses_proxies)
+                self._own[key] = httpx2.Client(transport=Pool(settings))
             return self._own[key]
 
     def close(self) -> None:
@@ -58,55 +62,71 @@ class ClientPool:
 
 
 class Exchange:
-    """One request and its response. Only `line.interrupt()` may come from another thread."""
+    """One request and its response. Only `interrupt()` may be called from another thread."""
+
+    _trace: RequestTrace
 
     def __init__(self) -> None:
-        self.line = SocketInterrupter()
+        self._interrupter = SocketInterrupter()
         self._response: httpx2.Response | None = None
         self._chunks: Iterator[bytes] = iter(())
         self._socket_timeout = math.inf
 
-    def open(self, transport: ClientPool, step: Send) -> Response:
-        client, line = transport.client_for(step.request.url), self.line
+    def interrupt(self) -> None:
+        self._interrupter.interrupt()
+
+    def open(self, clients: ClientPool, step: Send) -> Response:
+        client, interrupter = clients.client_for(step.request.url), self._interrupter
         self._socket_timeout = step.timeouts.read or math.inf
-        left = step.deadline - time.monotonic()
-        line.watch(step.deadline)
+        trace = self._trace = RequestTrace(step, step.deadline - time.monotonic())
+
+        def on_event(event: str, info: dict[str, Any]) -> None:
+            interrupter.trace(event, info)
+            trace.note(event, info)
+            if event == SOCKS_FAILED:
+                trace.stream.close()
+
+        interrupter.watch(step.deadline)
         try:
-            request = httpx_request(client, step, left, trace=line.trace, rillet_line=line)
+            request = trace.build_request(client, trace=on_event, rillet_interrupter=interrupter)
             response = self._response = client.send(request, stream=True, follow_redirects=False)
-        except HTTPX_ERRORS as error:
+        except Exception as error:
             late = time.monotonic() >= step.deadline
-            raise failure_of(error, "deadline" if late else None) from None
+            failure = TransportFailure("deadline") if late else trace.failure(error)
+            raise failure from failure.__cause__
         finally:
-            line.watch(math.inf)
+            interrupter.watch(math.inf)
         network = response.extensions.get("network_stream")
         if network and response.http_version != "HTTP/2" and not response.is_closed:
-            line.attach(network.get_extra_info("socket"))
+            interrupter.attach(network.get_extra_info("socket"))
         self._chunks = response.iter_bytes()
-        return response_of(response)
+        return trace.response(response)
 
     def read(self, step: Read) -> bytes:
-        line = self.line
-        if step.optional and not line.can_interrupt:
+        interrupter = self._interrupter
+        if step.optional and not interrupter.can_interrupt:
             return b""
         deadline = step.begin()
         # The socket's own timeout serves for silence; only a nearer deadline needs a watchdog.
         watched = deadline < step.began + self._socket_timeout
         if watched:
-            line.watch(deadline)
+            interrupter.watch(deadline)
         try:
             chunk = next(self._chunks, b"")
-        except HTTPX_ERRORS as error:
-            raise failure_of(error, "deadline" if line.timed_out else None) from None
+        except Exception as error:
+            late = interrupter.timed_out
+            failure = TransportFailure("deadline") if late else self._trace.failure(error)
+            raise failure from failure.__cause__
         finally:
             if watched:
-                line.watch(math.inf)
-        if line.timed_out and not chunk:
+                interrupter.watch(math.inf)
+        if interrupter.timed_out and not chunk:
             raise TransportFailure("deadline")
         return chunk
 
     def release(self) -> None:
-        self.line.finish()
+        self._interrupter.finish()
         if self._response is not None:
-            self._response.close()
+            with suppress(Exception):  # a caller's transport that fails to close spoils no answer
+                self._response.close()
         self._chunks = iter(())

@@ -140,7 +140,7 @@ class Driver(BaseStream[T]):
             self._changed.notify_all()
             if state.busy:
                 if exchange := self._exchange:
-                    exchange.line.interrupt()
+                    exchange.interrupt()
                 if self._busy_thread != threading.get_ident():
                     self._wait(_HANDOVER_SECONDS)
             if not state.busy:
