@@ -33,6 +33,7 @@ OVERFLOWS = [
     (400, {"message": "Input is too long for requested model."}),
     (400, report("invalid_request_error", "No", code="context_length_exceeded")),
     (400, [{"error": {"message": "The input token count (9) exceeds the maximum allowed (8)"}}]),
+    (400, {"error": {"message": "prompt token count of 9 exceeds the limit of 8"}}),
     (413, {"detail": "This model's maximum context length is 8192 tokens."}),
     (429, report("rate_limit_error", "The input exceeds the context window of this model")),
     (500, report("exceed_context_size_error", "No", code=500)),

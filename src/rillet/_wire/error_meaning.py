@@ -15,10 +15,10 @@ Trouble = Literal["context_overflow", "no_balance", "content_filter", "throttle"
 _TROUBLES: dict[Trouble, tuple[str, str]] = {
     "context_overflow": (
         r"context_?(length|size|window)|(prompt|input)_too_long",
-        r"(prompt|input) (is )?too long|maximum context (length|size|window)"
-        r"|(exceed|longer than|larger than).{0,40}context (length|size|window|limit)"
-        r"|context (length|size|window|limit).{0,20}(exceed|overflow)"
-        r"|input token count.{0,20} exceeds|exceeded model token limit",
+        r"(prompt|input) (is )?too long|maximum (context|prompt) (length|size|window)"
+        r"|(exceed|(longer|larger|greater) than).{0,40}context (length|size|window|limit)"
+        r"|context.?(length|size|window|limit).{0,20}(exceed|overflow)"
+        r"|(prompt|input) token count.{0,20} exceeds|exceeded model token limit",
     ),
     "no_balance": (
         r"spend_limit|insufficient_?(user_)?(quota|balance|credit|funds)|budget_?exceeded"
@@ -29,11 +29,12 @@ _TROUBLES: dict[Trouble, tuple[str, str]] = {
     "content_filter": (
         r"content_?(filter|policy|moderation)|data_?inspection_?failed",
         r"(blocked|flagged|filtered|rejected|violat).{0,70}(content|safety|usage) "
-        r"(filter|polic|management|moderation|system)|inappropriate content",
+        r"(filter|polic|management|moderation|system)|inappropriate content"
+        r"|content.?(filter|policy).?(violation|triggered)",
     ),
     "throttle": (
         r"rate_?limit|throttl|too_?many_?requests",
-        r"too many (concurrent )?requests|rate.limit(ed| exceeded| reached)|\bthrottl(ed|ing)"
+        r"too many (concurrent )?requests|\brate.?limit|\bthrottl(ed|ing)"
         r"|too many tokens, please wait|server is busy",
     ),
 }
