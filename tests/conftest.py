@@ -11,8 +11,18 @@ settings.load_profile("seeded")
 
 # At import, so that no fixture of any scope and no child process sees the machine's settings.
 for name in list(os.environ):
-    if name.startswith("ANTHROPIC_") or name.upper().endswith("_PROXY"):
+    prefixes = ("ANTHROPIC_", "AWS_", "GOOGLE_", "GCLOUD_", "CLOUD_ML_", "CLOUDSDK_")
+    if name.startswith(prefixes) or name.upper().endswith("_PROXY"):
         del os.environ[name]
+# Without these, botocore and google-auth would read the user's files and try a metadata address.
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "BOTO_CONFIG": os.devnull,
+    "NO_GCE_CHECK": "true",
+    "CLOUDSDK_CONFIG": os.devnull,
+}
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from typing_extensions import TypedDict, TypeVar
 
 from .._integrations.recorder import Recorder
 from .._options import NotGiven, Recovery, Retry, Timeouts
+from .._targets.platform import Platform
 
 Output = TypeVar("Output", default=Any)
 """The type in `output_format`."""
@@ -16,6 +17,7 @@ class ClientOptions(TypedDict, total=False):
     api_key: str | None
     auth_token: str | None
     base_url: Any
+    platform: Platform | None
     http_client: Any
     default_headers: Mapping[str, str | None] | None
     default_query: Mapping[str, object] | None

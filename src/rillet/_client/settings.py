@@ -12,7 +12,7 @@ from .._core.spec import Target
 from .._core.steps import Clock
 from .._json import Json
 from .._options import NOT_GIVEN, Recovery, Retry, Timeouts, is_given
-from .._targets.anthropic import AnthropicTarget
+from .._targets.choose import make_target
 from .._types.errors import UsageError
 
 _REAL_CLOCK = Clock(time.monotonic, time.time, random.random)
@@ -23,6 +23,7 @@ _DEFAULTS: Json = {
     "default_headers": None,
     "default_query": None,
     "open_telemetry": True,
+    "platform": None,
     "recovery": "continue",
     "retry": Retry(),
     "timeouts": Timeouts(),
@@ -41,7 +42,8 @@ class Settings:
         self.retry: Retry = values["retry"]
         self.timeouts: Timeouts = values["timeouts"]
         self.recovery: Recovery = values["recovery"]
-        self.target: Target = AnthropicTarget(
+        self.target: Target = make_target(
+            values["platform"],
             values["base_url"],
             values["api_key"],
             values["auth_token"],
@@ -65,6 +67,8 @@ def _merged(base: Json, options: Mapping[str, Any]) -> Json:
     values = base | given
     if "api_key" in given or "auth_token" in given:
         values |= {name: given.get(name) for name in ("api_key", "auth_token")}
+    if "platform" in given:  # its credentials are not for the server that the client had before
+        values["base_url"] = given.get("base_url")
     for name in ("default_headers", "default_query"):
         values[name] = {**(base[name] or {}), **given.get(name, {})}
     if max_retries is not None:

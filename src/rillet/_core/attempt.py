@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from .._types.errors import APIConnectionError, APIStatusError, CredentialsError
 from .._types.http import Headers, Request, Response
 from .._types.message import Attempt, Usage
 from .._wire.errors import IncompleteResponse, ResponseError
@@ -12,8 +13,9 @@ from . import failures
 from .context import CallContext
 from .deadlines import Deadlines, Stage
 from .failures import Failure
+from .observer import Observer
 from .retry import RecoveryOutlook
-from .spec import CallSpec, Target
+from .spec import CallSpec, Target, Translator
 from .steps import Flow, Read, Release, Send, TransportFailure
 
 T = TypeVar("T", covariant=True)
@@ -70,19 +72,35 @@ class Attempts:
 
     def make(self, spec: CallSpec, target: Target) -> Flow[Failure | None]:
         """Returns `None` if the request succeeded."""
-        request = yield from target.prepare(spec)
+        failure = yield from self._make(spec, target)
+        error = failure.error if failure else None
+        # After an error status the handler has read nothing, so it can take another response.
+        if (
+            isinstance(error, APIStatusError)
+            and error.response.status_code >= 400
+            and target.renew_credentials(self._request, error)
+        ):
+            failure = yield from self._make(spec, target)
+        return failure
+
+    def _make(self, spec: CallSpec, target: Target) -> Flow[Failure | None]:
+        self._response = None
+        try:
+            request = self._request = yield from target.prepare(spec, self._deadlines.total)
+        except (TransportFailure, APIConnectionError, CredentialsError) as error:
+            return failures.credentials_failure(error, target, spec)
         for observer in self._observers:
             observer.attempt_started(spec, request)
-        self._response, outcome, began = None, "closed", self._clock.now()
+        outcome, began = "closed", self._clock.now()
         try:
-            failure = yield from self._exchange(spec, request)
+            failure = yield from self._exchange(spec, target, request)
             outcome = failure.outcome if failure else "complete"
         finally:
             self._record(outcome, spec.model, self._clock.now() - began)
         yield Release()
         return failure
 
-    def _exchange(self, spec: CallSpec, request: Request) -> Flow[Failure | None]:
+    def _exchange(self, spec: CallSpec, target: Target, request: Request) -> Flow[Failure | None]:
         deadlines, epoch = self._deadlines, self._clock.epoch
         was_stale = bool(self.made) and self.made[-1].outcome == "stale_connection"
         try:
@@ -92,23 +110,27 @@ class Attempts:
                 observer.response_started(response)
             if response.status_code // 100 != 2:
                 body = _ErrorBody()
-                yield from self._read(body, Stage.ERROR_BODY)
-                return failures.status_failure(request, response, bytes(body.data), epoch())
-            yield from self._read(self._handler, self._handler.begin_response())
+                yield from self._read(self._observed(body), Stage.ERROR_BODY)
+                return failures.status_failure(target, request, response, bytes(body.data), epoch())
+            reader = self._observed(self._handler)
+            if translator := target.translator(spec, response):
+                reader = _Translated(reader, translator)
+            yield from self._read(reader, self._handler.begin_response())
         except TransportFailure as error:
             return failures.transport_failure(error, request, spec, deadlines)
         except ResponseError as error:
-            return failures.response_failure(error, request, response, epoch())
+            return failures.response_failure(error, target, request, response, epoch())
         return None
+
+    def _observed(self, body: BodyReader) -> BodyReader:
+        observers = [observer for observer in self._observers if observer.wants_chunks]
+        return _Observed(body, observers) if observers else body
 
     def _read(self, body: BodyReader, stage: Stage) -> Flow[None]:
         deadlines, read = self._deadlines, Read(self._deadlines)
-        observers = [observer for observer in self._observers if observer.wants_chunks]
         deadlines.enter(stage)
         try:
             while chunk := (yield read):
-                for observer in observers:
-                    observer.chunk(chunk)
                 if not deadlines.allow_another_read(body.feed(chunk)):
                     raise TransportFailure("deadline")
         except (TransportFailure, IncompleteResponse):
@@ -131,6 +153,43 @@ def _without_secrets(response: Response, request: Request) -> Response:
     redact = request.secrets.redact
     headers = Headers((name, redact(value)) for name, value in response.headers.items())
     return msgspec.structs.replace(response, headers=headers)
+
+
+class _Observed:
+    def __init__(self, body: BodyReader, observers: Sequence[Observer]) -> None:
+        self._body, self._observers = body, observers
+
+    @property
+    def can_end(self) -> bool:
+        return self._body.can_end
+
+    def feed(self, chunk: bytes) -> Stage | None:
+        for observer in self._observers:
+            observer.chunk(chunk)
+        return self._body.feed(chunk)
+
+    def end(self, cleanly: bool) -> None:
+        self._body.end(cleanly)
+
+
+class _Translated:
+    def __init__(self, body: BodyReader, translator: Translator) -> None:
+        self._body, self._translator = body, translator
+
+    @property
+    def can_end(self) -> bool:
+        return self._body.can_end
+
+    def feed(self, chunk: bytes) -> Stage | None:
+        stage = None
+        for translated in self._translator.feed(chunk):
+            stage = self._body.feed(translated) or stage
+        return stage
+
+    def end(self, cleanly: bool) -> None:
+        if cleanly and (rest := self._translator.end()):
+            self._body.feed(rest)
+        self._body.end(cleanly)
 
 
 class _ErrorBody:

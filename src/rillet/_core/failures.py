@@ -9,6 +9,7 @@ from .._types.errors import (
     APIResponseValidationError,
     APITimeoutError,
     ContextOverflowError,
+    CredentialsError,
     Error,
     ResponseTooLargeError,
     UsageError,
@@ -25,7 +26,7 @@ from .._wire.errors import (
     TooLarge,
 )
 from .deadlines import Deadlines
-from .spec import CallSpec
+from .spec import CallSpec, Target
 from .steps import TransportFailure
 
 Kind = Literal["network", "server", "rate_limit", "stale_connection", "ambiguous_reply", "final"]
@@ -88,6 +89,19 @@ def timeout_error(limit: Limit, url: str, timeouts: Timeouts) -> APITimeoutError
     return APITimeoutError(cause, remedy=remedy)
 
 
+def credentials_failure(
+    problem: TransportFailure | APIConnectionError | CredentialsError,
+    target: Target,
+    spec: CallSpec,
+) -> Failure:
+    """For a request that was never sent, since its credentials could not be had."""
+    if isinstance(problem, TransportFailure):
+        timeout = timeout_error("total", target.base_url, spec.timeouts)
+        return Failure("final", "timeout", timeout._extended("It was waiting for credentials."))
+    kind: Kind = "final" if isinstance(problem, CredentialsError) else "network"
+    return Failure(kind, "no_credentials", problem)
+
+
 def transport_failure(
     failure: TransportFailure, request: Request, spec: CallSpec, deadlines: Deadlines
 ) -> Failure:
@@ -107,11 +121,11 @@ def transport_failure(
 
 
 def response_failure(
-    problem: ResponseError, request: Request, response: Response, epoch: float
+    problem: ResponseError, target: Target, request: Request, response: Response, epoch: float
 ) -> Failure:
     """For a response that began with a successful status."""
     if isinstance(problem, InStreamError):
-        return status_failure(request, response, dump_json(problem.body), epoch)
+        return status_failure(target, request, response, dump_json(problem.body), epoch)
     url, quote = request.shown_url, request.secrets.quote
     evidence = quote(problem.evidence.decode(errors="replace"))
     if isinstance(problem, TooLarge):
@@ -131,7 +145,9 @@ def response_failure(
     return Failure("network", "cut", APIConnectionError(cause, remedy="try_again"))
 
 
-def status_failure(request: Request, response: Response, raw_body: bytes, epoch: float) -> Failure:
+def status_failure(
+    target: Target, request: Request, response: Response, raw_body: bytes, epoch: float
+) -> Failure:
     """For an error that the server reports, in a status or inside a stream."""
     secrets = request.secrets
     text = secrets.redact(raw_body.decode(errors="replace"))
@@ -140,6 +156,7 @@ def status_failure(request: Request, response: Response, raw_body: bytes, epoch:
     except ValueError:
         body = text
     meaning = read_error(response.status_code, body, response.headers.get("server", ""))
+    meaning = target.explain(meaning, response, body)
     status, in_stream = meaning.status, response.status_code // 100 == 2
     overflows = meaning.trouble == "context_overflow"
     error = (ContextOverflowError if overflows else class_for_status(status))(
@@ -189,4 +206,4 @@ def _status_remedy(meaning: ErrorMeaning) -> Remedy:
     if meaning.proxy and meaning.status not in (401, 404, 413, 429):
         return "check_gateway"
     usual: Remedy = "server_fault" if meaning.status >= 500 else "correct_request"
-    return _STATUS_REMEDIES.get(meaning.status, usual)
+    return meaning.remedy or _STATUS_REMEDIES.get(meaning.status, usual)

@@ -17,7 +17,7 @@ class Observer:
     def response_started(self, response: Response) -> None: ...
 
     def chunk(self, data: bytes) -> None:
-        """Part of a response's body, as it came. Called only with `wants_chunks`."""
+        """Part of a response's body, in the format of Anthropic's API. Needs `wants_chunks`."""
 
     def attempt_ended(self, attempt: Attempt) -> None: ...
 

@@ -1,13 +1,15 @@
 """What a call asks for, before it is addressed to any server."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import msgspec
 
 from .._json import Json, encode_json
 from .._options import Recovery, Retry, Timeouts
-from .._types.http import Request
+from .._types.errors import APIStatusError
+from .._types.http import Request, Response
+from .._wire.error_meaning import ErrorMeaning
 from .steps import Flow
 
 Operation = Literal["messages", "count_tokens", "list_models"]
@@ -82,14 +84,44 @@ class CallSpec(msgspec.Struct, frozen=True):
         return f"<CallSpec {self.operation}>"  # the headers may hold a credential
 
 
+class Translator(Protocol):
+    """Turns a body in a platform's own format into the one that Anthropic's API would send."""
+
+    def feed(self, chunk: bytes) -> Iterable[bytes]:
+        """May raise a `ResponseError`, after it has given what came before the fault."""
+
+    def end(self) -> bytes:
+        """The rest, once the body has ended cleanly."""
+
+
 class Target(Protocol):
     """A server, and the way to address and authenticate a request to it."""
 
     @property
     def base_url(self) -> str: ...
 
+    @property
+    def key(self) -> str:
+        """A digest of the endpoint and the credential. Renewing a token does not change it."""
+
+    @property
+    def provider(self) -> str:
+        """Its name in OpenTelemetry's conventions."""
+
     def check(self, spec: CallSpec) -> None:
         """Raise `UsageError` for what can be told, without I/O, to be wrong with `spec`."""
 
-    def prepare(self, spec: CallSpec) -> Flow[Request]:
-        """The request for one attempt. Credentials that may block are fetched with `Invoke`."""
+    def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
+        """The request for one attempt. Credentials that may block are fetched with `Invoke`.
+
+        Raises `CredentialsError` if there are none, or `APIConnectionError` if a retry may help.
+        """
+
+    def translator(self, spec: CallSpec, response: Response) -> Translator | None:
+        """For a successful response whose body needs one."""
+
+    def explain(self, meaning: ErrorMeaning, response: Response, body: object) -> ErrorMeaning:
+        """Add what only this target knows about an error: its name, and a remedy that fits."""
+
+    def renew_credentials(self, request: Request, error: APIStatusError) -> bool:
+        """If `error` blames credentials that can be renewed, forget them and return true."""

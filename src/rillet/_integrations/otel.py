@@ -57,7 +57,7 @@ class Tracing:
 
     def run(self, flow: Flow[T], model: object, target: Target) -> Flow[T]:
         """`flow` in a span, which becomes the parent. The tokens are on its calls' spans."""
-        fields = {"gen_ai.provider.name": _provider(target), "gen_ai.request.model": model}
+        fields = {"gen_ai.provider.name": target.provider, "gen_ai.request.model": model}
         span = self.start("invoke_agent", None, fields, is_client=False)
         self._parent = trace.set_span_in_context(span, self._parent)
         with _ending(span):
@@ -114,7 +114,7 @@ class _CallSpan(Observer):
         body = spec.body.fields
         config = as_object(body.get("output_config"))
         fields = {
-            "gen_ai.provider.name": _provider(target),
+            "gen_ai.provider.name": target.provider,
             **{f"gen_ai.request.{name}": body.get(name) for name in _REQUEST_FIELDS},
             "gen_ai.request.stream": spec.streamed,
             "gen_ai.request.reasoning.level": config.get("effort"),
@@ -194,7 +194,3 @@ def _server(url: str) -> dict[str, Any]:
     parts = urlsplit(url)
     port = parts.port or (443 if parts.scheme == "https" else 80)
     return {"server.address": parts.hostname, "server.port": port}
-
-
-def _provider(target: Target) -> str:
-    return getattr(target, "provider", "anthropic")

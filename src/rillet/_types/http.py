@@ -10,6 +10,8 @@ import msgspec
 
 from .._secrets import Secrets
 
+_REQUEST_ID_HEADERS = ("request-id", "x-amzn-requestid", "apim-request-id", "x-request-id")
+
 
 class Headers(Mapping[str, str]):
     """Response headers, looked up in any case."""
@@ -31,7 +33,7 @@ class Headers(Mapping[str, str]):
 
     @property
     def request_id(self) -> str | None:
-        return self.get("request-id") or self.get("x-request-id")
+        return next(filter(None, map(self.get, _REQUEST_ID_HEADERS)), None)
 
     def retry_after(self, epoch: float) -> float | None:
         """The seconds that the server asks us to wait, if it does. `epoch` is the time now."""

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from .._json import Json, as_object
 from .._types.errors import STATUS_OF_TYPE
+from .._types.remedies import Remedy
 
 Trouble = Literal["context_overflow", "no_balance", "content_filter", "throttle"]
 
@@ -56,6 +57,8 @@ class ErrorMeaning(NamedTuple):
     """From the outermost wrapper's to the innermost cause."""
     proxy: str | None
     """What to call the proxy that answered in the API's place, if one did."""
+    remedy: Remedy | None = None
+    """A platform's own, in place of the usual one for the status."""
 
     @property
     def can_retry(self) -> bool:
@@ -167,7 +170,7 @@ def _stated_status(report: Json) -> tuple[int | None, bool]:
     kind = str(report.get("type"))
     if kind in STATUS_OF_TYPE and kind not in _VAGUE_TYPES:
         return STATUS_OF_TYPE[kind], False
-    for key in ("status", "status_code", "statusCode", "code"):
+    for key in ("status", "status_code", "statusCode", "originalStatusCode", "code"):
         if re.fullmatch(r"[45]\d\d", str(report.get(key))):
             return int(report[key]), False
     return STATUS_OF_TYPE.get(kind), True

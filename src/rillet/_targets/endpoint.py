@@ -1,0 +1,160 @@
+"""What every target has: a base URL, headers and a query, checked and merged with a call's own."""
+
+import base64
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+
+from .._core.spec import CallSpec, Operation, Translator
+from .._core.steps import Flow
+from .._options import is_given
+from .._secrets import Secrets
+from .._types.errors import APIStatusError, CredentialsError, UsageError
+from .._types.http import Request, Response
+from .._version import __version__
+from .._wire.error_meaning import ErrorMeaning
+
+DEFAULT_BASE_URL = "https://api.anthropic.com"
+VERSION_HEADER = {"anthropic-version": "2023-06-01"}
+PATHS: dict[Operation, str] = {
+    "messages": "/v1/messages",
+    "count_tokens": "/v1/messages/count_tokens",
+    "list_models": "/v1/models",
+}
+
+_DEFAULT_HEADERS = {"content-type": "application/json", "user-agent": f"rillet/{__version__}"}
+_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-z]+")
+CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|cookie|password", re.IGNORECASE)
+
+
+class Endpoint:
+    """A `Target`, but for `prepare`. Its hooks suit a server that answers as Anthropic's does."""
+
+    provider = "anthropic"
+
+    def __init__(
+        self,
+        base_url: str,
+        own_headers: Mapping[str, str],
+        headers: Mapping[str, Any],
+        query: Mapping[str, Any],
+    ) -> None:
+        """`own_headers` are the target's, and give way to `headers`, which are the user's."""
+        self._headers: dict[str, Any] = dict(_DEFAULT_HEADERS)
+        self._read_url(base_url)
+        self._query |= query
+        lines = (variable("ANTHROPIC_CUSTOM_HEADERS") or "").splitlines()
+        custom = dict(line.partition(":")[::2] for line in lines if line.strip())
+        self._headers |= dict(own_headers) | _lowered(custom) | _lowered(headers)
+
+    def _read_url(self, base_url: str) -> None:
+        try:
+            url = urlsplit(base_url.strip())
+            valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        except ValueError:
+            valid = False
+        if not valid or re.search(r"\s", base_url.strip()):
+            shown = re.sub(r"[^/]*@|\?.*", "", base_url, flags=re.DOTALL)
+            raise UsageError(
+                f"The base URL {shown!r} is not an http:// or https:// address, "
+                f"such as {DEFAULT_BASE_URL}.",
+                remedy="give_base_url",
+            )
+        self.base_url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{self._base_path(url.path)}"
+        self._host = url.hostname or ""
+        self._query: dict[str, Any] = dict(parse_qsl(url.query))
+        self._password = unquote(url.password or "")
+        if url.username:
+            pair = f"{unquote(url.username)}:{self._password}".encode()
+            self._headers["authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+
+    def _base_path(self, path: str) -> str:
+        """Users often give a base URL with part of a request's path, which we add ourselves."""
+        return re.sub(r"(/v1(/messages)?)?/*$", "", path, count=1)
+
+    @cached_property
+    def key(self) -> str:
+        parts = [self.base_url, *self._identity(), *credentials_in(self._headers, self._query)]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+    def _identity(self) -> Iterable[object]:
+        """Whose the requests are, where the fixed headers do not tell."""
+        return ()
+
+    def check(self, spec: CallSpec) -> None:
+        self._headers_for(spec)
+
+    def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
+        raise NotImplementedError
+
+    def translator(self, spec: CallSpec, response: Response) -> Translator | None:
+        return None
+
+    def explain(self, meaning: ErrorMeaning, response: Response, body: object) -> ErrorMeaning:
+        return meaning
+
+    def renew_credentials(self, request: Request, error: APIStatusError) -> bool:
+        return False
+
+    def _headers_for(self, spec: CallSpec) -> dict[str, str]:
+        merged = self._headers | _lowered(spec.headers)
+        if spec.betas:
+            merged["anthropic-beta"] = ",".join(
+                filter(None, [merged.get("anthropic-beta"), *spec.betas])
+            )
+        return {name: _header_value(name, value) for name, value in _present(merged).items()}
+
+    def _query_for(self, spec: CallSpec) -> dict[str, Any]:
+        return _present(self._query | dict(spec.query))
+
+    def _request(self, spec: CallSpec, path: str, headers: dict[str, str], body: bytes) -> Request:
+        params = self._query_for(spec)
+        spelled = {k: str(v).lower() if isinstance(v, bool) else v for k, v in params.items()}
+        # A space goes as %20, which is the only spelling that a signature covers.
+        query = f"?{urlencode(spelled, doseq=True, quote_via=quote)}" if params else ""
+        secrets = Secrets([*credentials_in(headers, params), self._password])
+        method = "GET" if spec.operation == "list_models" else "POST"
+        return Request(method, self.base_url + path + query, headers, body, secrets)
+
+
+def credentials_in(headers: Mapping[str, Any], query: Mapping[str, Any]) -> list[str]:
+    return [
+        str(value).rpartition(" ")[2]
+        for name, value in _present({**headers, **query}).items()
+        if CREDENTIAL_NAME.search(name)
+    ]
+
+
+def variable(name: str) -> str | None:
+    return os.environ.get(name, "").strip() or None
+
+
+def clean_credential(value: str | None, what: str) -> str:
+    # Besides white space, a paste can bring along a byte order mark or a zero-width space.
+    cleaned = (value or "").strip().strip("\ufeff\u200b").strip()
+    if not re.fullmatch(r"[!-~]*", cleaned):
+        raise CredentialsError(
+            f"The {what} has a space, a line break or a non-ASCII character in it. Copy it again."
+        )
+    return cleaned
+
+
+def _lowered(headers: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.strip().lower(): value for name, value in headers.items()}
+
+
+def _present(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None and is_given(value)}
+
+
+def _header_value(name: str, value: object) -> str:
+    if not _HEADER_NAME.fullmatch(name):
+        raise UsageError("A header's name is not valid. Use letters, digits and hyphens only.")
+    text = str(value).strip()
+    if not re.fullmatch(r"[ -~\t]*", text):
+        raise UsageError(f"The header {name} has a line break or a non-ASCII character; remove it.")
+    return text

@@ -1,0 +1,72 @@
+"""What Bedrock, Vertex and Foundry share."""
+
+import importlib.util
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .._core.spec import CallSpec, Target
+from .._types.errors import UsageError
+from .endpoint import Endpoint
+
+_MODEL_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:-(\d\d?)(?!\d))?")
+
+
+class Platform:
+    """A cloud that serves Claude. It holds the credentials, so that clients can share them."""
+
+    def _target(
+        self, base_url: str | None, headers: Mapping[str, Any], query: Mapping[str, Any]
+    ) -> Target:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<rillet.{type(self).__name__}>"
+
+
+class PlatformTarget(Endpoint):
+    name: str
+
+    def check(self, spec: CallSpec) -> None:
+        if spec.operation == "list_models":
+            raise UsageError(
+                f"{self.name} has no model list. Look up the model's id in its console."
+            )
+        # Such a model would drop out of a URL's path, and the request would go elsewhere.
+        if (spec.model or "").partition(";")[0] in ("", ".", ".."):
+            model = spec.body.fields.get("model")
+            raise UsageError(f"model must be the id of a model on {self.name}, not {model!r}.")
+        super().check(spec)
+
+    def _query_for(self, spec: CallSpec) -> dict[str, Any]:
+        query = super()._query_for(spec)
+        query.pop("beta", None)  # a relayed request may have this mark of Anthropic's own API
+        return query
+
+
+def body_version(model: str, earlier_version: str) -> str:
+    """The API version for a platform that takes it in the body.
+
+    The current one is only known to work from Claude 4.7 on. An id that does not name its model,
+    such as the ARN of an application inference profile, gets the earlier one.
+    """
+    found = _MODEL_VERSION.search(model)
+    is_recent = found and (int(found[1]), int(found[2] or 0)) >= (4, 7)
+    return "2026-10-21" if is_recent else earlier_version
+
+
+def host_label(value: str, argument: str, example: str) -> str:
+    """`value` goes into a host name, where a dot or a slash would send credentials elsewhere."""
+    if not (isinstance(value, str) and re.fullmatch(r"[A-Za-z0-9-]+", value)):
+        raise UsageError(
+            f"{argument} must be a name of letters, digits and hyphens, such as {example!r}."
+        )
+    return value
+
+
+def is_installed(module: str) -> bool:
+    """Without importing it, which is slow enough to belong in an `Invoke` step."""
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ImportError:
+        return False
