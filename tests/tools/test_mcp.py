@@ -92,3 +92,8 @@ def test_the_packages_own_client_and_a_prefix():
     added, refused = asyncio.run(main())
     assert added["content"] == [{"type": "text", "text": "3"}]
     assert "'b' is a required property" in refused["content"]
+
+
+def test_the_sync_client_refuses_mcp_tools(server, outcome):
+    with pytest.raises(rillet.UsageError, match="AsyncClient"):
+        server.client().messages.run_tools(**ASK, tools=outcome[0])

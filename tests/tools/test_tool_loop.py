@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import threading
 
 import pytest
@@ -232,3 +233,85 @@ def test_cancellation_keeps_the_results_so_far(server):
             assert (await client.messages.create(**ASK | {"messages": run.messages})).text == "Done"
 
     asyncio.run(main())
+
+
+async def awaits_a_cancelled_task():
+    task = asyncio.create_task(asyncio.sleep(20))
+    task.cancel()
+    await task
+
+
+async def cancels_its_own_task():
+    asyncio.current_task().cancel()
+    await asyncio.sleep(20)
+
+
+def raises_it_in_a_thread():
+    raise asyncio.CancelledError
+
+
+@pytest.mark.parametrize(
+    "tool", [awaits_a_cancelled_task, cancels_its_own_task, raises_it_in_a_thread]
+)
+def test_a_tools_own_cancelled_error_is_an_error_result(server, connect, note, tool):
+    server.add(Reply(ToolCall(tool.__name__), *calling("a").content), DONE)
+    assert connect().messages.run_tools(**ASK, tools=[tool, note]).get_final_text() == "Done"
+    (content, is_error), other = results(server.requests[1].body["messages"][2])
+    assert ("CancelledError" in content, is_error, other) == (True, True, ("A", False))
+
+
+def test_the_sync_client_runs_async_tools_and_hooks_inside_a_running_loop(server):
+    user = contextvars.ContextVar("user")
+
+    async def note(word: str):
+        await asyncio.sleep(0)
+        return user.get() + word
+
+    async def approve(call):
+        return True
+
+    async def cell():
+        user.set("ann:")
+        server.client().messages.run_tools(**ASK, tools=[note], approve=approve).until_done()
+
+    server.add(calling("a"), DONE)
+    asyncio.run(cell())
+    assert results(server.requests[1].body["messages"][2]) == [("ann:a", False)]
+
+
+def test_sequential_calls_run_one_after_another(server, connect, ran):
+    async def note(word: str):
+        ran.append(f"begin {word}")
+        await asyncio.sleep(0.01)
+        ran.append(f"end {word}")
+
+    server.add(calling("a", "b"), DONE)
+    connect().messages.run_tools(**ASK, tools=[note], sequential=True).until_done()
+    assert ran == ["begin a", "end a", "begin b", "end b"]
+
+
+INVALID = Reply(ToolCall("note", '{"word": "a"}]'))
+TRUNCATED = Reply(ToolCall("note", '{"word": "a'), stop_reason="max_tokens")
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"), [(INVALID, "'note' is invalid"), (TRUNCATED, "Raise max_tokens")]
+)
+def test_three_turns_of_input_that_does_not_parse_end_the_run(server, connect, note, reply, cause):
+    partly = Reply(*calling("a").content, *INVALID.content)
+    server.add(reply, reply, partly, reply, reply, reply, DONE)
+    client = connect()
+    run = client.messages.run_tools(**ASK, tools=[note], max_turns=None)
+    with pytest.raises(rillet.TurnLimitError, match=f"3 turns in a row.*{cause}"):
+        run.until_done()
+    assert len(server.requests) == 6
+    assert client.messages.create(**ASK | {"messages": run.messages}).text == "Done"
+
+
+@pytest.mark.parametrize(("choice", "forced"), [("any", True), ("tool", True), ("auto", False)])
+def test_the_turn_limit_names_a_forced_tool_choice(server, note, choice, forced):
+    server.add(calling("a"), calling("b"))
+    request = ASK | {"tools": [note], "tool_choice": {"type": choice}}
+    with pytest.raises(rillet.TurnLimitError, match="max_turns") as raised:
+        server.client().messages.run_tools(**request, max_turns=2).until_done()
+    assert ("tool_choice" in str(raised.value)) == forced

@@ -1,0 +1,129 @@
+"""What a run sends after the server has stopped a turn, and on a thread that the server holds."""
+
+import pytest
+from support.wire import ASK
+
+import rillet
+from rillet.testing import Cut, Reply, Thinking, ToolCall, _server
+
+ENABLED = {"type": "enabled"}
+DONE = Reply("Done")
+CALL = Reply(ToolCall("look"))
+
+
+@pytest.fixture(autouse=True)
+def any_history(monkeypatch):
+    """The fake server knows neither feature, and would miss the rest of these histories."""
+    monkeypatch.setattr(_server, "validation_error", lambda body: None)
+
+
+def look():
+    return "rain"
+
+
+def stopped(*content, token="t", reason="server_timeout"):
+    details = {"resumption": {"type": "available", "token": token}}
+    return Reply(*content, stop_reason=reason, stop_details=details)
+
+
+def start(server, *replies, **fields):
+    server.add(*replies)
+    return server.client().messages.run_tools(**ASK, tools=[look], **fields)
+
+
+def sent(server, name):
+    return [request.body.get(name) for request in server.requests]
+
+
+def shape(messages):
+    return [
+        [block["type"] for block in turn["content"]] if isinstance(turn["content"], list) else "ask"
+        for turn in messages
+    ]
+
+
+def test_a_token_is_sent_when_no_block_was_complete(server):
+    start(server, stopped(), CALL, DONE, resumption=ENABLED).until_done()
+    assert sent(server, "resumption") == [ENABLED, ENABLED | {"token": "t"}, ENABLED]
+    assert sent(server, "messages")[1] == ASK["messages"]
+
+
+def test_a_resumed_turn_goes_back_with_every_complete_block(server):
+    run = start(server, stopped("A", Thinking("Hm")), stopped(token="u"), CALL, DONE)
+    turns = run.turns()
+    next(turns)
+    assert shape(run.messages) == ["ask", ["text"]]
+    run.until_done()
+    assert [(r or {}).get("token") for r in sent(server, "resumption")] == [None, "t", "u", None]
+    assert list(map(shape, sent(server, "messages")))[1:] == [
+        ["ask", ["text", "thinking"]],
+        ["ask", ["text", "thinking"]],
+        ["ask", ["text", "thinking", "tool_use"], ["tool_result"]],
+    ]
+
+
+def test_a_pause_without_a_token_turns_resumption_off_for_one_request(server):
+    start(server, Reply("A", stop_reason="pause_turn"), CALL, DONE, resumption=ENABLED).until_done()
+    assert sent(server, "resumption") == [ENABLED, {"type": "disabled"}, ENABLED]
+
+
+def test_the_callers_own_token_is_used_once(server):
+    own = ENABLED | {"token": "own"}
+    start(server, CALL, DONE, extra_body={"resumption": own}).until_done()
+    assert sent(server, "resumption") == [own, ENABLED]
+
+
+def test_a_token_is_dropped_when_the_caller_adds_a_turn(server):
+    run = start(server, stopped("A"), DONE)
+    next(run.turns())
+    run.messages.append({"role": "user", "content": "Never mind."})
+    run.until_done()
+    assert sent(server, "resumption") == [None, None]
+
+
+def following(message_id):
+    return {"type": "continue", "previous_message_id": message_id}
+
+
+@pytest.mark.parametrize("first", [{"type": "create"}, following("msg_0")])
+def test_a_thread_goes_on_from_each_reply(server, first):
+    paused = Reply("A", stop_reason="pause_turn")
+    run = start(server, Cut(), CALL, paused, CALL, DONE, thread=first, system="Be brief.")
+    ids = [message.attempts[-1].message_id for message in run.turns()]
+    assert len(set(ids)) == 4
+    assert sent(server, "thread") == [first, first, *map(following, ids[:3])]
+    new = [["tool_result"]]
+    assert list(map(shape, sent(server, "messages"))) == [["ask"], ["ask"], new, [], new]
+    creates = [thread["type"] == "create" for thread in sent(server, "thread")]
+    assert (
+        list(map(bool, sent(server, "tools"))) == list(map(bool, sent(server, "system"))) == creates
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda run: run.messages[0].update(content="Other"),
+        lambda run: run.params.update(system="Other"),
+    ],
+)
+def test_a_changed_history_starts_a_new_thread_or_says_why_not(server, change):
+    run = start(server, CALL, DONE, thread={"type": "create"})
+    next(run.turns())
+    change(run)
+    run.until_done()
+    assert sent(server, "thread") == [{"type": "create"}] * 2
+    assert len(sent(server, "messages")[1]) == 3
+
+    run = start(server, CALL, thread=following("msg_0"))
+    next(run.turns())
+    change(run)
+    with pytest.raises(rillet.UsageError, match="holds this thread"):
+        run.until_done()
+
+
+def test_a_turn_that_a_fallback_model_wrote_starts_a_new_thread(server):
+    fallback = Reply({"type": "fallback", "to": {"model": "other"}}, *CALL.content)
+    start(server, CALL, fallback, DONE, thread={"type": "create"}).until_done()
+    assert [thread["type"] for thread in sent(server, "thread")] == ["create", "continue", "create"]
+    assert len(sent(server, "messages")[2]) == 5
