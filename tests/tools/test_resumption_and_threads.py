@@ -4,17 +4,11 @@ import pytest
 from support.wire import ASK
 
 import rillet
-from rillet.testing import Cut, Reply, Thinking, ToolCall, _server
+from rillet.testing import Cut, Reply, Thinking, ToolCall
 
 ENABLED = {"type": "enabled"}
 DONE = Reply("Done")
 CALL = Reply(ToolCall("look"))
-
-
-@pytest.fixture(autouse=True)
-def any_history(monkeypatch):
-    """The fake server knows neither feature, and would miss the rest of these histories."""
-    monkeypatch.setattr(_server, "validation_error", lambda body: None)
 
 
 def look():

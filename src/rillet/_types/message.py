@@ -175,7 +175,8 @@ def _stored_blocks(fields: Json) -> list[Json]:
     content = fields.get("content") or []
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
-    if not all(isinstance(as_object(block).get("type"), str) for block in content):
+    blocks = content if isinstance(content, list | tuple) else [None]
+    if not all(isinstance(as_object(block).get("type"), str) for block in blocks):
         raise ValueError("A message's content is a list of blocks, each a dict with a `type`.")
     return list(content)
 

@@ -61,6 +61,8 @@ class FakeModel:
 
 
 def _follow_up(request: Json) -> _FollowUp | None:
+    if not request["messages"]:  # a thread goes on with a paused turn
+        return None
     *earlier, last = map(as_object, request["messages"])
     if last["role"] == "assistant":
         return _FollowUp(dump_json(earlier), _text_of(last))

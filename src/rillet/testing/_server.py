@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
-from .._json import Json
+from .._json import Json, as_object
 from .._options import Retry
 from .._sync.client import Client
 from . import _responses
@@ -128,6 +128,9 @@ class FakeServer:
         return _responses.status(Status(404, f"There is nothing at {url.path}"))
 
     def _validation_error(self, body: Json) -> str | None:
+        thread, resumption = as_object(body.get("thread")), as_object(body.get("resumption"))
+        if thread.get("type") == "continue" or resumption.get("token"):
+            return None  # the API would hold the rest of this history, and we do not
         with self._lock:
             return validation_error(body) or self._thinking.validation_error(body)
 
