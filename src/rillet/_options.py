@@ -8,6 +8,7 @@ import msgspec
 from ._types.errors import UsageError
 
 Recovery = Literal["continue", "prefill", "restart", "off"]
+Hold = Literal["auto", "all", "nothing"]
 
 
 class Retry(msgspec.Struct, frozen=True):

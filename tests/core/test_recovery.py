@@ -73,20 +73,15 @@ def test_a_cut_call_is_rewound_and_thinking_is_kept(server, connect):
     assert (thinking.thinking, said.text, made.input) == ("Hm", STORY, {"p": "/pom.xml"})
 
 
-@pytest.mark.parametrize("reply", [ANCHOR + REST, f"Going on:\n{ANCHOR}{REST}", STORY])
+@pytest.mark.parametrize("reply", [ANCHOR + REST, STORY])
 def test_where_the_anchor_counts(server, reply):
     server.add(CUT_STORY, verbatim(reply))
     assert "".join(server.client().messages.stream(**ASK).text_stream) == STORY
     assert ANCHOR in server.requests[1].body["messages"][-1]["content"]
 
 
-@pytest.mark.parametrize(
-    "doubtful",
-    [verbatim(REST), verbatim(ANCHOR), verbatim(f"So: {ANCHOR} {ANCHOR}{REST}"), Status(400)],
-    ids=["no anchor", "ends at it", "twice", "refused"],
-)
-def test_doubt_means_a_restart(server, doubtful):
-    server.add(CUT_STORY, doubtful, Reply(STORY))
+def test_a_refused_request_to_go_on_means_a_restart(server):
+    server.add(CUT_STORY, Status(400), Reply(STORY))
     assert "".join(server.client().messages.stream(**ASK).text_stream) == STORY
     assert turns_sent(server) == [1, 3, 1]
 

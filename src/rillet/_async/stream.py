@@ -197,7 +197,9 @@ class AsyncStream(Driver[Message]):
     def __aiter__(self) -> AsyncIterator[StreamEvent]:
         """The official SDK's events. Raises `RewindError` rather than show text twice."""
         state = self._state
-        return AsyncReader(self, state.sdk_view if self._adds_sdk_events else state.raw_view)
+        return AsyncReader(
+            self, state.sdk_view if self._adds_sdk_events else state.append_only_view
+        )
 
     async def __anext__(self) -> StreamEvent:
         return await anext(aiter(self))
@@ -243,6 +245,6 @@ class AsyncStream(Driver[Message]):
 
 
 class AsyncRawStream(AsyncStream):
-    """What `create(stream=True)` returns: iterating gives the API's events alone."""
+    """What `create(stream=True)` returns: iterating gives the append-only view."""
 
     _adds_sdk_events = False

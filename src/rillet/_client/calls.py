@@ -33,7 +33,7 @@ def message_flow(
 ) -> Flow[Message]:
     """The arguments are checked and copied now, although nothing is sent yet."""
     spec = call_spec(settings, "messages", arguments, streamed)
-    context = _context(settings, arguments, inbox)
+    context = call_context(settings, arguments, inbox)
     return operations.create_message(spec, tracing.call(context) if tracing else context)
 
 
@@ -44,7 +44,7 @@ def message(
     inbox = Inbox()
     arguments, output = output_format(arguments) if parses else (arguments, None)
     flow = message_flow(settings, arguments, inbox, streamed, tracing_for(settings))
-    return StreamState(inbox, output.parsing(flow) if output else flow)
+    return StreamState(inbox, output.parsing(flow) if output else flow, settings.hold)
 
 
 def count_tokens(settings: Settings, arguments: Arguments) -> StreamState[TokenCount]:
@@ -83,10 +83,10 @@ def _document_call(
     flow: Callable[[CallSpec, CallContext], Flow[T]],
 ) -> StreamState[T]:
     inbox, spec = Inbox(), call_spec(settings, operation, arguments)
-    return StreamState(inbox, flow(spec, _context(settings, arguments, inbox)))
+    return StreamState(inbox, flow(spec, call_context(settings, arguments, inbox)))
 
 
-def _context(settings: Settings, arguments: Arguments, inbox: Inbox) -> CallContext:
+def call_context(settings: Settings, arguments: Arguments, inbox: Inbox) -> CallContext:
     recorder = arguments.get("recorder")
     observers = [inbox, RecordingObserver(recorder)] if recorder else [inbox]
     return CallContext(settings.target, settings.limiter, settings.clock, observers, inbox.queue)

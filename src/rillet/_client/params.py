@@ -6,7 +6,7 @@ from typing import Any, Required
 from typing_extensions import TypedDict, TypeVar
 
 from .._integrations.recorder import Recorder
-from .._options import NotGiven, Recovery, Retry, Timeouts
+from .._options import Hold, NotGiven, Recovery, Retry, Timeouts
 from .._targets.platform import Platform
 
 Output = TypeVar("Output", default=Any)
@@ -23,6 +23,7 @@ class ClientOptions(TypedDict, total=False):
     default_query: Mapping[str, object] | None
     open_telemetry: bool
     recovery: Recovery
+    hold: Hold
     retry: Retry
     timeouts: Timeouts
     max_retries: int

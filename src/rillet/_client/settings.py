@@ -11,7 +11,7 @@ from .._core.limiter import Limiter
 from .._core.spec import Target
 from .._core.steps import Clock
 from .._json import Json
-from .._options import NOT_GIVEN, Recovery, Retry, Timeouts, is_given
+from .._options import NOT_GIVEN, Hold, Recovery, Retry, Timeouts, is_given
 from .._targets.choose import make_target
 from .._types.errors import UsageError
 
@@ -25,6 +25,7 @@ _DEFAULTS: Json = {
     "open_telemetry": True,
     "platform": None,
     "recovery": "continue",
+    "hold": "auto",
     "retry": Retry(),
     "timeouts": Timeouts(),
 }
@@ -35,9 +36,11 @@ class Settings:
         """`options` are a client's keywords; those that are absent come from `base`."""
         values = _merged(base._values if base else _DEFAULTS, options)
         self._values: Json = values
-        if values["recovery"] not in get_args(Recovery):
-            modes = ", ".join(map(repr, get_args(Recovery)))
-            raise UsageError(f"recovery must be one of {modes}, not {values['recovery']!r}.")
+        for name, choices in (("recovery", get_args(Recovery)), ("hold", get_args(Hold))):
+            if values[name] not in choices:
+                listed = ", ".join(map(repr, choices))
+                raise UsageError(f"{name} must be one of {listed}, not {values[name]!r}.")
+        self.hold: Hold = values["hold"]
         self.open_telemetry = bool(values["open_telemetry"])
         self.retry: Retry = values["retry"]
         self.timeouts: Timeouts = values["timeouts"]

@@ -14,13 +14,16 @@ from .context import CallContext
 from .deadlines import Stage
 from .failures import Failure
 from .recovery.answer import Answer
+from .recovery.planner import RecoveryPlanner
 from .retry import RecoveryOutlook
 from .spec import CallSpec
 from .steps import Flow, WaitForReader
 
 
-def create_message(spec: CallSpec, context: CallContext) -> Flow[Message]:
-    answer = Answer(spec, context.queue)
+def create_message(
+    spec: CallSpec, context: CallContext, planner: RecoveryPlanner | None = None
+) -> Flow[Message]:
+    answer = Answer(spec, context.queue, planner or RecoveryPlanner(spec))
     message = yield from call(spec, context, answer)
     # A reader that leaves before this point has not had the whole answer.
     yield WaitForReader()

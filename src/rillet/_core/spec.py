@@ -70,6 +70,10 @@ class CallSpec(msgspec.Struct, frozen=True):
     headers: Mapping[str, Any] = {}
     query: Mapping[str, Any] = {}
     betas: Sequence[str] = ()
+    retry_broken_calls: bool = False
+    """Whether a client call whose input does not parse counts as a cut."""
+    follow_up: Literal["anchor", "prefill", "calls", "restart"] | None = None
+    """In an attempt that follows a cut: how it asks for the rest of the answer."""
 
     @property
     def model(self) -> str | None:

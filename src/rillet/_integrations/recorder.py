@@ -2,10 +2,13 @@
 
 A recording of one successful response is just its body. Any other response is preceded by a
 line break and the SSE comment `: rillet response STATUS`.
+
+A second comment, `: rillet request KIND`, says what was asked for where the bodies alone would not
+tell: after a cut, the kind of follow-up, and after a call that failed, `new`. Format 1 lacks it.
 """
 
 import re
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from .._core.observer import Observer
 from .._core.spec import CallSpec
@@ -15,7 +18,14 @@ from .._types.http import Request, Response
 from .._types.message import Attempt
 
 _MARK = b"\n: rillet response %d\n"
-_MARK_PATTERN = re.compile(rb"\r?\n: rillet response (\d{3})\r?\n")
+_REQUEST_MARK = b": rillet request %s\n"
+_MARK_PATTERN = re.compile(rb"\r?\n: rillet response (\d{3})\r?\n(?:: rillet request (\w+)\r?\n)?")
+
+
+class RecordedResponse(NamedTuple):
+    status: int
+    body: bytes
+    request: str | None = None
 
 
 class _Writable(Protocol):
@@ -28,11 +38,13 @@ class Recorder:
     def __init__(self, file: _Writable) -> None:
         self._file = file
         self._blank = True
+        self._last_call_failed = False
 
-    def _begin_response(self, status: int) -> None:
+    def _begin_response(self, status: int, follow_up: str | None) -> None:
         if not (self._blank and status == 200):
-            self._write(_MARK % status)
-        self._blank = False
+            kind = "new" if self._last_call_failed else follow_up
+            self._write(_MARK % status + (_REQUEST_MARK % kind.encode() if kind else b""))
+        self._blank = self._last_call_failed = False
 
     def _write(self, data: bytes) -> None:
         try:
@@ -48,13 +60,15 @@ class RecordingObserver(Observer):
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._secrets: list[bytes] = []
+        self._follow_up: str | None = None
         self._held = b""
 
     def attempt_started(self, spec: CallSpec, request: Request) -> None:
         self._secrets = [secret.encode() for secret in request.secrets.values]
+        self._follow_up = spec.follow_up
 
     def response_started(self, response: Response) -> None:
-        self._recorder._begin_response(response.status_code)
+        self._recorder._begin_response(response.status_code, self._follow_up)
 
     def chunk(self, data: bytes) -> None:
         data = self._held + data
@@ -69,9 +83,14 @@ class RecordingObserver(Observer):
         held, self._held = self._held, b""
         self._recorder._write(held)
 
+    def call_ended(self, outcome: object) -> None:
+        self._recorder._last_call_failed = isinstance(outcome, BaseException)
 
-def split_recording(data: bytes) -> list[tuple[int, bytes]]:
-    """Each response's status and body."""
+
+def split_recording(data: bytes) -> list[RecordedResponse]:
     first, *rest = _MARK_PATTERN.split(data)
-    later = [(int(status), body) for status, body in zip(rest[::2], rest[1::2], strict=True)]
-    return later if later and not first.strip() else [(200, first), *later]
+    later = [
+        RecordedResponse(int(status), body, kind.decode() if kind else None)
+        for status, kind, body in zip(rest[::3], rest[1::3], rest[2::3], strict=True)
+    ]
+    return later if later and not first.strip() else [RecordedResponse(200, first), *later]

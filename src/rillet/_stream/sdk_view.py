@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from .._options import Hold
 from .._types.errors import RewindError
 from .._types.events import BlockStopEvent, Event
 from .._types.record import wire_of
+from .holdback import Holdback, HoldCallStops, HoldTurn
 from .inbox import Inbox
 from .sdk_events import (
     AnyHelperEvent,
@@ -15,7 +17,7 @@ from .sdk_events import (
     TextEvent,
     ThinkingEvent,
 )
-from .views import View, rewind_error
+from .views import RESTARTED, View, rewind_error
 
 StreamEvent = Event | AnyHelperEvent
 
@@ -26,29 +28,13 @@ _GROWING: dict[str, type[AnyHelperEvent]] = {
 }
 
 
-class RawView(View[Event]):
-    """For a loop that knows no `rewind`."""
-
-    _rewind_error: RewindError | None = None
-
-    def next(self) -> Event | None:
-        inbox = self._inbox
-        if self._rewind_error:
-            raise self._rewind_error
-        if (
-            inbox.queue
-            and inbox.queue[0].type == "rewind"
-            and inbox.text_from(inbox.queue[0].index)
-        ):
-            self._rewind_error = rewind_error("replaces text already delivered", inbox.snapshot())
-            raise self._rewind_error
-        return self._next_event()
-
-
 class SDKView(View[StreamEvent]):
-    def __init__(self, inbox: Inbox) -> None:
-        super().__init__(inbox)
-        self._raw = RawView(inbox)
+    def __init__(self, inbox: Inbox, hold: Hold) -> None:
+        holdback = {"auto": HoldCallStops, "all": HoldTurn, "nothing": Holdback}[hold]
+        super().__init__(inbox, holdback(inbox))
+        # With "all", a withdrawn block is never shown, so its replay is new to the reader.
+        self._hides_replayed = hold != "all"
+        self._rewind_error: RewindError | None = None
         # Not returned together with its delta, so that a pause can come between the two.
         self._pending: AnyHelperEvent | None = None
         self._progress: dict[int, Progress] = {}
@@ -57,11 +43,17 @@ class SDKView(View[StreamEvent]):
         if helper := self._pending:
             self._pending = None
             return helper
-        event = self._raw.next()
-        if event is None:
+        if self._rewind_error:
+            raise self._rewind_error
+        if (event := self._peek()) is None:
             return None
+        if event.type == "rewind" and not event._withdrawn and self._inbox.text_from(event.index):
+            cause = f"{RESTARTED} replaces text already delivered."
+            self._rewind_error = rewind_error(cause, self._inbox.snapshot())
+            raise self._rewind_error
+        self._inbox.deliver(self._holdback.ready.popleft())
         if event.type == "content_block_delta":
-            if not getattr(event, "replayed", False):
+            if not (self._hides_replayed and getattr(event, "replayed", False)):
                 self._pending = self._helper(event)
             if not self._pending:
                 self._progress.pop(event.index, None)
@@ -71,6 +63,7 @@ class SDKView(View[StreamEvent]):
         return event
 
     def leave(self) -> None:
+        super().leave()
         self._pending = None
         self._progress.clear()
 

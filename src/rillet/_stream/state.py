@@ -11,11 +11,13 @@ from functools import cached_property
 from typing import Any, Final, Generic, TypeVar
 
 from .._core.steps import Flow, Step, WaitForReader
+from .._options import Hold
 from .._types.errors import Error, StreamClosedError, UsageError
+from .append_only import AppendOnlyView
 from .inbox import Inbox
-from .sdk_view import RawView, SDKView
+from .sdk_view import SDKView
 from .text_view import TextView
-from .views import View
+from .views import DrainView, View
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -43,6 +45,14 @@ class Reader(Generic[Item]):
         self.is_running = is_running
         self.owner: object = None
         self.waiting = False
+        self.displaced = False
+
+
+def _second_reader() -> UsageError:
+    return UsageError(
+        "Another thread or task is reading this stream, and two readers would each get only a "
+        "part of it. Read it in one place, and pass on what you read."
+    )
 
 
 def _nobody() -> None:
@@ -52,9 +62,10 @@ def _nobody() -> None:
 class StreamState(Generic[T]):
     result: T
 
-    def __init__(self, inbox: Inbox, flow: Flow[T]) -> None:
+    def __init__(self, inbox: Inbox, flow: Flow[T], hold: Hold = "auto") -> None:
         self.inbox = inbox
-        self.text_view = TextView(inbox)
+        self.text_view = TextView(inbox, hold)
+        self.hold = hold
         self.paused = False
         self.busy = False
         self.closed = False
@@ -71,11 +82,11 @@ class StreamState(Generic[T]):
 
     @cached_property
     def sdk_view(self) -> SDKView:
-        return SDKView(self.inbox)
+        return SDKView(self.inbox, self.hold)
 
     @cached_property
-    def raw_view(self) -> RawView:
-        return RawView(self.inbox)
+    def append_only_view(self) -> AppendOnlyView:
+        return AppendOnlyView(self.inbox, self.hold)
 
     @property
     def over(self) -> bool:
@@ -103,18 +114,24 @@ class StreamState(Generic[T]):
         if self.paused or self.busy:
             return WAIT
         if self.ended:
+            if self._failure:  # the error carries what was held back too
+                reader.view.leave()
+                DrainView(self.inbox).next()
             return self._end(owner)
         self._read_ahead, self.busy = 0, True
         return self._step
 
     def _admit(self, reader: Reader[Any], owner: object) -> None:
         current = self._reader()
-        if current and current.owner is not owner and current.is_running(current.owner):  # noqa: SIM102
-            if current is not reader or current.waiting:
-                raise UsageError(
-                    "Another thread or task is reading this stream, and two readers would each "
-                    "get a part of it. Read it in one place, and pass on what you read."
-                )
+        if reader.displaced:
+            raise _second_reader()
+        if current and current.owner is not owner and current.is_running(current.owner):
+            # A loop that is between two items may have been left for good. So it does not stand in
+            # the way of asking for the result, but it is told if it comes back.
+            wants_result = isinstance(reader.view, DrainView)
+            if current.waiting or not (current is reader or wants_result):
+                raise _second_reader()
+            current.displaced = current is not reader
         reader.owner, self._reader = owner, weakref.ref(reader)
         if reader.view is not self._view:
             if self._view:

@@ -2,18 +2,22 @@
 
 from typing import Any
 
+from .._options import Hold
 from .._types.errors import RewindError
-from .._types.events import Event, PlainDeltaEvent, TextDelta, text_of
+from .._types.events import Event, PlainDeltaEvent, RestartEvent, TextDelta, text_of
 from .._types.message import Message, resumption_token
+from .holdback import HoldTurn
 from .inbox import Inbox
-from .views import View, rewind_error
+from .views import RESTARTED, View, rewind_error
 
 
 class TextView(View[str]):
     """After a rewind it skips new text that repeats what it gave, and raises where they differ."""
 
-    def __init__(self, inbox: Inbox) -> None:
-        super().__init__(inbox)
+    def __init__(self, inbox: Inbox, hold: Hold) -> None:
+        super().__init__(inbox, HoldTurn(inbox) if hold == "all" else None)
+        # With "all", a withdrawn block is never shown, so its replay is new to the reader.
+        self._hides_replayed = hold != "all"
         self.shown: Message | None = None
         """While this view is ahead of the fold: the message that it showed."""
         self._text_to_skip = ""
@@ -24,20 +28,25 @@ class TextView(View[str]):
         """New text as a string. With `with_events`, anything else as its event."""
         if self._rewind_error:
             raise self._rewind_error
-        inbox = self._inbox
+        inbox, holdback = self._inbox, self._holdback
         text: str | None
-        while inbox.queue:
-            event = inbox.queue.popleft()
+        while holdback.ready or holdback.fill():
+            event = holdback.ready.popleft()
             if type(event) is PlainDeltaEvent and type(event.delta) is TextDelta:
                 inbox.delivered.apply(event)
                 text = event.delta.text
+            elif type(event) is RestartEvent:
+                continue
             elif (text := self._deliver(event)) is None:
                 if with_events:
                     return event
                 continue
+            elif self._hides_replayed and getattr(event, "replayed", False):
+                self._skip_repeated(text)
+                continue
             if self._text_to_skip:
                 text = self._skip_repeated(text)
-            if text and (type(event) is PlainDeltaEvent or not getattr(event, "replayed", False)):
+            if text:
                 return text
         return None
 
@@ -66,7 +75,7 @@ class TextView(View[str]):
 
     def _fail(self, what: str) -> RewindError:
         # A later error carries what another view has read since.
-        self._rewind_error, self.shown = rewind_error(what, self.shown), None
+        self._rewind_error, self.shown = rewind_error(f"{RESTARTED} {what}.", self.shown), None
         return self._rewind_error
 
 
@@ -78,3 +87,6 @@ class TextAndEventsView(View[str | Event]):
     def next(self) -> str | Event | None:
         item: str | Event | None = self._text_view.next(with_events=True)
         return item
+
+    def leave(self) -> None:
+        self._text_view.leave()

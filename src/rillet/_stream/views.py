@@ -4,16 +4,20 @@ from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
 from .._types.errors import RewindError
-from .._types.events import Event
+from .._types.events import Event, RestartEvent
 from .._types.message import Message
+from .holdback import Holdback
 from .inbox import Inbox
 
 Item = TypeVar("Item", covariant=True)
 
+RESTARTED = "The answer had to start again, and the new one"
+
 
 class View(ABC, Generic[Item]):
-    def __init__(self, inbox: Inbox) -> None:
+    def __init__(self, inbox: Inbox, holdback: Holdback | None = None) -> None:
         self._inbox = inbox
+        self._holdback = holdback or Holdback(inbox)
 
     @abstractmethod
     def next(self) -> Item | None:
@@ -21,11 +25,19 @@ class View(ABC, Generic[Item]):
 
     def leave(self) -> None:
         """The reader turns to another view."""
+        self._holdback.put_back()
+
+    def _peek(self) -> Event | None:
+        holdback = self._holdback
+        while holdback.ready or holdback.fill():
+            if type(holdback.ready[0]) is not RestartEvent:
+                return holdback.ready[0]
+            holdback.ready.popleft()
+        return None
 
     def _next_event(self) -> Event | None:
-        if not self._inbox.queue:
-            return None
-        self._inbox.deliver(event := self._inbox.queue.popleft())
+        if (event := self._peek()) is not None:
+            self._inbox.deliver(self._holdback.ready.popleft())
         return event
 
 
@@ -50,8 +62,7 @@ class TurnView(View[Message]):
         return None
 
 
-def rewind_error(what: str, shown: Message | None) -> RewindError:
-    cause = f"The answer had to start again, and the new one {what}."
+def rewind_error(cause: str, shown: Message | None) -> RewindError:
     error = RewindError(cause, remedy="read_new_answer")
     error.partial = shown
     return error

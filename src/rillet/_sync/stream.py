@@ -181,7 +181,7 @@ class Stream(Driver[Message]):
     def __iter__(self) -> Iterator[StreamEvent]:
         """The official SDK's events. Raises `RewindError` rather than show text twice."""
         state = self._state
-        return self._read(state.sdk_view if self._adds_sdk_events else state.raw_view)
+        return self._read(state.sdk_view if self._adds_sdk_events else state.append_only_view)
 
     def __next__(self) -> StreamEvent:
         return next(iter(self))
@@ -228,6 +228,6 @@ class Stream(Driver[Message]):
 
 
 class RawStream(Stream):
-    """What `create(stream=True)` returns: iterating gives the API's events alone."""
+    """What `create(stream=True)` returns: iterating gives the append-only view."""
 
     _adds_sdk_events = False

@@ -59,7 +59,7 @@ class ToolLoop:
         flow = self._run(self._next_turn(None))
         if self._tracing:
             flow = self._tracing.run(flow, self.params.get("model"), settings.target)
-        self.state = StreamState(self._inbox, flow)
+        self.state = StreamState(self._inbox, flow, settings.hold)
 
     @property
     def attempts(self) -> list[Attempt]:

@@ -94,6 +94,8 @@ class MessageBuilder:
             self.blocks.append(BlockBuilder(wire_of(event)["content_block"]))
         elif event.type == "content_block_stop":
             self.blocks[event.index].closed = True
+            if event.get("incomplete") is True:
+                del self.blocks[event.index :]
         elif event.type == "rewind":
             del self.blocks[event.index :]
         elif event.type == "message_start":

@@ -164,6 +164,7 @@ class RewindEvent(Record):
 
     type: Literal["rewind"]
     index: int
+    _withdrawn: bool = False  # the server itself marked the block as incomplete
 
 
 class NoticeEvent(Record):
@@ -201,6 +202,15 @@ class UnknownEvent(Record):
     type: Literal["unknown"]
 
 
+class RestartEvent(UnknownEvent):
+    """`start` belongs to the response that now gives the answer. No reader is shown this event."""
+
+    start: MessageStartEvent
+
+    def __init__(self, start: MessageStartEvent) -> None:
+        super().__init__({"type": "restart"}, start=start)
+
+
 Event = (
     MessageStartEvent
     | BlockStartEvent
@@ -228,8 +238,24 @@ def block_stop(index: int, original: Json | None = None) -> BlockStopEvent:
     return BlockStopEvent((original or {}) | {"type": "content_block_stop", "index": index})
 
 
-def rewind(index: int) -> RewindEvent:
-    return RewindEvent({"type": "rewind", "index": index})
+def rewind(index: int, withdrawn: bool = False) -> RewindEvent:
+    return RewindEvent({"type": "rewind", "index": index}, _withdrawn=withdrawn)
+
+
+def index_of(event: Event) -> int:
+    """The block that `event` belongs to, or `NO_INDEX`."""
+    if isinstance(event, PlainDeltaEvent | DeltaEvent | BlockStartEvent | BlockStopEvent):
+        return event.index
+    return NO_INDEX
+
+
+def with_index(event: Event, index: int) -> Event:
+    """An event of a block, for the block `index`."""
+    if index_of(event) == index:
+        return event
+    if isinstance(event, PlainDeltaEvent):
+        return PlainDeltaEvent(event.delta, index)
+    return type(event)(event._wire | {"index": index})
 
 
 def text_of(event: Event) -> str | None:

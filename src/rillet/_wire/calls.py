@@ -18,6 +18,7 @@ from .._types.events import (
     InputJsonDelta,
     PlainDeltaEvent,
     rewind,
+    with_index,
 )
 from .._types.record import wire_of
 from .._types.tool_input import parse_tool_input
@@ -71,11 +72,11 @@ class CallFilter:
         # Random, as the API refuses an id that any other turn of the conversation has used.
         return start | {"id": f"toolu_{os.urandom(12).hex()}"}
 
-    def forget(self, blocks: list[WireBlock]) -> None:
+    def forget(self, blocks: list[WireBlock], withdrawn: bool) -> None:
         """`blocks` are the last ones."""
         index = blocks[0].index
         if index < next(iter(self.repeats), index + 1):
-            self._emit(rewind(index))
+            self._emit(rewind(index, withdrawn))
         for block in blocks:
             call_id, name = block.start.get("id"), block.start.get("name")
             if block.fragments is not None and not self.repeats.pop(block.index, None):
@@ -103,7 +104,7 @@ class CallFilter:
                     wire = wire_of(event)
                     start = self._with_new_id(wire["content_block"])
                     event = BlockStartEvent(wire | {"content_block": start})
-            self._emit(_moved(event, new_index.get(event.index, event.index)))
+            self._emit(with_index(event, new_index.get(event.index, event.index)))
         self.repeats, self._held = {}, []
 
     def _rests(self) -> dict[int, list[WireBlock]]:
@@ -152,9 +153,3 @@ def _is_id(value: object) -> TypeGuard[str]:
 
 def _input_of(parts: list[WireBlock]) -> str:
     return "".join(part.input_text for part in parts)
-
-
-def _moved(event: BlockEvent, index: int) -> BlockEvent:
-    if isinstance(event, PlainDeltaEvent):
-        return PlainDeltaEvent(event.delta, index)
-    return type(event)(wire_of(event) | {"index": index})

@@ -192,13 +192,13 @@ class BlockRouter:
 
     def _withdraw(self, block: WireBlock) -> None:
         was_last = block is self.blocks[-1]
-        self.forget_from(block.index)
+        self.forget_from(block.index, withdrawn=was_last)
         if not was_last:
             raise IncompleteResponse("a block was withdrawn after later ones had begun")
 
-    def forget_from(self, index: int) -> None:
+    def forget_from(self, index: int, withdrawn: bool = False) -> None:
         if index < len(self.blocks):
-            self._calls.forget(self.blocks[index:])
+            self._calls.forget(self.blocks[index:], withdrawn)
             del self.blocks[index:]
             self._labelled = {key: b for key, b in self._labelled.items() if b.index < index}
             self._latest = {block.kind: block for block in self.blocks}

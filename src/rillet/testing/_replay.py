@@ -7,14 +7,27 @@ from collections.abc import Iterator
 
 import httpx2
 
-from .._integrations.recorder import split_recording
+from .._client.arguments import call_spec
+from .._client.calls import call_context
+from .._core.operations import create_message
+from .._core.recovery.continuation import Continuation, continuation
+from .._core.recovery.planner import RecoveryPlanner
+from .._core.retry import GiveUp
+from .._core.spec import CallSpec
+from .._integrations.recorder import RecordedResponse, split_recording
+from .._json import Json
 from .._options import Retry
+from .._stream.inbox import Inbox
+from .._stream.state import StreamState
 from .._sync.client import Client
 from .._sync.stream import Stream
+from .._types.builder import BlockBuilder
+from . import _format_1
 
 # What `curl -i` puts before the body. A proxy or a 100 Continue makes more than one.
 _HEAD = re.compile(rb"HTTP/[\d.]+ (\d{3})[^\n]*\n(?:[^\r\n][^\n]*\n)*+\r?\n")
 _CHUNK = 1 << 16
+_REQUEST = {"model": "unknown", "max_tokens": 1, "messages": [{"role": "user", "content": "?"}]}
 
 
 def replay(recording: bytes) -> Iterator[Stream]:
@@ -25,7 +38,7 @@ def replay(recording: bytes) -> Iterator[Stream]:
     responses = deque(_responses(recording.removeprefix(BOM_UTF8)))
 
     def answer(_: httpx2.Request) -> httpx2.Response:
-        status, body = responses.popleft()
+        status, body, _kind = responses.popleft()
         chunks = (body[start : start + _CHUNK] for start in range(0, len(body), _CHUNK))
         return httpx2.Response(status, content=chunks)
 
@@ -33,14 +46,39 @@ def replay(recording: bytes) -> Iterator[Stream]:
         while left := len(responses):
             retry = Retry(left, 0, 0, max_requests=left, rerun_server_tools=True)
             client = Client(api_key="-", base_url="http://recording", http_client=http, retry=retry)
-            question = [{"role": "user", "content": "The recorded request"}]
-            yield client.messages.stream(model="unknown", max_tokens=1, messages=question)
+            spec, inbox = call_spec(client._settings, "messages", _REQUEST, streamed=True), Inbox()
+            context = call_context(client._settings, _REQUEST, inbox)
+            flow = create_message(spec, context, _RecordedPlanner(spec, responses))
+            yield Stream(StreamState(inbox, flow), client._pool)
             if len(responses) == left:  # the stream was never read
                 return
 
 
-def _responses(recording: bytes) -> list[tuple[int, bytes]]:
+class _RecordedPlanner(RecoveryPlanner):
+    """Asks for whatever the recording's next response is the reply to."""
+
+    def __init__(self, spec: CallSpec, responses: deque[RecordedResponse]) -> None:
+        super().__init__(spec)
+        self._responses = responses
+
+    def plan(self, blocks: list[BlockBuilder], unseen: list[Json], begun: bool) -> GiveUp | None:
+        if not self._responses or self._responses[0].request == "new":
+            return GiveUp()
+        return super().plan(blocks, unseen, begun)
+
+    def _choose(self, blocks: list[BlockBuilder]) -> Continuation | None:
+        asked = self._responses[0].request
+        if asked is None:
+            return None if self._doubts else _format_1.continuation(blocks)
+        if asked == "restart":
+            return None
+        return continuation(blocks, self._calls_begun, prefill=asked == "prefill")
+
+
+def _responses(recording: bytes) -> list[RecordedResponse]:
     status, position = None, 0
     while head := _HEAD.match(recording, position):
         status, position = int(head[1]), head.end()
-    return [(status, recording[position:])] if status else split_recording(recording)
+    return (
+        [RecordedResponse(status, recording[position:])] if status else split_recording(recording)
+    )

@@ -3,51 +3,40 @@
 from collections import deque
 from collections.abc import Sequence
 
-import msgspec
-
 from ..._json import without_nulls
-from ..._types.builder import BlockBuilder
-from ..._types.errors import APIStatusError
 from ..._types.events import Event, MessageDeltaEvent, MessageStopEvent
 from ..._types.http import Headers
 from ..._types.message import Attempt, Message, Usage
 from ..._wire.body import MessageBody
+from ..._wire.errors import IncompleteResponse
 from ..._wire.normalize import Normalizer
 from ..deadlines import Stage
 from ..failures import Failure
-from ..retry import GiveUp, RecoveryOutlook
+from ..retry import RecoveryOutlook
 from ..spec import CallSpec
-from .continuation import Continuation, continuation, may_have_changed_something
+from .planner import RecoveryPlanner, has_content
 from .splice import ContinueSplice, PassThrough, RestartSplice, Splice
 from .transcript import Transcript
-
-# The statuses with which a server turns down a request to go on.
-_REFUSALS = (400, 413, 422)
 
 
 class Answer:
     _body: MessageBody
 
-    def __init__(self, spec: CallSpec, queue: deque[Event]) -> None:
+    def __init__(self, spec: CallSpec, queue: deque[Event], planner: RecoveryPlanner) -> None:
         self._spec = spec
-        # Nobody has seen part of an answer that is not streamed, so it can always start again.
-        self._mode = spec.recovery if spec.streamed else "restart"
+        self._planner = planner
         self._usual_stage = Stage.STREAMING if spec.streamed else Stage.DOCUMENT
         self._transcript = Transcript(queue)
         self._normalizer = Normalizer(spec.model)
         self._splice: Splice = PassThrough(self._transcript)
-        self._continuation: Continuation | None = None
         self._kept_size = 0
-        self._must_restart = False
+        self._message_id: str | None = None
         self._ended = False
 
     def next_spec(self, spec: CallSpec) -> CallSpec:
         self._normalizer, self._ended = Normalizer(spec.model), False
         self._body = MessageBody(self._normalizer, spec.streamed, self._kept_size)
-        if self._continuation is None:
-            return spec
-        body = spec.body.changed(add_turns=self._continuation.turns)
-        return msgspec.structs.replace(spec, body=body)
+        return self._planner.next_spec(spec)
 
     def begin_response(self) -> Stage:
         return self._usual_stage
@@ -79,6 +68,18 @@ class Answer:
         finally:
             self._forward_events()
         self._splice.finish(stop_reason)
+        if self._spec.retry_broken_calls and stop_reason in ("tool_use", "end_turn"):
+            calls = (
+                block for block in self._transcript.folded().blocks if block.type == "tool_use"
+            )
+            if any(call.build().get("input") is None for call in calls):
+                raise IncompleteResponse("the input of a tool call does not parse")
+
+    def _note_id(self) -> None:
+        """The message has the id of the response with which its content begins."""
+        restarted = self._splice.joined and self._planner.continuation is None
+        if restarted or isinstance(self._splice, PassThrough) or not self._message_id:
+            self._message_id = self._normalizer.header.get("id")
 
     def _forward_events(self) -> None:
         events = self._normalizer.events
@@ -91,6 +92,7 @@ class Answer:
         return Usage(self._normalizer.usage), self._normalizer.header.get("id")
 
     def result(self, attempts: Sequence[Attempt], headers: Headers) -> Message:
+        self._note_id()
         self._transcript.append(self._closing_delta())
         return self._transcript.folded().build(attempts, headers)
 
@@ -99,8 +101,8 @@ class Answer:
         last, start = self._normalizer, self._transcript.folded().fields or {}
         changed = {
             key: value
-            for key, value in without_nulls(last.header).items()
-            if value != start.get(key) and not (key == "id" and start.get("id"))
+            for key, value in without_nulls(last.header | {"id": self._message_id}).items()
+            if value != start.get(key)
         }
         delta = changed | last.fields | {"stop_reason": last.stop_reason}
         ours = {"type": "message_delta", "delta": delta, "usage": last.usage}
@@ -111,52 +113,24 @@ class Answer:
         return MessageStopEvent(fields, message=message)
 
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
-        blocks = self._transcript.folded().blocks
-        follow_up_failed = self._disable_failed_strategy(failure)
+        planner, last = self._planner, self._normalizer
+        turned_down = failure.kind == "ambiguous_reply"
+        if not turned_down:
+            self._splice.interrupt()
+        self._note_id()
+        planner.note_response(self._splice.joined, (last.header | last.fields).get("container"))
+        follow_up_failed = planner.follow_up_failed(failure)
         if failure.kind == "final" and not follow_up_failed:
             return RecoveryOutlook()
-        if self._mode == "off" and any(map(_has_content, blocks)):
-            return RecoveryOutlook(obstacle=GiveUp('It was not retried, since recovery is "off".'))
-        self._choose_request(blocks)
-        keep = self._continuation.keep if self._continuation else 0
-        lost = [block.fields for block in blocks[keep:]]
-        if failure.kind == "ambiguous_reply":
-            lost += [block.start for block in self._normalizer.router.blocks]
-        obstacle = None
-        if any(map(may_have_changed_something, lost)) and not self._spec.retry.rerun_server_tools:
-            obstacle = GiveUp(
-                "It was not retried, since a server-side tool that may have changed something "
-                "would run again.",
-                "allow_server_tool_rerun",
-            )
-        progress = sum(len(block.text) + _has_content(block) for block in blocks)
-        return RecoveryOutlook(progress, follow_up_failed, obstacle)
-
-    def _disable_failed_strategy(self, failure: Failure) -> bool:
-        """Returns whether it was the way of going on that failed."""
-        if self._splice.joined:
-            self._must_restart = False
-        error = failure.error
-        refused = isinstance(error, APIStatusError) and error.response.status_code in _REFUSALS
-        if not (self._continuation and (refused or failure.kind == "ambiguous_reply")):
-            return False
-        if refused and self._continuation.is_prefill:
-            self._mode = "continue"
-        else:
-            self._must_restart = True
-        return True
-
-    def _choose_request(self, blocks: list[BlockBuilder]) -> None:
-        self._continuation = None
-        if blocks and self._mode in ("continue", "prefill") and not self._must_restart:
-            fields = self._spec.body.fields
-            self._continuation = continuation(fields, blocks, self._mode == "prefill")
-        self._kept_size = self._body.size if self._continuation else 0
-        if self._continuation:
-            self._splice = ContinueSplice(self._transcript, self._continuation)
-        elif self._transcript.folded().fields is not None:
+        so_far = self._transcript.folded()
+        unseen = [block.start for block in last.router.blocks] * (
+            turned_down and not self._splice.joined
+        )
+        obstacle = planner.plan(so_far.blocks, unseen, begun=so_far.fields is not None)
+        self._kept_size = self._body.size if planner.continuation else 0
+        if planner.continuation:
+            self._splice = ContinueSplice(self._transcript, planner.continuation)
+        elif so_far.fields is not None:
             self._splice = RestartSplice(self._transcript)
-
-
-def _has_content(block: BlockBuilder) -> bool:
-    return bool(block.text) or block.type not in ("text", "thinking")
+        progress = sum(len(block.text) + has_content(block) for block in so_far.blocks)
+        return RecoveryOutlook(progress, follow_up_failed, obstacle)

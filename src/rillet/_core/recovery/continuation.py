@@ -1,86 +1,128 @@
-"""After a cut: what to keep, and what to ask for."""
+"""After a cut: which blocks to keep, and how to ask for the rest."""
 
-from typing import NamedTuple
+from collections import Counter
+from typing import Literal, NamedTuple
 
 from ..._json import Json, as_object
 from ..._types.blocks import THINKING_TYPES, takes_input
 from ..._types.builder import BlockBuilder
 from ..._types.message import sendable
-from .matchers import END_TAG, AnchorMatcher, Matcher, PrefillMatcher, anchor_of, repeats_itself
+from .matchers import AnchorMatcher, Matcher, PrefillMatcher, unique_anchor
+from .reply_check import TAGS, AnchorReplyCheck, ReplyCheck
 
-_ASK = (
-    "Your last message was cut off by a network fault. It ended with the text between these "
-    "tags:\n\n<anchor>{anchor}{end_tag}\n\nBegin your reply by repeating exactly that text, "
-    "without the tags, then go straight on to the end of the message as if nothing had happened. "
-    "Write nothing before it, and do not mention the interruption."
+_ASK_FOR_TEXT = (
+    "Your last message was cut off by a network fault. Write the rest of it. Do not say sorry, "
+    "do not mention the interruption, and write no tags. Begin your reply with exactly the text "
+    "between these tags, and go straight on from it:\n\n{tags[0]}{anchor}{tags[1]}"
 )
-_HARMLESS_SERVER_TOOLS = ("web_search", "web_fetch", "tool_search", "advisor")
+_ASK_FOR_CALLS = (
+    "Your last message was cut off by a network fault while you were calling tools, and none of "
+    "the calls ran. Write no text. Make these calls again now, each from its start, and then any "
+    "others that you meant to make: {names}."
+)
 
 
 class Continuation(NamedTuple):
+    strategy: Literal["anchor", "prefill", "calls"]
     keep: int
     """How many blocks stay."""
     turns: list[Json]
     """To follow the request's messages."""
-    matcher: Matcher
+    matcher: Matcher | None
+    """Finds where the reply's text joins the kept text. Without one, that text is dropped."""
+    check: ReplyCheck
+    calls: Counter[str]
+    """The client calls that the reply must make, by name."""
 
-    @property
-    def is_prefill(self) -> bool:
-        return isinstance(self.matcher, PrefillMatcher)
 
+def continuation(
+    blocks: list[BlockBuilder], calls: Counter[str], prefill: bool
+) -> Continuation | None:
+    """How to go on from `blocks`, or `None` where only a restart is safe.
 
-def continuation(body: Json, blocks: list[BlockBuilder], prefill: bool) -> Continuation | None:
-    """How to go on from `blocks`, or `None` where only a restart is safe."""
-    kept = blocks[: _keepable(blocks)]
-    if not kept or constrains_output(body) or not all(block.closed for block in kept[:-1]):
+    `calls` are the client calls that have begun.
+    """
+    if calls:
+        return _ask_for_calls(blocks, calls)
+    kept = blocks_up_to_text(blocks)
+    if not kept:
         return None
-    if kept[-1].citations or kept[-1].fields.get("citations"):
-        return None
-    text = "".join(block.text for block in kept if block.type == "text")
-    content = sendable([block.build() for block in kept], None)
-    said = {"role": "assistant", "content": content}
-    thinks = as_object(body.get("thinking")).get("type", "disabled") != "disabled"
-    if prefill and not thinks and not any(block.type in THINKING_TYPES for block in kept):
+    text, said = text_in(kept), _assistant_turn(kept)
+    content = said["content"]
+    if prefill and not any(block.type in THINKING_TYPES for block in kept):
         content[-1]["text"] = content[-1]["text"].rstrip()
-        first = next(block for block in content if block.get("text", "x").strip())
-        return Continuation(len(kept), [said], PrefillMatcher(text, first["type"]))
-    if repeats_itself(text):
+        matcher = PrefillMatcher(text, _first_type(kept))
+        return Continuation("prefill", len(kept), [said], matcher, ReplyCheck(), calls)
+    if (anchor := unique_anchor(text)) is None:
         return None
-    ask = {"role": "user", "content": _ASK.format(anchor=anchor_of(text), end_tag=END_TAG)}
-    return Continuation(len(kept), [said, ask], AnchorMatcher(text))
+    ask = {"role": "user", "content": _ASK_FOR_TEXT.format(anchor=anchor, tags=TAGS)}
+    # A reply that begins as the answer did is starting over, and not going on.
+    next_calls = {"tool_use", "server_tool_use", "mcp_tool_use"} - {_first_type(kept)}
+    finder = AnchorMatcher(text, anchor, next_calls if kept[-1].closed else ())
+    check = AnchorReplyCheck(text, anchor)
+    return Continuation("anchor", len(kept), [said, ask], finder, check, calls)
 
 
-def _keepable(blocks: list[BlockBuilder]) -> int:
-    """Up to the last non-blank text before any client call or unanswered server call."""
-    keep = 0
-    unanswered: set[str] = set()
+def _ask_for_calls(blocks: list[BlockBuilder], calls: Counter[str]) -> Continuation | None:
+    kept = blocks[: max(_settled_counts(blocks), default=0)]
+    if not (text_in(kept).strip() and all(block.closed for block in kept)):
+        return None
+    ask = {"role": "user", "content": _ASK_FOR_CALLS.format(names=", ".join(calls.elements()))}
+    return Continuation("calls", len(kept), [_assistant_turn(kept), ask], None, ReplyCheck(), calls)
+
+
+def blocks_up_to_text(blocks: list[BlockBuilder]) -> list[BlockBuilder]:
+    """The blocks up to the last text that can be continued; none if there is no such text."""
+    ends = (count for count in _settled_counts(blocks) if text_in([blocks[count - 1]]).strip())
+    kept = blocks[: max(ends, default=0)]
+    if kept and (kept[-1].citations or kept[-1].fields.get("citations")):
+        return []
+    return kept if all(block.closed for block in kept[:-1]) else []
+
+
+def _settled_counts(blocks: list[BlockBuilder]) -> list[int]:
+    """Each count of blocks that holds no client call, and no server call without its result."""
+    counts, unanswered = [], set[str]()
     for count, block in enumerate(blocks, 1):
         if block.type == "tool_use":
             break
         if takes_input(block.fields):
             unanswered.add(str(block.fields.get("id")))
         unanswered.discard(str(block.fields.get("tool_use_id")))
-        if block.type == "text" and not unanswered and block.text.strip():
-            keep = count
-    return keep
+        if not unanswered:
+            counts.append(count)
+    return counts
 
 
-def constrains_output(body: Json) -> bool:
-    """Whether the request leaves the model no freedom to begin with an anchor."""
-    messages = body.get("messages")
-    last = as_object(messages[-1]) if isinstance(messages, list) and messages else {}
+def text_in(blocks: list[BlockBuilder]) -> str:
+    return "".join(block.text for block in blocks if block.type == "text")
+
+
+def calls_in(blocks: list[BlockBuilder]) -> Counter[str]:
+    return Counter(str(block.fields.get("name")) for block in blocks if block.type == "tool_use")
+
+
+def _assistant_turn(kept: list[BlockBuilder]) -> Json:
+    return {"role": "assistant", "content": sendable([block.build() for block in kept], None)}
+
+
+def _first_type(kept: list[BlockBuilder]) -> str:
+    said = (block for block in kept if block.type not in THINKING_TYPES)
+    return next(block.type for block in said if block.type != "text" or block.text.strip())
+
+
+def can_only_restart(request: Json) -> bool:
+    """Whether turns added to `request` would change its meaning, or could not be obeyed."""
+    messages = request.get("messages")
+    turns = [as_object(turn) for turn in messages] if isinstance(messages, list) else []
+    users = (at for at, turn in enumerate(turns) if turn.get("role") == "user")
+    after_last_user = turns[max(users, default=0) :]
     return bool(
-        as_object(body.get("output_config")).get("format")
-        or body.get("output_format")
-        or as_object(body.get("tool_choice")).get("type") in ("any", "tool")
-        or last.get("role", "assistant") == "assistant"
+        as_object(request.get("output_config")).get("format")
+        or request.get("output_format")
+        or as_object(request.get("tool_choice")).get("type") in ("any", "tool")
+        or request.get("thread")
+        or any(turn.get("clear_at") == "next_user_message" for turn in after_last_user)
+        or not turns
+        or turns[-1].get("role", "assistant") == "assistant"
     )
-
-
-def may_have_changed_something(block: Json) -> bool:
-    """Whether `block` shows a server-side call that is not known to be read-only."""
-    kind = block["type"]
-    if kind == "server_tool_use":
-        return not str(block.get("name")).startswith(_HARMLESS_SERVER_TOOLS)
-    is_server_side = kind.endswith(("_tool_use", "_tool_result"))
-    return bool(is_server_side and not kind.startswith(_HARMLESS_SERVER_TOOLS))

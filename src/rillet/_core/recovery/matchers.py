@@ -1,29 +1,25 @@
-"""Finding where a continuation's text joins the text that was kept.
+"""Finding where a reply's text joins the text that was kept.
 
-A matcher is fed the reply's text. It returns `None` while it must hold the text back, then,
-once, what follows the joint. Its verdict does not depend on how the reply was split.
+A matcher is fed the reply's text. It returns `None` while it cannot tell yet, and then, once, the
+text that is new. Its verdict does not depend on how the reply was split.
 """
 
 import os.path
 from abc import ABC, abstractmethod
+from collections.abc import Container, Iterable
 
 from ..._wire.errors import AmbiguousContinuation
+from .fences import OPENING_LINE, UNFINISHED_OPENING_LINE, open_fence
 
 ANCHOR_LENGTH = 40
-# How much chat may come before the anchor, and how far past it a second one is looked for.
-_PREAMBLE_LENGTH = 200
-END_TAG = "</anchor>"
-"""What follows the anchor in the request. A model that copies it is echoing, not going on."""
-_END_TAG_WINDOW = 2 * len(END_TAG)
-_QUOTE_MARKS = "\"'`“‘«「『>*"
 
 
-def anchor_of(kept: str) -> str:
-    """The last 40 or so characters, from the start of a word if one is near.
+def anchor_of(kept: str, length: int = ANCHOR_LENGTH) -> str:
+    """The last `length` or so characters, from the start of a word if one is near.
 
     It never begins with white space, which models do not reproduce at the start of a reply.
     """
-    start = max(0, len(kept.rstrip()) - ANCHOR_LENGTH)
+    start = max(0, len(kept.rstrip()) - length)
     for at in range(start, max(-1, start - ANCHOR_LENGTH // 2), -1):
         if not kept[at].isspace() and (at == 0 or kept[at - 1].isspace()):
             return kept[at:]
@@ -32,9 +28,15 @@ def anchor_of(kept: str) -> str:
     return kept[start:].lstrip()
 
 
-def repeats_itself(kept: str) -> bool:
-    """Whether the anchor occurs earlier too, so that a reply could be continuing from there."""
-    return anchor_of(kept).rstrip() in kept.rstrip()[:-1]
+def occurs_earlier(anchor: str, kept: str) -> bool:
+    """If it does, a reply could be going on from the wrong place."""
+    return anchor.rstrip() in kept.rstrip()[:-1]
+
+
+def unique_anchor(kept: str) -> str | None:
+    """The anchor, made longer where the text repeats itself; `None` if that does not help."""
+    anchors = (anchor_of(kept, ANCHOR_LENGTH * times) for times in (1, 2, 4))
+    return next((anchor for anchor in anchors if not occurs_earlier(anchor, kept)), None)
 
 
 class Matcher(ABC):
@@ -61,50 +63,47 @@ class Matcher(ABC):
     @abstractmethod
     def _judge(self, reply: str, last: bool) -> str | None: ...
 
+    @staticmethod
+    def _after_any(openings: Iterable[str], reply: str, last: bool) -> str | None:
+        """What follows the first of `openings` that `reply` begins with."""
+        for opening in openings:
+            if reply.startswith(opening):
+                return reply[len(opening) :]
+            if last and opening.startswith(reply) and len(reply) >= len(opening.rstrip()):
+                return ""  # only white space is missing, and nothing follows it
+        return None
+
 
 class AnchorMatcher(Matcher):
-    def __init__(self, kept: str) -> None:
+    """The reply must begin with the anchor, or with all of the kept text."""
+
+    def __init__(self, kept: str, anchor: str, next_calls: Container[str]) -> None:
+        """A reply may instead go straight to a block whose type is in `next_calls`."""
         super().__init__(kept)
-        self._anchor = anchor_of(kept)
+        self._anchor = anchor
+        self._next_calls = next_calls
+        # Asked to repeat code, a model often puts it in a code block of its own.
+        self._in_code = bool(open_fence(kept) or open_fence(kept[: -len(anchor)]))
+
+    def end(self, next_block: str | None) -> str | None:
+        if next_block in self._next_calls and not self._echoed:
+            return ""
+        return super().end(next_block)
 
     def _judge(self, reply: str, last: bool) -> str | None:
-        rest = self._after_anchor(reply.lstrip(), last)
-        if rest is None:
-            return None
-        opening = rest[:_END_TAG_WINDOW].lstrip()
-        if opening.startswith(END_TAG):
-            raise AmbiguousContinuation("the reply copies the tag after the anchor")
-        undecided = len(rest) < _END_TAG_WINDOW and END_TAG.startswith(opening)
-        return None if undecided and not last else rest
-
-    def _after_anchor(self, reply: str, last: bool) -> str | None:
-        for repeated in (self._anchor, self._kept):
-            if reply.startswith(repeated):
-                return reply[len(repeated) :]
-            if last and repeated.startswith(reply) and len(reply) >= len(repeated.rstrip()):
-                return ""  # only white space is missing, and nothing follows it
-        if not last and self._anchor.startswith(reply):
-            return None
-        return self._after_preamble(reply, last)
-
-    def _after_preamble(self, reply: str, last: bool) -> str | None:
-        anchor = self._anchor
-        if len(anchor) < ANCHOR_LENGTH:  # so short a text could be in a preamble by chance
+        reply = reply.lstrip()
+        rest = self._after_any((self._anchor, self._kept), reply, last)
+        undecided = self._anchor.startswith(reply)
+        if rest is None and self._in_code and not undecided:
+            if fence := OPENING_LINE.match(reply):
+                code = reply[fence.end() :].lstrip()
+                rest = self._after_any([self._anchor], code, last)
+                undecided = self._anchor.startswith(code)
+            else:
+                undecided = bool(UNFINISHED_OPENING_LINE.fullmatch(reply))
+        if rest is None and (last or not undecided):
             raise AmbiguousContinuation("the reply does not begin with the anchor")
-        window = _PREAMBLE_LENGTH + len(anchor)
-        found = reply.find(anchor, 0, window)
-        if found < 0:
-            if last or len(reply) >= window:
-                raise AmbiguousContinuation("the reply has no anchor")
-            return None
-        end = found + len(anchor)
-        if not last and len(reply) < end + window:
-            return None
-        if anchor.rstrip() in reply[found + 1 : end + window] or anchor.rstrip() in reply[:found]:
-            raise AmbiguousContinuation("the reply has the anchor twice")
-        if reply[found - 1] in _QUOTE_MARKS:
-            raise AmbiguousContinuation("the reply quotes the anchor instead of going on from it")
-        return reply[end:]
+        return rest
 
 
 class PrefillMatcher(Matcher):
@@ -118,7 +117,7 @@ class PrefillMatcher(Matcher):
         # A text that may repeat itself from its start looks just like a reply that starts over.
         self._distinct = (
             len(self._kept) >= ANCHOR_LENGTH
-            and not repeats_itself(kept)
+            and not occurs_earlier(anchor_of(kept), kept)
             and self._kept[: ANCHOR_LENGTH // 2] not in self._kept[1:]
         )
 

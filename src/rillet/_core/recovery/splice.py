@@ -1,186 +1,220 @@
-"""Joins a later response onto the blocks that the caller already has.
+"""Joins a response onto the blocks that the reader already has.
 
 Nothing is rewound until the new response has something to put in its place, so that a call which
 fails in the end still carries all that arrived.
 """
 
+from collections import Counter
+
 from ..._types.blocks import THINKING_TYPES
 from ..._types.events import (
     DeltaEvent,
     Event,
+    MessageStartEvent,
     PlainDeltaEvent,
+    RestartEvent,
+    RewindEvent,
     TextDelta,
     block_start,
     block_stop,
     rewind,
     text_of,
+    with_index,
 )
-from ..._types.record import wire_of
 from ..._wire.errors import AmbiguousContinuation
-from .continuation import Continuation
+from .continuation import Continuation, calls_in
 from .transcript import Transcript
 
-_DROPPED, _JOINT = -1, -2
-_CITED = "the reply has citations at the seam"
+# In place of an index, for a block of the reply that has no block of its own in the answer.
+_DROPPED, _RESUMED = -1, -2
+_CITED = "the reply has citations where it joins the answer"
 
 
-class PassThrough:
-    """The first response goes to the reader as it is."""
-
+class Splice:
     joined = False
+    """Whether the reader has been given any of the response."""
 
     def __init__(self, transcript: Transcript) -> None:
-        self.feed = transcript.extend
-
-    def finish(self, stop_reason: str) -> None: ...
-
-
-class RestartSplice:
-    """The new response replaces everything."""
-
-    def __init__(self, transcript: Transcript) -> None:
-        self.joined = False
-        """Whether the reader has been given any of the new response."""
         self._transcript = transcript
 
     def feed(self, events: list[Event]) -> None:
+        raise NotImplementedError
+
+    def finish(self, stop_reason: str) -> None:
+        """The response is whole."""
+
+    def interrupt(self) -> None:
+        """The response has been cut."""
+
+
+class PassThrough(Splice):
+    """The first response goes to the reader as it is."""
+
+    def feed(self, events: list[Event]) -> None:
+        self._transcript.extend(events)
+
+
+class RestartSplice(Splice):
+    """The new response replaces everything."""
+
+    _start: MessageStartEvent
+
+    def feed(self, events: list[Event]) -> None:
         for event in events:
+            if event.type == "message_start":
+                self._start = event
+                continue
             if event.type == "content_block_start":
                 self._join()
-            if event.type != "message_start":
-                self._transcript.append(event)
+            self._transcript.append(event)
 
     def _join(self) -> None:
-        if not self.joined and self._transcript.folded().blocks:
-            self._transcript.append(rewind(0))
-        self.joined = True
+        if not self.joined:
+            self.joined = True
+            self._transcript.append(RestartEvent(self._start))
+            if self._transcript.folded().blocks:
+                self._transcript.append(rewind(0))
 
     def finish(self, stop_reason: str) -> None:
         self._join()
 
 
-class ContinueSplice:
-    """The new response goes on from the kept text, once the matcher has found the joint."""
+class ContinueSplice(Splice):
+    """The new response goes on from the kept blocks. Its events are held until it is trusted."""
 
     def __init__(self, transcript: Transcript, plan: Continuation) -> None:
+        super().__init__(transcript)
         blocks = transcript.folded().blocks
-        self.keep = plan.keep
-        self.joined = False
-        self._emit = transcript.append
-        self._stale = len(blocks) > plan.keep
-        self._matcher = plan.matcher
-        self._places: list[int] = []  # for each block of the response, the caller's index
+        self._plan = plan
+        self._matcher = plan.matcher  # until it has found the place where the reply joins
+        self._index_map: list[int] = []  # for each block of the reply, its index in the answer
         self._next_index = plan.keep
-        was_cut = not blocks[plan.keep - 1].closed
-        # The caller's block for the text after the joint. One that has closed gets a successor.
-        self._joint = plan.keep - 1 if was_cut else None
-        self._joint_open = was_cut
-        self._more_is_due = was_cut or self._stale
+        self._cut_in_text = not blocks[plan.keep - 1].closed
+        self._has_stale_blocks = len(blocks) > plan.keep
+        # The block for the text after the anchor. One that has closed gets a successor.
+        self._resumed_block = plan.keep - 1 if self._cut_in_text else None
+        self._resumed_is_open = self._cut_in_text
+        self._held: list[Event] = []
 
     def feed(self, events: list[Event]) -> None:
         for event in events:
-            if event.type != "message_start":
-                self._feed(event)
-
-    def _feed(self, event: Event) -> None:
-        if event.type == "content_block_delta":
-            self._delta(event)
-        elif event.type == "content_block_start":
-            self._start(event)
-        elif event.type == "content_block_stop":
-            place = self._places[event.index]
-            if place >= 0:
-                self._emit(block_stop(place, wire_of(event)))
-            elif place == _JOINT and self.joined and not self._more_is_due:
-                self._close_joint()
-        elif event.type == "rewind":
-            self._rewind(event.index)
-        else:
-            self._emit(event)
+            if event.type == "content_block_delta":
+                self._delta(event)
+            elif event.type == "content_block_start":
+                self._start(event)
+            elif event.type == "content_block_stop":
+                if (index := self._index_map[event.index]) >= 0:
+                    self._emit(with_index(event, index))
+                elif index == _RESUMED and not self._matcher:
+                    self._close_resumed()
+            elif event.type == "rewind":
+                self._rewind(event)
+            elif event.type != "message_start":
+                self._transcript.append(event)
 
     def _start(self, event: Event) -> None:
-        wire = event.to_dict()
-        block = wire["content_block"]
-        if block["type"] in THINKING_TYPES:
-            # Its signature is bound to the request to go on, which the caller will never send.
-            self._places.append(_DROPPED)
-        elif block["type"] == "text" and not self.joined:
+        block = event.to_dict()["content_block"]
+        kind = block["type"]
+        # New thinking is signed for our request to go on, which the caller will never send.
+        if kind in THINKING_TYPES or (kind == "text" and not self._plan.matcher):
+            self._index_map.append(_DROPPED)
+        elif kind == "text" and self._matcher:
             if block.get("citations"):
                 raise AmbiguousContinuation(_CITED)
-            self._places.append(_JOINT)
+            self._index_map.append(_RESUMED)
         else:
-            self._settle(block["type"])
-            self._close_joint()
-            self._more_is_due = False
-            self._places.append(self._next_index)
-            self._emit(block_start(self._next_index, block, wire))
+            if self._matcher:
+                self._resume(self._matcher.end(kind))
+            self._close_resumed()
+            self._index_map.append(self._next_index)
+            self._emit(with_index(event, self._next_index))
             self._next_index += 1
+            if kind != "text":
+                self._join()
 
     def _delta(self, event: PlainDeltaEvent | DeltaEvent) -> None:
-        place = self._places[event.index]
-        if place == _DROPPED:
+        index, text = self._index_map[event.index], text_of(event)
+        if index == _DROPPED or text == "":
             return
-        text = text_of(event)
-        if not self.joined:
-            if text is None:
-                raise AmbiguousContinuation(_CITED)
-            self._pass(self._matcher.feed(text))
-            return
-        if place == _JOINT:
-            if text == "":
-                return
-            place, self._more_is_due = self._open_joint(), False
-        if isinstance(event, PlainDeltaEvent):
-            self._emit(PlainDeltaEvent(event.delta, place))
+        if not self._matcher:
+            self._emit(with_index(event, self._open_resumed() if index == _RESUMED else index))
+        elif text is None:
+            raise AmbiguousContinuation(_CITED)
         else:
-            self._emit(DeltaEvent(wire_of(event) | {"index": place}))
+            self._resume(self._matcher.feed(text))
 
-    def _pass(self, text: str | None) -> None:
+    def _resume(self, text: str | None) -> None:
+        """`text` is what follows the anchor, or `None` if that has not been passed yet."""
         if text is not None:
-            self.joined = True
+            self._matcher = None
         if text:
-            self._more_is_due = False
-            self._emit(PlainDeltaEvent(TextDelta(text), self._open_joint()))
+            self._emit(PlainDeltaEvent(TextDelta(text), self._open_resumed()))
 
-    def _settle(self, next_block: str | None = None) -> None:
-        if not self.joined:
-            self._pass(self._matcher.end(next_block))
-
-    def _drop_stale(self) -> None:
-        if self._stale:
-            self._stale = False
-            self._emit(rewind(self.keep))
-
-    def _open_joint(self) -> int:
-        self._drop_stale()
-        if self._joint is None:
-            self._joint, self._joint_open = self._next_index, True
+    def _open_resumed(self) -> int:
+        if self._resumed_block is None:
+            self._resumed_block, self._resumed_is_open = self._next_index, True
             self._next_index += 1
-            self._emit(block_start(self._joint, {"type": "text", "text": ""}))
-        return self._joint
+            self._emit(block_start(self._resumed_block, {"type": "text", "text": ""}))
+        return self._resumed_block
 
-    def _close_joint(self) -> None:
-        self._drop_stale()
-        if self._joint is not None and self._joint_open:
-            self._joint_open = False
-            self._emit(block_stop(self._joint))
+    def _close_resumed(self) -> None:
+        if self._resumed_block is not None and self._resumed_is_open:
+            self._resumed_is_open = False
+            self._emit(block_stop(self._resumed_block))
 
-    def _rewind(self, index: int) -> None:
-        forgotten = self._places[index:]
-        placed = [place for place in forgotten if place >= 0]
-        if _JOINT in forgotten or (placed and (self._joint or 0) > placed[0]):
-            raise AmbiguousContinuation("the reply took back the text at the seam")
-        del self._places[index:]
+    def _rewind(self, event: RewindEvent) -> None:
+        forgotten = self._index_map[event.index :]
+        placed = [index for index in forgotten if index >= 0]
+        took_back_the_join = _RESUMED in forgotten or (placed and not self.joined)
+        if took_back_the_join or (placed and (self._resumed_block or 0) > placed[0]):
+            raise AmbiguousContinuation("the reply takes back the text where it joins the answer")
+        del self._index_map[event.index :]
         if placed:
             self._next_index = placed[0]
-            self._emit(rewind(placed[0]))
+            self._emit(rewind(placed[0], withdrawn=event._withdrawn))
+
+    def _emit(self, event: Event) -> None:
+        if self.joined:
+            self._transcript.append(event)
+            return
+        self._held.append(event)
+        if (text := text_of(event)) and self._plan.check.feed(text):
+            self._join()
+
+    def _join(self) -> None:
+        if not self.joined:
+            self.joined = True
+            stale: list[Event] = [rewind(self._plan.keep)] * self._has_stale_blocks
+            self._transcript.extend(stale + self._held)
 
     def finish(self, stop_reason: str) -> None:
         if stop_reason != "refusal":
-            self._settle()
-            if self._more_is_due:
-                raise AmbiguousContinuation("the reply ends at the seam, though more was coming")
-        self._close_joint()
+            self._check_whole()
+        elif not self.joined:  # a refusal is final, and what came with it is to be discarded
+            self._held = [block_stop(self._plan.keep - 1)] * self._cut_in_text
+            self._resumed_is_open = False
+        self._close_resumed()
+        self._join()
 
+    def _check_whole(self) -> None:
+        if self._matcher:
+            self._resume(self._matcher.end(None))
+        made = calls_in(self._transcript.folded().blocks) if self.joined else Counter()
+        if missing := self._plan.calls - made:
+            raise AmbiguousContinuation(f"the reply lacks {missing.total()} of the calls begun")
+        more_was_due = self._cut_in_text or self._has_stale_blocks
+        if more_was_due and not self.joined and self._plan.check.says_nothing:
+            raise AmbiguousContinuation("the reply adds nothing, though more was coming")
 
-Splice = PassThrough | RestartSplice | ContinueSplice
+    def interrupt(self) -> None:
+        """Keep the held text that has raised no doubt, or short replies would never add up."""
+        if self.joined or not (left := self._plan.check.length_to_keep()):
+            return
+        for at, event in enumerate(self._held):
+            if event.type == "content_block_delta" and (text := text_of(event)):
+                if left < len(text):
+                    shortened = [PlainDeltaEvent(TextDelta(text[:left]), event.index)]
+                    self._held[at:] = shortened * bool(left)
+                    break
+                left -= len(text)
+        self._join()
