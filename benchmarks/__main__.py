@@ -6,12 +6,13 @@ import shlex
 from . import report
 from .harness import Options, started
 from .job import CONTENDERS
+from .rows.continued import CONTINUED
 from .rows.delay import DELAY
 from .rows.memory import BACKPRESSURE, MANY_STREAMS, PEAK
 from .rows.scaling import SCALING
 from .rows.speed import SPEED
 
-TABLES = (SPEED, SCALING, PEAK, MANY_STREAMS, BACKPRESSURE, DELAY)
+TABLES = (SPEED, CONTINUED, SCALING, PEAK, MANY_STREAMS, BACKPRESSURE, DELAY)
 ROWS = [name for table in TABLES for name in table.rows]
 
 
@@ -19,7 +20,7 @@ def parse_arguments() -> tuple[list[str], Options]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"all by default: {', '.join(ROWS)}")
-    add("--rounds", type=int, default=7, help="default 7; slow rows take at most 3, or 1")
+    add("--rounds", type=int, default=5, help="default 5; slow rows take fewer")
     add("--only", choices=CONTENDERS, help="run this contender alone")
     add("--profile", action="store_true", help="print cProfile's view of the measured part")
     add("--under", default="", metavar="COMMAND", help="a profiler to start each contender with")

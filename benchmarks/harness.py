@@ -94,6 +94,7 @@ def _expected(order: Order) -> dict[str, str]:
     headings = fingerprint(re.findall(r"Section\d+", "".join(pieces)))
     return {
         "pieces": fingerprint(pieces),
+        "joined": fingerprint("".join(pieces)),
         "message": content,
         "preview": content,
         "headings": headings,
@@ -103,8 +104,8 @@ def _expected(order: Order) -> dict[str, str]:
 def _check(job: Job, answers: list[dict[str, str]]) -> None:
     expected = _expected(job.order).items()
     right = sum(bool(answer) and answer.items() <= expected for answer in answers)
-    if right != job.streams:
-        raise SystemExit(f"{job.streams - right} of {job.streams} answers are wrong in {job}")
+    if right != (due := job.streams * job.repeats):
+        raise SystemExit(f"{due - right} of {due} answers are wrong in {job}")
 
 
 def _environment(home: Path) -> dict[str, str]:

@@ -7,6 +7,7 @@ Transport = Literal["sync", "async", "aiohttp"]
 Figures = dict[str, Any]
 
 CONTENDERS: tuple[Contender, ...] = ("rillet", "anthropic", "floor")
+TRANSPORTS: tuple[Transport, ...] = ("sync", "async", "aiohttp")
 DUMMY_KEY = "benchmark-key"
 
 
@@ -19,6 +20,8 @@ class Order(NamedTuple):
     """The time between events; 0 sends them as fast as the client reads."""
     quorum: int = 1
     """A paced answer stops halfway until this many are open, to prove that they overlap."""
+    cuts: int = 0
+    """How often the connection drops in the course of the answer."""
 
     @property
     def prompt(self) -> str:
@@ -35,5 +38,10 @@ class Job(NamedTuple):
     order: Order
     transport: Transport = "sync"
     view: Literal["text", "events", "changes"] = "text"
-    probe: Literal["cost", "heap", "arrivals", "start", "nap", "terminal"] = "cost"
+    probe: Literal["cost", "heap", "arrivals", "start", "nap", "stall", "terminal"] = "cost"
     streams: int = 1
+    """How many at once: tasks, or threads with the sync transport."""
+    repeats: int = 1
+    """How many times in a row, for work that is too short to time once."""
+    history: int = 0
+    """The bytes of conversation before the question."""

@@ -66,5 +66,5 @@ def setting(rounds: int) -> str:
         f"{memory:.0f} GiB, {platform.system()}, load {os.getloadavg()[0]:.1f} at the start. "
         f"{platform.python_implementation()} {platform.python_version()}, "
         f"{', '.join(f'{name} {version(name)}' for name in _PACKAGES)}. "
-        f"Median (least to greatest) of {rounds} rounds."
+        f"A figure is the median (least to greatest) of {rounds} rounds, or fewer in the slow rows."
     )

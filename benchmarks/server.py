@@ -12,11 +12,12 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 
-from .answers import blocks_of, events_of
+from .answers import DELTA_LENGTH, Block, blocks_of, events_of
 from .job import Order
 
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _END = b"0\r\n\r\n"
+_PROMPT = re.compile(r"\w+( \d+)+")
 
 
 def _chunk(data: bytes) -> bytes:
@@ -25,15 +26,33 @@ def _chunk(data: bytes) -> bytes:
 
 @cache
 def _chunks(order: Order) -> list[bytes]:
+    return _chunks_of(blocks_of(order))
+
+
+def _chunks_of(blocks: list[Block]) -> list[bytes]:
     """One HTTP chunk for each event."""
     dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-    events = events_of(blocks_of(order))
+    events = events_of(blocks)
     return [_chunk(f"event: {e['type']}\ndata: {dump(e)}\n\n".encode()) for e in events]
 
 
-def _order_in(body: bytes) -> Order:
-    content = json.loads(body)["messages"][-1]["content"]
-    return Order.parse(content if isinstance(content, str) else content[-1]["text"])
+def _last_texts(body: bytes) -> list[str]:
+    """The prompt and, in a request to go on after a cut, the kept text and the instruction."""
+    contents = [turn["content"] for turn in json.loads(body)["messages"][-3:]]
+    texts = [c if isinstance(c, str) else c[-1].get("text", "") for c in contents]
+    return texts[-1:] if _PROMPT.fullmatch(texts[-1]) else texts
+
+
+def _next_part(order: Order, kept: str = "", instruction: str = "") -> tuple[list[bytes], bool]:
+    """What an obedient model sends up to the next cut, and whether that is the answer's end."""
+    ends = (kept[-size:] for size in range(200, 0, -1))
+    anchor = next((end for end in ends if end in instruction), "")
+    rest = blocks_of(order)[0].pieces[len(kept) // DELTA_LENGTH :]
+    chunks = _chunks_of([Block([anchor, *rest] if anchor else rest)])
+    part = order.size // (order.cuts + 1)
+    if len(rest) <= part:
+        return chunks, True
+    return chunks[: 2 + bool(anchor) + part], False  # two events come before the first delta
 
 
 class Server:
@@ -46,13 +65,22 @@ class Server:
             while True:
                 head = await reader.readuntil(b"\r\n\r\n")
                 if length := re.search(rb"(?i)content-length: *(\d+)", head):
-                    await self._answer(_order_in(await reader.readexactly(int(length[1]))), writer)
+                    prompt, *follow_up = _last_texts(await reader.readexactly(int(length[1])))
+                    await self._answer(Order.parse(prompt), follow_up, writer)
                 else:
                     writer.write(_HEAD + _chunk(json.dumps(self._delta_times).encode()) + _END)
                 await writer.drain()
         writer.close()
 
-    async def _answer(self, order: Order, writer: asyncio.StreamWriter) -> None:
+    async def _answer(
+        self, order: Order, follow_up: list[str], writer: asyncio.StreamWriter
+    ) -> None:
+        if order.cuts:
+            chunks, is_last = _next_part(order, *follow_up)
+            writer.write(b"".join([_HEAD, *chunks, _END * is_last]))
+            if not is_last:
+                writer.close()
+            return
         chunks = _chunks(order)
         if not order.pace_ms:
             writer.write(b"".join([_HEAD, *chunks, _END]))

@@ -3,18 +3,17 @@
 from statistics import median, quantiles
 
 from ..harness import Harness
-from ..job import CONTENDERS, Job, Order, Transport
+from ..job import CONTENDERS, TRANSPORTS, Job, Order
 from ..report import NOT_RUN, Table, at_most, number
 
-_ORDER = Order("text", 200, pace_ms=10)
+_ORDER = Order("text", 300, pace_ms=10)
 
 
 def _delays(harness: Harness) -> list[list[str]]:
-    transports: tuple[Transport, ...] = ("sync", "async", "aiohttp")
     lines = []
-    for transport in transports:
+    for transport in TRANSPORTS:
         jobs = [Job(contender, _ORDER, transport, probe="arrivals") for contender in CONTENDERS]
-        runs = harness.interleave(jobs, rounds=3)
+        runs = harness.interleave(jobs, rounds=1)
         delays = [[s * 1000 for run in runs.get(job, []) for s in run["delays"]] for job in jobs]
         cells = [f"{number(median(ms))} / {number(_p99(ms))}" if ms else NOT_RUN for ms in delays]
         # A delta that waited for the next would be a whole gap late.

@@ -3,8 +3,9 @@
 from statistics import median
 
 from ..harness import Harness
-from ..job import CONTENDERS, Job, Order, Transport
+from ..job import CONTENDERS, TRANSPORTS, Job, Order
 from ..report import Table, at_most, ratio, spread
+from .scaling import FACTOR, MOST_GROWTH
 from .speed import SHORT_ANSWER
 
 MOST_OF_SDK = 0.5
@@ -21,26 +22,24 @@ def _short_answer(harness: Harness) -> list[list[str]]:
 
 
 def _crowd(harness: Harness) -> list[list[str]]:
-    order = Order("text", 20, pace_ms=100, quorum=CROWD)
-    transports: tuple[Transport, ...] = ("async", "aiohttp")
     lines = []
-    for transport in transports:
-        job = Job("rillet", order, transport, streams=CROWD)
-        jobs = [job, job._replace(contender="floor")]
-        runs = harness.interleave(jobs, rounds=1)
-        cells = [
-            spread([run[figure] for run in runs.get(job, [])], scale)
-            for figure, scale in (("growth", 1e-3 / CROWD), ("cpu", 1))
-            for job in jobs
-        ]
-        lines.append([transport, *cells])
+    for transport in TRANSPORTS:
+        name = "sync, in one thread" if transport == "sync" else transport
+        few, many = (
+            Job("rillet", Order("text", 20, pace_ms=100, quorum=count), transport, streams=count)
+            for count in (CROWD // FACTOR, CROWD)
+        )
+        if runs := harness.interleave([few, many], rounds=2):
+            cpu = [[run["cpu"] for run in runs[job]] for job in (few, many)]
+            cells = [spread(seconds, 1000) for seconds in cpu]
+            memory = spread([run["growth"] for run in runs[many]], 1e-3 / CROWD)
+            lines.append([name, *cells, at_most(ratio(cpu[1], cpu[0]), MOST_GROWTH), memory])
     return lines
 
 
 def _sleeping_reader(harness: Harness) -> list[list[str]]:
-    transports: tuple[Transport, ...] = ("sync", "async", "aiohttp")
     lines = []
-    for transport in transports:
+    for transport in TRANSPORTS:
         jobs = [Job("rillet", Order("text", n), transport, probe="nap") for n in (15_000, 150_000)]
         if runs := harness.interleave(jobs, rounds=1):
             small, large = ([run["nap_growth"] / 1e6 for run in runs[job]] for job in jobs)
@@ -55,8 +54,11 @@ PEAK = Table(
     {"memory": _short_answer},
 )
 MANY_STREAMS = Table(
-    f"{CROWD:,} streams open at once, in one process (one run)",
-    ("Transport", "kB a stream, rillet", "Floor", "CPU seconds, rillet", "Floor"),
+    f"{FACTOR} times the open streams, in one process",
+    (
+        *("Transport", f"CPU ms, {CROWD // FACTOR} streams", f"CPU ms, {CROWD:,} streams"),
+        *(f"Ratio, at most {MOST_GROWTH}", "kB a stream"),
+    ),
     {"crowd": _crowd},
 )
 BACKPRESSURE = Table(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..harness import Harness
 from ..job import CONTENDERS, Job, Order
-from ..report import Table, at_least, at_most, ratio, spread
+from ..report import NOT_RUN, Table, at_least, at_most, number, ratio, spread
 
 MOST_OVER_FLOOR = 1.2
 SHORT_ANSWER = Job("rillet", Order("text", 20), probe="start")
@@ -13,16 +13,22 @@ SHORT_ANSWER = Job("rillet", Order("text", 20), probe="start")
 class Race(NamedTuple):
     work: str
     job: Job
-    least_gain: float
+    least_gain: float | None
     """The target for SDK / rillet."""
 
     def __call__(self, harness: Harness) -> list[list[str]]:
         jobs = [self.job._replace(contender=contender) for contender in CONTENDERS]
-        runs = harness.interleave(jobs)
+        runs = harness.interleave(jobs, rounds=3 if self.job.order.pace_ms else None)
         figure, measure = ("wall", "wall") if self.job.probe == "start" else ("cpu", "CPU")
-        rillet, sdk, floor = ([run[figure] for run in runs.get(job, [])] for job in jobs)
+        rillet, sdk, floor = (
+            [run[figure] / job.repeats for run in runs.get(job, [])] for job in jobs
+        )
         cells = [f"{self.work} ({measure})", *(spread(s, 1000) for s in (rillet, sdk, floor))]
-        cells += [f"{self.least_gain:g}", at_least(ratio(sdk, rillet), self.least_gain)]
+        gain = ratio(sdk, rillet)
+        if self.least_gain:
+            cells += [f"{self.least_gain:g}", at_least(gain, self.least_gain)]
+        else:
+            cells += ["none", number(gain) if gain else NOT_RUN]
         return [[*cells, at_most(ratio(rillet, floor), MOST_OVER_FLOOR)]]
 
 
@@ -52,5 +58,15 @@ SPEED = Table(
             "Tool input, 1,200 small objects", Job("rillet", _OBJECTS, view="events"), 8
         ),
         "start": Race("Process start to a finished short answer", SHORT_ANSWER, 7),
+        "history": Race(
+            "A short answer behind a 1 MB history of 200 tool turns",
+            Job("rillet", Order("text", 20), repeats=30, history=1_000_000),
+            3,
+        ),
+        "threads": Race(
+            "200 streams of 150 deltas, one every 20 ms, in threads",
+            Job("rillet", _PACED, streams=200),
+            None,
+        ),
     },
 )

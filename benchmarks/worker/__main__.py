@@ -15,7 +15,8 @@ def run(url: str, job: Job, profile: bool) -> Figures:
     from . import drive
 
     if job.transport == "sync":
-        return drive.run_sync(url, job, profile)
+        run_sync = drive.run_sync_crowd if job.order.quorum > 1 else drive.run_sync
+        return run_sync(url, job, profile)
 
     import asyncio
 

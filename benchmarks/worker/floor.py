@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from ..job import Job, Order
-from .callers import AsyncRead, Read, Take, aiohttp_session, request_for
+from .callers import AsyncRead, Read, Take, aiohttp_session, history_for, request_for
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -24,6 +24,10 @@ class _Event(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Event).decode
+
+
+def _body(job: Job, order: Order) -> bytes:
+    return msgspec.json.encode(request_for(order, history_for(job, order)))
 
 
 def _feed(data: bytes, take: Take) -> bytes:
@@ -50,7 +54,7 @@ def sync_reader(url: str, job: Job) -> Iterator[Read]:
 
     def read(order: Order, take: Take) -> None:
         rest = b""
-        with client.stream("POST", f"{url}/v1/messages", json=request_for(order)) as response:
+        with client.stream("POST", f"{url}/v1/messages", content=_body(job, order)) as response:
             for chunk in response.iter_raw():
                 rest = _feed(rest + chunk, take)
 
@@ -62,14 +66,16 @@ def sync_reader(url: str, job: Job) -> Iterator[Read]:
 async def async_reader(url: str, job: Job) -> AsyncIterator[AsyncRead]:
     async def read_aiohttp(order: Order, take: Take) -> None:
         rest = b""
-        async with client.post(f"{url}/v1/messages", json=request_for(order)) as response:
+        async with client.post(f"{url}/v1/messages", data=_body(job, order)) as response:
             read = response.content.readany
             while chunk := await read():
                 rest = _feed(rest + chunk, take)
 
     async def read_httpx(order: Order, take: Take) -> None:
         rest = b""
-        async with client.stream("POST", f"{url}/v1/messages", json=request_for(order)) as response:
+        async with client.stream(
+            "POST", f"{url}/v1/messages", content=_body(job, order)
+        ) as response:
             async for chunk in response.aiter_raw():
                 rest = _feed(rest + chunk, take)
 

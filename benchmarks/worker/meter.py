@@ -36,6 +36,13 @@ class Meter:
         takers: dict[str, Take] = {"arrivals": note_arrival, "nap": note_memory_after_nap}
         return takers.get(self._probe, pieces.append)
 
+    def watch_event_loop(self, loop: Any, due: float | None = None) -> None:
+        """Keep the longest time by which a timer of one millisecond is late."""
+        if "cpu" not in self.figures:
+            now = time.monotonic()
+            self.figures["stall"] = max(self.figures.get("stall", 0), now - (due or now))
+            loop.call_later(0.001, self.watch_event_loop, loop, now + 0.001)
+
     @contextmanager
     def running(self) -> Iterator[None]:
         if self._probe != "start":
