@@ -16,6 +16,7 @@ PROMISED = """
     UnprocessableEntityError Usage UsageError __version__ parse_tool_input tool
     Attempt InputJsonEvent NoticeEvent OutputError ParsedMessage RetryEvent RewindEvent TextEvent
     ThinkingEvent ToolResultEvent TurnEndEvent mcp_tools
+    Bedrock Foundry Vertex
 """
 PROMISED_FOR_TESTS = """
     Cut ErrorEvent FakeServer Raw Reply Request Stall Status Thinking ToolCall replay
@@ -39,4 +40,5 @@ def test_importing_loads_no_library_of_the_command_or_of_an_extra():
     assert "rillet" in loaded
     unwanted = {"click", "rich", "prompt_toolkit", "pygments", "markdown_it", "aiohttp", "pydantic"}
     unwanted |= {"jsonschema", "docstring_parser", "mcp", "opentelemetry"}
+    unwanted |= {"botocore", "google.auth"}
     assert not unwanted & set(loaded)

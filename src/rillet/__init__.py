@@ -63,6 +63,9 @@ if TYPE_CHECKING:
     from ._async.client import AsyncClient
     from ._async.run import AsyncRun
     from ._async.stream import AsyncStream
+    from ._targets.bedrock import Bedrock
+    from ._targets.foundry import Foundry
+    from ._targets.vertex import Vertex
 else:
 
     def __getattr__(name):
@@ -71,6 +74,10 @@ else:
             from ._async import client
 
             return getattr(client, name)
+        if name in ("Bedrock", "Foundry", "Vertex"):
+            from importlib import import_module
+
+            return getattr(import_module(f"._targets.{name.lower()}", __name__), name)
         raise AttributeError(f"module 'rillet' has no attribute {name!r}")
 
 
@@ -88,6 +95,7 @@ __all__ = [
     "Attempt",
     "AuthenticationError",
     "BadRequestError",
+    "Bedrock",
     "Client",
     "ConflictError",
     "ContentBlock",
@@ -97,6 +105,7 @@ __all__ = [
     "DeadlineExceededError",
     "Error",
     "Event",
+    "Foundry",
     "GatewayTimeoutError",
     "InputJsonEvent",
     "InputPreview",
@@ -136,6 +145,7 @@ __all__ = [
     "UnprocessableEntityError",
     "Usage",
     "UsageError",
+    "Vertex",
     "__version__",
     "mcp_tools",
     "parse_tool_input",

@@ -7,7 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 import aiohttp
+import httpx2
 from aiohttp.http import HttpProcessingError
+from yarl import URL
 
 from .._core.steps import FailureKind, Send, TransportFailure
 from .._types.http import Headers, Response
@@ -75,7 +77,8 @@ class AiohttpExchange:
             async with limit:
                 response = self._response = await self._session.request(
                     request.method,
-                    request.url,
+                    # Left to itself, aiohttp respells escapes, which breaks a signature.
+                    URL(str(httpx2.URL(request.url)), encoded=True),
                     headers=request.headers,
                     skip_auto_headers=["content-type"],
                     data=upload,
@@ -118,6 +121,8 @@ class AiohttpExchange:
 
 
 def _failure(error: Exception, kind_of_drop: FailureKind) -> TransportFailure:
+    if isinstance(error, httpx2.InvalidURL):
+        return failure_of(error, "misuse")
     if isinstance(error, aiohttp.ClientHttpProxyError):
         url = error.request_info.real_url
         detail = f"{address_of(url.host or '', url.port)}: {error.status} {error.message}"

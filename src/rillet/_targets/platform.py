@@ -2,7 +2,7 @@
 
 import importlib.util
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._core.spec import CallSpec, Target
@@ -44,15 +44,15 @@ class PlatformTarget(Endpoint):
         return query
 
 
-def body_version(model: str, earlier_version: str) -> str:
-    """The API version for a platform that takes it in the body.
+def body_version(spec: CallSpec, earlier_version: str) -> object:
+    """The API version for a platform that takes it in the body, unless the caller chose one.
 
     The current one is only known to work from Claude 4.7 on. An id that does not name its model,
     such as the ARN of an application inference profile, gets the earlier one.
     """
-    found = _MODEL_VERSION.search(model)
+    found = _MODEL_VERSION.search(spec.model or "")
     is_recent = found and (int(found[1]), int(found[2] or 0)) >= (4, 7)
-    return "2026-10-21" if is_recent else earlier_version
+    return spec.body.fields.get("anthropic_version", "2026-10-21" if is_recent else earlier_version)
 
 
 def host_label(value: str, argument: str, example: str) -> str:
@@ -70,3 +70,12 @@ def is_installed(module: str) -> bool:
         return importlib.util.find_spec(module) is not None
     except ImportError:
         return False
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """`error`, and then what led to it. Credential libraries wrap a network's errors."""
+    link: BaseException | None = error
+    for _ in range(10):  # a chain can loop
+        if link is not None:
+            yield link
+            link = link.__cause__ or link.__context__

@@ -4,14 +4,20 @@ from typing import Literal
 
 Remedy = Literal[
     "allow_server_tool_rerun",
+    "check_aws_credentials",
     "check_base_url",
     "check_billing",
+    "check_deployment",
+    "check_foundry_credentials",
     "check_gateway",
+    "check_google_credentials",
     "check_key",
     "check_model",
+    "check_model_access",
     "check_network",
     "check_permissions",
     "check_proxy",
+    "check_region",
     "check_setup",
     "check_tool_input",
     "correct_request",
@@ -21,6 +27,7 @@ Remedy = Literal[
     "raise_max_turns",
     "raise_max_wait",
     "raise_progress_timeout",
+    "raise_quota",
     "raise_read_timeout",
     "raise_spend_limit",
     "raise_total_timeout",
@@ -32,25 +39,44 @@ Remedy = Literal[
     "send_less",
     "server_fault",
     "set_api_key",
+    "set_aws_credentials",
+    "set_google_credentials",
     "shorten_conversation",
     "slow_down",
     "trust_ca",
     "try_again",
     "try_later",
+    "use_inference_profile",
     "use_redirect_target",
     "use_streaming",
 ]
 
 ADVICE: dict[Remedy, str] = {
     "allow_server_tool_rerun": "To allow that, pass Retry(rerun_server_tools=True).",
+    "check_aws_credentials": (
+        "Check the AWS credentials or the Bedrock API key, and renew them if they have expired."
+    ),
     "check_base_url": "Check the base URL, and any proxy or login page on the way.",
     "check_billing": "Check the account's billing.",
+    "check_deployment": "Check the resource, and that model= is the name of a deployment in it.",
+    "check_foundry_credentials": (
+        "Check the Foundry API key, or that the token is current and is for the scope "
+        "https://ai.azure.com/.default."
+    ),
     "check_gateway": "Check the gateway.",
+    "check_google_credentials": (
+        "Renew the access token, or log in again with: gcloud auth application-default login"
+    ),
     "check_key": "Check the API key.",
     "check_model": "Check the model's name and the base URL.",
+    "check_model_access": (
+        "Check that the model is enabled for this cloud account, and that these credentials may "
+        "call it."
+    ),
     "check_network": "Check the URL and the network.",
     "check_permissions": "Check that the key may use this model and workspace.",
     "check_proxy": "Check the proxy, and its address and login in HTTPS_PROXY or ALL_PROXY.",
+    "check_region": "Check the model's id on this platform, and that the region offers the model.",
     "check_setup": "Check how the client is set up.",
     "check_tool_input": "The model or a gateway spoils the JSON; try another, or a strict tool.",
     "correct_request": "Correct the request.",
@@ -60,6 +86,7 @@ ADVICE: dict[Remedy, str] = {
     "raise_max_turns": "Raise max_turns, or go on from run.messages.",
     "raise_max_wait": "Try again later, or raise Retry(max_wait=...).",
     "raise_progress_timeout": "Try again, or raise Timeouts(progress=...).",
+    "raise_quota": "Try again later or in another region, or ask the platform for a higher quota.",
     "raise_read_timeout": "Try again, or raise Timeouts(read=...).",
     "raise_spend_limit": "A spend limit was reached; raise it.",
     "raise_total_timeout": "Try again, or raise Timeouts(total=...).",
@@ -76,11 +103,21 @@ ADVICE: dict[Remedy, str] = {
     "send_less": "Send a smaller request.",
     "server_fault": "The fault is the server's; try again later.",
     "set_api_key": "Set ANTHROPIC_API_KEY in the environment, or pass api_key= to the client.",
+    "set_aws_credentials": (
+        "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or a Bedrock API key in"
+        " AWS_BEARER_TOKEN_BEDROCK."
+    ),
+    "set_google_credentials": (
+        "Set GOOGLE_APPLICATION_CREDENTIALS, or log in with: gcloud auth application-default login"
+    ),
     "shorten_conversation": "Shorten the conversation, or lower max_tokens.",
     "slow_down": "Try again later, or send fewer requests.",
     "trust_ca": "For a private CA, set SSL_CERT_FILE to its certificate.",
     "try_again": "Try again.",
     "try_later": "Try again later.",
+    "use_inference_profile": (
+        'Give an inference profile as the model: put "global.", "us." or "eu." before its id.'
+    ),
     "use_redirect_target": "Redirects are not followed; use that address as the base URL.",
     "use_streaming": "Use messages.stream().",
 }
