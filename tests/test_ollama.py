@@ -21,9 +21,12 @@ ASK = {
 }
 CUTS = (60, 75, 90, 105, 120)
 
-pytestmark = pytest.mark.skipif(
-    not (URL and MODEL), reason="no Ollama server: run the tests under .ci/with-ollama"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (URL and MODEL), reason="no Ollama server: run the tests under .ci/with-ollama"
+    ),
+]
 
 
 def read_through(relay, connect, **options):
