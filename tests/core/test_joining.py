@@ -224,3 +224,9 @@ def test_code_that_only_filters_a_search_may_run_again():
     assert FakeTime(filtering, AFRESH).run(tools=[search]).text == "Another answer."
     error = FakeTime(filtering, AFRESH).error(tools=[search, code])
     assert error.remedy == "allow_server_tool_rerun"
+
+
+def test_a_throttle_under_status_400_is_no_refusal_to_go_on():
+    throttle = Answer([b'{"message": "Too many requests"}'], 400)
+    shell = FakeTime(cut_text(KEPT), throttle, said(ANCHOR + REST))
+    assert (shell.run().text, turns_sent(shell)) == (STORY, [1, 3, 3])

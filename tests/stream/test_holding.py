@@ -221,3 +221,9 @@ def test_a_loop_that_comes_back_after_another_thread_took_the_rest_is_told(serve
         in_thread(stream.until_done).result(20)
         with pytest.raises(rillet.UsageError, match="Another thread or task"):
             next(pieces)
+
+
+def test_a_loop_is_not_handed_a_call_that_max_tokens_cut(server):
+    server.add(Reply(*CALLS, stop_reason="max_tokens"))
+    stops = of_type(server.client().messages.stream(**ASK), "content_block_stop")
+    assert [event.content_block.status for event in stops] == ["complete", "truncated"]

@@ -4,11 +4,15 @@ from collections import deque
 from collections.abc import Iterable
 
 from .._types.events import Event, RestartEvent, RewindEvent, index_of
+from .._types.message import Message
 from .inbox import Inbox
 
 
 class Holdback:
     """Stands between the queue and a view. This one holds nothing."""
+
+    whole: Message | None = None
+    """While the held events of a turn are being delivered: the message that they lead to."""
 
     def __init__(self, inbox: Inbox) -> None:
         self.ready = inbox.queue
@@ -44,11 +48,13 @@ class HoldTurn(Buffering):
 
     def fill(self) -> bool:
         queue, held, ready = self._inbox.queue, self._held, self.ready
+        self.whole = None
         while queue and not ready:
             event = queue.popleft()
             if event.type == "message_stop":
                 ready += (*held, event)
                 held.clear()
+                self.whole = event.message
             elif event.type == "rewind":
                 self._rewind(event)
             elif type(event) is RestartEvent:

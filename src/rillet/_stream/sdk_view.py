@@ -58,7 +58,9 @@ class SDKView(View[StreamEvent]):
             if not self._pending:
                 self._progress.pop(event.index, None)
         elif event.type == "content_block_stop":
-            block = self._inbox.delivered.blocks[event.index].build()
+            # Only the whole message knows whether `max_tokens` has cut the last call.
+            whole, so_far = self._holdback.whole, self._inbox.delivered.blocks[event.index]
+            block = whole.content[event.index] if whole else so_far.build()
             return BlockStopEvent(wire_of(event), content_block=block)
         return event
 

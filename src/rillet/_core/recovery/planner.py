@@ -6,7 +6,7 @@ import msgspec
 
 from ..._json import Json, as_object
 from ..._types.builder import BlockBuilder
-from ..._types.errors import APIStatusError
+from ..._types.errors import APIStatusError, ContextOverflowError
 from ..failures import Failure
 from ..retry import GiveUp
 from ..spec import CallSpec
@@ -64,7 +64,8 @@ class RecoveryPlanner:
     def follow_up_failed(self, failure: Failure) -> bool:
         """Whether it was the way of going on that failed. One that keeps failing is given up."""
         error = failure.error
-        refused = isinstance(error, APIStatusError) and error.response.status_code in _REFUSALS
+        bad_request = isinstance(error, APIStatusError) and error.response.status_code in _REFUSALS
+        refused = failure.kind == "final" and (bad_request or type(error) is ContextOverflowError)
         if not (self.continuation and (refused or failure.kind == "ambiguous_reply")):
             return False
         if refused and self.continuation.strategy == "prefill":
