@@ -1,5 +1,6 @@
 """Stream an answer to a browser: uvicorn --app-dir examples web_route:app
 
+If a cut answer has to start again, the page replaces the text that it has shown.
 When the browser leaves, the server cancels `answer`, and the `async with` closes the upstream.
 """
 
@@ -20,6 +21,7 @@ PAGE = """<!doctype html>
     source.onmessage = (event) => answer.append(JSON.parse(event.data));
     // Left open, the browser would ask again when the stream ends.
     source.onerror = () => source.close();
+    source.addEventListener("replace", (event) => (answer.textContent = JSON.parse(event.data)));
     source.addEventListener("failed", (event) => answer.append("\\n" + JSON.parse(event.data)));
   }
 </script>
@@ -36,8 +38,11 @@ async def answer(question: str) -> AsyncIterator[str]:
             max_tokens=1024,
             messages=[{"role": "user", "content": question}],
         ) as stream:
-            async for text in stream.text_stream:
-                yield f"data: {json.dumps(text)}\n\n"
+            async for event in stream.events():
+                if event.type == "content_block_delta" and event.delta.type == "text_delta":
+                    yield f"data: {json.dumps(event.delta.text)}\n\n"
+                elif event.type == "rewind":
+                    yield f"event: replace\ndata: {json.dumps(stream.snapshot.text)}\n\n"
     except rillet.Error as error:
         yield f"event: failed\ndata: {json.dumps(str(error))}\n\n"
 

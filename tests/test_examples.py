@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -11,9 +12,9 @@ from pathlib import Path
 import httpx2
 import pytest
 from support.shells import eventually
-from support.wire import STORY
+from support.wire import ASK, STORY, saying, sse
 
-from rillet.testing import Cut, FakeServer, Reply, Stall, Status, ToolCall
+from rillet.testing import Cut, FakeServer, Raw, Reply, Stall, Status, ToolCall
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
@@ -25,11 +26,15 @@ def pointed_at(server):
     return os.environ | {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_API_KEY": "dummy-key"}
 
 
+def finished(server, folder, *arguments, typed=""):
+    options = {"env": pointed_at(server), "cwd": folder, "capture_output": True, "text": True}
+    return subprocess.run([sys.executable, *arguments], input=typed, **options)
+
+
 def python(server, folder, *arguments):
-    command = [sys.executable, *arguments]
-    done = subprocess.run(command, env=pointed_at(server), cwd=folder, capture_output=True)
-    assert done.returncode == 0, (done.stdout + done.stderr).decode()
-    return done.stdout.decode()
+    done = finished(server, folder, *arguments)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 @pytest.mark.parametrize("name", ["typewriter.py", "paused_stream.py"])
@@ -50,6 +55,46 @@ def test_the_test_of_an_agent(server, tmp_path):
     assert "2 passed" in python(server, tmp_path, *arguments)
 
 
+def test_the_coding_agent(server, tmp_path):
+    (tmp_path / "sums.py").write_text("def add(a, b):\n    return a - b\n")
+    mcp_server = shlex.join([sys.executable, str(ROOT / "tests/tools/mcp_server.py")])
+    check = shlex.join([sys.executable, "-Bc", "import sums; assert sums.add(1, 2) == 3"])
+    agent = EXAMPLES / "coding_agent.py", "--session", "session.json", "--check", check
+    report = {"summary": "Mended add.", "files_changed": ["sums.py"], "done": True}
+    server.add(
+        Reply(
+            ToolCall("read_file", {"path": "sums.py", "first_line": 2}),
+            ToolCall("read_file", {"path": "sums.py", "first_line": 0}),
+            ToolCall("read_file", {"path": "../outside"}),
+            ToolCall("mcp_echo"),
+            ToolCall("edit_file", {"path": "junk.py", "old": "", "new": "junk"}),
+        ),
+        Cut(after="a +"),
+        Reply(
+            ToolCall("edit_file", {"path": "sums.py", "old": "a - b", "new": "a + b"}),
+            ToolCall("run_check"),
+        ),
+        Reply(json.dumps(report)),
+    )
+    more = "--mcp", mcp_server, "--trace", "spans.jsonl"
+    done = finished(server, tmp_path, *agent, *more, "Mend add", typed="y\nn\ny\ny\n")
+    assert (done.returncode, json.loads(done.stdout or "null")) == (0, report), done.stderr
+    assert not (tmp_path / "junk.py").exists()
+    assert done.stderr.endswith("out or more\n")
+    first, second = (turn["content"] for turn in server.requests[-1].body["messages"][2::2])
+    assert ["is_error" in result for result in first] == [False, True, True, False, True]
+    assert first[0]["content"] == "    return a - b\n"
+    assert json.loads(second[1]["content"])["exit_status"] == 0
+    spans = (tmp_path / "spans.jsonl").read_text().splitlines()
+    assert {"invoke_agent", "execute_tool mcp_echo"} <= {json.loads(s)["name"] for s in spans}
+
+    server.add(Reply("{", stop_reason="max_tokens"))
+    done = finished(server, tmp_path, *agent, "Now add subtract")
+    assert (done.returncode, len(server.requests[-1].body["messages"])) == (1, 7)
+    assert "Mended add." in done.stderr
+    assert "Raise max_tokens" in done.stderr
+
+
 @pytest.fixture
 def browser(server):
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -64,11 +109,21 @@ def browser(server):
             web.kill()
 
 
+def shown(response):
+    """The text that the page ends with."""
+    text = ""
+    for name, data in re.findall("(?:event: (.*)\n)?data: (.*)", response.text):
+        text = json.loads(data) if name == "replace" else text + json.loads(data)
+    return text
+
+
 def test_the_web_route(server, browser):
-    server.add(Cut(after="hills"), Reply(STORY), Status(401), Stall(after="hills"), Reply(STORY))
-    assert "EventSource" in browser.get("/").text
-    pieces = re.findall("data: (.*)", browser.get("/ask?q=story").text)
-    assert "".join(map(json.loads, pieces)) == STORY
+    assert 'addEventListener("replace"' in browser.get("/").text
+    server.add(Cut(after="hills"), Reply(STORY))
+    assert shown(browser.get("/ask?q=story")) == STORY
+    server.add(Raw(sse(*saying(STORY)[:3]), ending="drop"), Status(400), Reply("Another story."))
+    assert shown(browser.get("/ask?q=story")) == "Another story."
+    server.add(Status(401), Stall(after="hills"), Reply(STORY))
     assert browser.get("/ask?q=story").text.startswith("event: failed")
 
     with browser.stream("GET", "/ask?q=story") as response:
@@ -79,12 +134,24 @@ def test_the_web_route(server, browser):
 
 
 def obliging_model(request):
-    """Calls the first tool that it is offered, once, and then tells a story."""
+    """Calls the first tool that it is offered, once; then fills in a format, or tells a story."""
     tools, messages = request.body.get("tools"), request.body.get("messages", [])
     if tools and len(messages) == 1:
         required = tools[0]["input_schema"].get("required", [])
         return Reply(ToolCall(tools[0]["name"], dict.fromkeys(required, "Oslo")))
+    if output := request.body.get("output_config", {}).get("format"):
+        fields = output["schema"]["properties"].items()
+        samples = {"string": "Oslo", "integer": 1, "array": []}
+        return Reply(json.dumps({name: samples[field["type"]] for name, field in fields}))
     return Reply(STORY)
+
+
+def program_of(page):
+    """A page's Python, with each line at its number in the page."""
+    text, program = page.read_text(), ""
+    for block in PYTHON_BLOCK.finditer(text):
+        program += "\n" * (text.count("\n", 0, block.start(1)) - program.count("\n")) + block[1]
+    return program
 
 
 @pytest.mark.parametrize(
@@ -92,9 +159,36 @@ def obliging_model(request):
 )
 def test_the_python_of_a_page(page, tmp_path):
     program = tmp_path / "page.py"
-    program.write_text("\n".join(PYTHON_BLOCK.findall(page.read_text())))
+    program.write_text(program_of(page))
     with FakeServer(respond=obliging_model) as server:
         python(server, tmp_path, program)
+
+
+def test_the_recipe_for_a_key_in_a_header_sends_no_other_key(server, monkeypatch):
+    page = (ROOT / "docs/from-the-sdk.md").read_text()
+    (recipe,) = [block for block in PYTHON_BLOCK.findall(page) if "default_headers" in block]
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "not-for-the-gateway")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "not-for-the-gateway")
+    names = {}
+    exec(re.sub(r'base_url="[^"]*"', f'base_url="{server.url}"', recipe), names)
+    server.add(Reply("Hello"))
+    with names["client"] as client:
+        client.messages.create(**ASK)
+    headers = server.requests[0].headers
+    assert headers["x-gateway-key"] == "the-gateways-key"
+    assert not {"x-api-key", "authorization"} & headers.keys()
+
+
+@pytest.mark.slow
+def test_mypy_passes_the_examples_and_the_pages(tmp_path):
+    """`tests/types/slips.py` goes with them, as mypy is slow to start."""
+    for page in PAGES:
+        (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(program_of(page))
+    checked = [*tmp_path.iterdir(), *EXAMPLES.glob("*.py"), ROOT / "tests/types/slips.py"]
+    options = ["--check-untyped-defs", "--warn-unused-ignores", "--strict-equality"]
+    command = [sys.executable, "-m", "mypy", "--config-file=", *options, *checked]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
