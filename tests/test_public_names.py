@@ -14,7 +14,7 @@ PROMISED = """
     RequestTooLargeError ResponseTooLargeError Retry RewindError Run ServiceUnavailableError Stream
     StreamClosedError StreamEvent TextBlock ThinkingBlock Timeouts Tool ToolUseBlock TurnLimitError
     UnprocessableEntityError Usage UsageError __version__ parse_tool_input tool
-    Attempt InputJsonEvent NoticeEvent OutputError ParsedMessage RetryEvent RewindEvent TextEvent
+    Attempt InputJsonEvent NoticeEvent OutputError RetryEvent RewindEvent TextEvent
     ThinkingEvent ToolResultEvent TurnEndEvent mcp_tools
     Bedrock Foundry Vertex
 """

@@ -54,7 +54,7 @@ from ._types.events import (
     ToolResultEvent,
     TurnEndEvent,
 )
-from ._types.message import Attempt, Message, ParsedMessage, Usage
+from ._types.message import Attempt, Message, Usage
 from ._types.partial_json import InputPreview
 from ._types.tool_input import parse_tool_input
 from ._version import __version__
@@ -115,7 +115,6 @@ __all__ = [
     "NoticeEvent",
     "OutputError",
     "OverloadedError",
-    "ParsedMessage",
     "PaymentRequiredError",
     "PermissionDeniedError",
     "RateLimitError",

@@ -57,9 +57,11 @@ def calls(client: rillet.Client, request: dict[str, Any]) -> None:
     assert_type(messages.parse(**request, output_format=Trip).parsed_output, Trip)
     assert_type(messages.parse(**request, output_format=list[Trip]).parsed_output, list[Trip])
     with messages.stream(**request, output_format=Trip) as parsed:
-        assert_type(parsed.get_final_message().parsed_output, Trip)
+        assert_type(parsed.get_final_message(), rillet.Message[Trip])
+        parsed.get_final_message().parsed_output.ctiy  # type: ignore[attr-defined]
     with messages.stream(**request) as plain:
         events(plain)
+        plain = messages.create(model="m", max_tokens=1, messages=[], stream=True)
         plain.get_final_message().txet  # type: ignore[attr-defined]
     run = messages.run_tools(model="m", max_tokens=1, messages=[])
     fields(run.get_final_message())

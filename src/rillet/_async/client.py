@@ -1,26 +1,19 @@
 """The asyncio client. Its calls are `Client`'s, and are documented there."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from .._client import calls
 from .._client.base import BaseClient, Resource
 from .._http.async_httpx import ClientPool
 from .._tools.loop import DEFAULT_MAX_TURNS, ToolLoop
 from .._types.blocks import ToolUseBlock
-from .._types.message import Message, ModelInfo, ModelList, ParsedMessage, TokenCount
+from .._types.message import Message, ModelInfo, ModelList, Output, TokenCount
 from .run import AsyncRun
 from .stream import AsyncRawStream, AsyncStream, Driver
 
 if TYPE_CHECKING:
-    from .._client.params import CallOptions, MessageParams, Output, PromptParams
-
-    # Overloads would turn the result of `stream(**request)` into Any.
-    class AsyncParsedStream(AsyncStream, Generic[Output]):
-        async def get_final_message(self) -> ParsedMessage[Output]: ...
-
-    class AsyncParsedRun(AsyncRun, Generic[Output]):
-        async def get_final_message(self) -> ParsedMessage[Output]: ...
+    from .._client.params import CallOptions, MessageParams, PromptParams
 
 
 class AsyncMessages(Resource[ClientPool]):
@@ -42,20 +35,18 @@ class AsyncMessages(Resource[ClientPool]):
         return Driver(state, self._pool).result()
 
     def parse(
-        self, *, output_format: "type[Output]", **params: "Unpack[MessageParams]"
-    ) -> Coroutine[Any, Any, "ParsedMessage[Output]"]:
+        self, *, output_format: type[Output], **params: "Unpack[MessageParams]"
+    ) -> Coroutine[Any, Any, Message[Output]]:
         arguments = {**params, "output_format": output_format}
         state = calls.message(self._settings, arguments, streamed=False, parses=True)
-        return cast(
-            "Coroutine[Any, Any, ParsedMessage[Output]]", Driver(state, self._pool).result()
-        )
+        return Driver(state, self._pool).result()
 
     def stream(
-        self, *, output_format: "type[Output] | None" = None, **params: "Unpack[MessageParams]"
-    ) -> "AsyncParsedStream[Output]":
+        self, *, output_format: type[Output] | None = None, **params: "Unpack[MessageParams]"
+    ) -> AsyncStream[Output]:
         arguments = {**params, "output_format": output_format}
         state = calls.message(self._settings, arguments, streamed=True, parses=True)
-        return cast("AsyncParsedStream[Output]", AsyncStream(state, self._pool))
+        return AsyncStream(state, self._pool)
 
     def run_tools(
         self,
@@ -63,12 +54,12 @@ class AsyncMessages(Resource[ClientPool]):
         approve: Callable[[ToolUseBlock], Any] | None = None,
         max_turns: int | None = DEFAULT_MAX_TURNS,
         sequential: bool = False,
-        output_format: "type[Output] | None" = None,
+        output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
-    ) -> "AsyncParsedRun[Output]":
+    ) -> AsyncRun[Output]:
         arguments = {**params, "output_format": output_format} if output_format else params
         loop = ToolLoop(self._settings, arguments, approve, max_turns, sequential)
-        return cast("AsyncParsedRun[Output]", AsyncRun(loop, self._pool))
+        return AsyncRun(loop, self._pool)
 
     def count_tokens(
         self, *, output_format: Any = None, **params: "Unpack[PromptParams]"

@@ -14,11 +14,11 @@ from .._stream.views import TurnView
 from .._tools.base_run import BaseRun
 from .._tools.execution import RunTools, ToolExecution
 from .._tools.loop import ToolLoop
-from .._types.message import Message
+from .._types.message import Message, Output
 from .stream import AsyncReader, AsyncStream
 
 
-class AsyncRun(AsyncStream, BaseRun):
+class AsyncRun(AsyncStream[Output], BaseRun):
     """A stream across turns. One turn's calls run at once, unless `sequential`.
 
     A sync tool runs in a thread. Closing or cancelling the run cancels the async tools. A thread

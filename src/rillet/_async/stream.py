@@ -15,7 +15,7 @@ from .._stream.state import END, WAIT, Reader, StreamState
 from .._stream.text_view import TextAndEventsView
 from .._stream.views import DrainView, EventView, View
 from .._types.events import Event
-from .._types.message import Message
+from .._types.message import Message, Output
 from .deadline import TaskDeadline
 
 T = TypeVar("T")
@@ -174,7 +174,7 @@ class Driver(BaseStream[T]):
         return self._deadline.task is asyncio.current_task()
 
 
-class AsyncStream(Driver[Message]):
+class AsyncStream(Driver[Message[Output]]):
     """One answer, as it is written. Use it in an `async with` block, and read it in one task.
 
     Reading raises a `rillet.Error`, with `partial`, if the answer cannot be had whole.
@@ -217,7 +217,7 @@ class AsyncStream(Driver[Message]):
         """`text_stream`, with the other events between its strings."""
         return AsyncReader(self, TextAndEventsView(self._state.inbox, self._state.text_view))
 
-    async def get_final_message(self) -> Message:
+    async def get_final_message(self) -> Message[Output]:
         """Read to the end, and return the whole message."""
         return await self.result()
 

@@ -3,14 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Required
 
-from typing_extensions import TypedDict, TypeVar
+from typing_extensions import TypedDict
 
 from .._integrations.recorder import Recorder
 from .._options import Hold, NotGiven, Recovery, Retry, Timeouts
 from .._targets.platform import Platform
-
-Output = TypeVar("Output", default=Any)
-"""The type in `output_format`."""
 
 
 class ClientOptions(TypedDict, total=False):

@@ -1,26 +1,19 @@
 """The blocking client."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from .._client import calls
 from .._client.base import BaseClient, Resource
 from .._http.sync import ClientPool
 from .._tools.loop import DEFAULT_MAX_TURNS, ToolLoop
 from .._types.blocks import ToolUseBlock
-from .._types.message import Message, ModelList, ParsedMessage, TokenCount
+from .._types.message import Message, ModelList, Output, TokenCount
 from .run import Run
 from .stream import Driver, RawStream, Stream
 
 if TYPE_CHECKING:
-    from .._client.params import CallOptions, MessageParams, Output, PromptParams
-
-    # Overloads would turn the result of `stream(**request)` into Any.
-    class ParsedStream(Stream, Generic[Output]):
-        def get_final_message(self) -> ParsedMessage[Output]: ...
-
-    class ParsedRun(Run, Generic[Output]):
-        def get_final_message(self) -> ParsedMessage[Output]: ...
+    from .._client.params import CallOptions, MessageParams, PromptParams
 
 
 class Messages(Resource[ClientPool]):
@@ -42,23 +35,23 @@ class Messages(Resource[ClientPool]):
         return Driver(state, self._pool).result()
 
     def parse(
-        self, *, output_format: "type[Output]", **params: "Unpack[MessageParams]"
-    ) -> "ParsedMessage[Output]":
+        self, *, output_format: type[Output], **params: "Unpack[MessageParams]"
+    ) -> Message[Output]:
         """`create`, with the answer as a value of `output_format` in `parsed_output`.
 
         Raises `OutputError` if the answer is cut short, refused or invalid.
         """
         arguments = {**params, "output_format": output_format}
         state = calls.message(self._settings, arguments, streamed=False, parses=True)
-        return cast("ParsedMessage[Output]", Driver(state, self._pool).result())
+        return Driver(state, self._pool).result()
 
     def stream(
-        self, *, output_format: "type[Output] | None" = None, **params: "Unpack[MessageParams]"
-    ) -> "ParsedStream[Output]":
+        self, *, output_format: type[Output] | None = None, **params: "Unpack[MessageParams]"
+    ) -> Stream[Output]:
         """The answer as it is written. Entering the `with` block sends the request."""
         arguments = {**params, "output_format": output_format}
         state = calls.message(self._settings, arguments, streamed=True, parses=True)
-        return cast("ParsedStream[Output]", Stream(state, self._pool))
+        return Stream(state, self._pool)
 
     def run_tools(
         self,
@@ -66,9 +59,9 @@ class Messages(Resource[ClientPool]):
         approve: Callable[[ToolUseBlock], Any] | None = None,
         max_turns: int | None = DEFAULT_MAX_TURNS,
         sequential: bool = False,
-        output_format: "type[Output] | None" = None,
+        output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
-    ) -> "ParsedRun[Output]":
+    ) -> Run[Output]:
         """Stream turn after turn, running `tools` for the model, until it is done.
 
         `approve` is asked before each call: true allows it, and false or a string, which tells
@@ -77,7 +70,7 @@ class Messages(Resource[ClientPool]):
         """
         arguments = {**params, "output_format": output_format} if output_format else params
         loop = ToolLoop(self._settings, arguments, approve, max_turns, sequential)
-        return cast("ParsedRun[Output]", Run(loop, self._pool))
+        return Run(loop, self._pool)
 
     def count_tokens(
         self, *, output_format: Any = None, **params: "Unpack[PromptParams]"

@@ -13,11 +13,11 @@ from .._tools.execution import RunTools, ToolExecution
 from .._tools.loop import ToolLoop
 from .._tools.tool import Tool
 from .._types.errors import UsageError
-from .._types.message import Message
+from .._types.message import Message, Output
 from .stream import Stream
 
 
-class Run(Stream, BaseRun):
+class Run(Stream[Output], BaseRun):
     """A stream across turns. Tools run one after another, in the thread that reads."""
 
     def __init__(self, loop: ToolLoop, pool: ClientPool) -> None:

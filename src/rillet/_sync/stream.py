@@ -13,7 +13,7 @@ from .._stream.state import END, WAIT, Reader, StreamState
 from .._stream.text_view import TextAndEventsView
 from .._stream.views import DrainView, EventView, View
 from .._types.events import Event
-from .._types.message import Message
+from .._types.message import Message, Output
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -150,7 +150,7 @@ class Driver(BaseStream[T]):
             worker.join(_HANDOVER_SECONDS)
 
 
-class Stream(Driver[Message]):
+class Stream(Driver[Message[Output]]):
     """One answer, as it is written. Use it in a `with` block, and read it in one thread.
 
     Reading raises a `rillet.Error`, with `partial`, if the answer cannot be had whole.
@@ -199,7 +199,7 @@ class Stream(Driver[Message]):
         """`text_stream`, with the other events between its strings."""
         return self._read(TextAndEventsView(self._state.inbox, self._state.text_view))
 
-    def get_final_message(self) -> Message:
+    def get_final_message(self) -> Message[Output]:
         """Read to the end, and return the whole message."""
         return self.result()
 

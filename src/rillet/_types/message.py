@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 import msgspec
 
@@ -27,7 +27,13 @@ EMPTY_TURN = "[no answer]"
 # The outcomes of a request that no model can have worked on.
 _NEVER_SERVED = ("unreachable", "stale_connection", "proxy", "proxy_auth", "certificate", "misuse")
 
-T = TypeVar("T", covariant=True)
+# The type in `output_format`. With its default, a bare `Message` is a message of any output.
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Output = typing_extensions.TypeVar("Output", default=Any, covariant=True)
+else:
+    Output = TypeVar("Output", covariant=True)
 
 
 class Usage(Record):
@@ -71,7 +77,7 @@ class Attempt(msgspec.Struct, frozen=True):
         return msgspec.structs.asdict(self) | {"usage": self.usage.to_dict()}
 
 
-class Message(Record):
+class Message(Record, Generic[Output]):
     """An answer. It is partial while `stop_reason` is `None`."""
 
     id: str
@@ -87,8 +93,8 @@ class Message(Record):
     context_management: Any
     incomplete_content: Any
     input_transformations: Any
-    parsed_output: Any = None
-    """The answer as a value of the call's `output_format`."""
+    parsed_output: Output
+    """The answer as a value of the call's `output_format`; `None` until there is one."""
     attempts: tuple[Attempt, ...]
     headers: Headers
     """The last response's headers."""
@@ -158,12 +164,6 @@ class Message(Record):
         """The turn as the API accepts it back, less any block that it would refuse."""
         content = sendable(self.content, self.stop_reason)
         return {"role": "assistant", "content": content or [{"type": "text", "text": EMPTY_TURN}]}
-
-
-class ParsedMessage(Message, Generic[T]):
-    """For type checkers: a `Message` whose `parsed_output` has a known type."""
-
-    parsed_output: T
 
 
 def set_parsed_output(message: Message, value: object) -> None:
