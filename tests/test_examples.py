@@ -11,10 +11,11 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from support.platforms import PlatformServer
 from support.shells import eventually
 from support.wire import ASK, STORY, saying, sse
 
-from rillet.testing import Cut, FakeServer, Raw, Reply, Stall, Status, ToolCall
+from rillet.testing import Cut, Raw, Reply, Stall, Status, ToolCall
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
@@ -23,7 +24,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def pointed_at(server):
-    return os.environ | {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_API_KEY": "dummy-key"}
+    urls = dict.fromkeys(["ANTHROPIC_BASE_URL", "ANTHROPIC_BEDROCK_BASE_URL"], server.url)
+    keys = dict.fromkeys(["ANTHROPIC_API_KEY", "AWS_BEARER_TOKEN_BEDROCK"], "dummy-key")
+    return os.environ | urls | keys
 
 
 def finished(server, folder, *arguments, typed=""):
@@ -160,7 +163,7 @@ def program_of(page):
 def test_the_python_of_a_page(page, tmp_path):
     program = tmp_path / "page.py"
     program.write_text(program_of(page))
-    with FakeServer(respond=obliging_model) as server:
+    with PlatformServer(respond=obliging_model) as server:
         python(server, tmp_path, program)
 
 

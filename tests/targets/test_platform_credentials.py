@@ -1,6 +1,7 @@
 """Credentials that expire, and the services that issue them: all dummies, on loopback."""
 
 import asyncio
+import io
 import itertools
 import json
 import socket
@@ -20,7 +21,7 @@ from support.wire import ASK, STORY
 
 import rillet
 from rillet import Bedrock, Foundry, Vertex
-from rillet.testing import Cut, FakeServer, Reply, Status
+from rillet.testing import Cut, FakeServer, Reply, Status, replay
 
 EXPIRED = refusal(403, {"message": "It has expired"}, x_amzn_errortype="ExpiredTokenException")
 
@@ -214,6 +215,18 @@ def test_foundrys_provider_is_asked_for_each_request(connect, server):
     with client.messages.stream(**ASK) as stream:
         assert "".join(stream.text_stream) == STORY
     assert sent(server) == [f"Bearer entra-{n}" for n in (1, 2, 3)]
+
+
+def test_a_call_whose_token_was_renewed_replays_as_one_call(server):
+    server.add(Status(401), Cut(after="March"), Status(401), Reply(STORY))
+    client, file = (
+        server.client(platform=Foundry(azure_ad_token_provider=lambda: "t")),
+        io.BytesIO(),
+    )
+    with client.messages.stream(**ASK, recorder=rillet.Recorder(file)) as stream:
+        stream.get_final_message()
+    [message] = [stream.get_final_message() for stream in replay(file.getvalue())]
+    assert (message.text, len(message.attempts)) == (STORY, 4)
 
 
 def raising(error):

@@ -113,6 +113,15 @@ def test_a_damaged_stream_fails_with_what_arrived(server, damage):
     assert caught.value.partial.text == "Grüße, "
 
 
+def test_a_saved_binary_body_replays():
+    head = b"HTTP/1.1 200 OK\r\ncontent-type: application/vnd.amazon.eventstream\r\n\r\n"
+    for saved in (BODY, head + BODY):
+        assert [stream.get_final_message().text for stream in replay(saved)] == ["Grüße, 🙂"]
+    for damaged in (b"".join(FRAMES[:3]) + b"?" * 50, b"\0" * 50):
+        with pytest.raises(rillet.APIConnectionError, match="was cut"):
+            [stream.get_final_message() for stream in replay(damaged)]
+
+
 def test_a_gateways_own_stream_or_page_is_read_as_such(server):
     server.add(Raw(sse(*EVENTS)), Raw(b"<html>Log in</html>"))
     client = server.client(platform=BEDROCK)

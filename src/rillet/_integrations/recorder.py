@@ -1,10 +1,13 @@
 """Recordings: response bodies as they came, less the credentials.
 
+A body in a platform's own format is recorded in its translation, where redaction can see it all.
+
 A recording of one successful response is just its body. Any other response is preceded by a
 line break and the SSE comment `: rillet response STATUS`.
 
 A second comment, `: rillet request KIND`, says what was asked for where the bodies alone would not
-tell: after a cut, the kind of follow-up, and after a call that failed, `new`. Format 1 lacks it.
+tell: after a cut, the kind of follow-up; after refused credentials, `again`; and after a call that
+failed, `new`. Format 1 lacks it.
 """
 
 import re
@@ -61,11 +64,12 @@ class RecordingObserver(Observer):
         self._recorder = recorder
         self._secrets: list[bytes] = []
         self._follow_up: str | None = None
+        self._was_refused = False
         self._held = b""
 
     def attempt_started(self, spec: CallSpec, request: Request) -> None:
         self._secrets = [secret.encode() for secret in request.secrets.values]
-        self._follow_up = spec.follow_up
+        self._follow_up = spec.follow_up or ("again" if self._was_refused else None)
 
     def response_started(self, response: Response) -> None:
         self._recorder._begin_response(response.status_code, self._follow_up)
@@ -80,6 +84,7 @@ class RecordingObserver(Observer):
         self._recorder._write(data[:ready])
 
     def attempt_ended(self, attempt: Attempt) -> None:
+        self._was_refused = attempt.status_code in (401, 403)
         held, self._held = self._held, b""
         self._recorder._write(held)
 

@@ -77,14 +77,12 @@ class Signer:
 
     def _current_keys(self) -> Any:
         from botocore.credentials import Credentials
-        from botocore.session import Session
 
         if self._given:
             return Credentials(*self._given)
         try:
             with self._lock:
-                credentials = self._credentials or Session(profile=self._profile).get_credentials()
-                self._credentials = credentials
+                credentials = self._credentials = self._credentials or self._search()
             # This renews temporary credentials that are about to expire.
             keys = credentials and credentials.get_frozen_credentials()
         except Exception as error:  # botocore lets KeyError, RuntimeError and others through
@@ -94,6 +92,13 @@ class Signer:
             raise CredentialsError("No AWS credentials were found.", remedy="set_aws_credentials")
         self._access_key, self._renewable = keys.access_key, credentials.method != "env"
         return keys
+
+    def _search(self) -> Any:
+        from botocore.session import Session
+
+        session = Session(profile=self._profile)
+        session.set_config_variable("region", self._region)  # where a role is assumed
+        return session.get_credentials()
 
 
 def _fetch_error(error: Exception) -> Error:

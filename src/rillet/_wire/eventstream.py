@@ -7,6 +7,7 @@ payload, and a CRC-32 of all that. A chunk may end anywhere.
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from zlib import crc32
 
 import msgspec
@@ -112,6 +113,15 @@ class EventStreamTranslator:
             # Not quoted, since base64 could hide a credential from redaction.
             raise IncompleteResponse("a frame's payload does not decode") from None
         return b"event: message\ndata: %s\n\n" % b"\ndata: ".join(event.splitlines())
+
+
+def as_sse(body: bytes) -> bytes:
+    """A whole saved body, up to any frame that is damaged. One that is not binary is unchanged."""
+    if not body.startswith(b"\0"):
+        return body
+    with suppress(ResponseError):
+        return next(EventStreamTranslator().feed(body), b"")
+    return b""
 
 
 def _read_headers(data: bytes) -> dict[str, str]:

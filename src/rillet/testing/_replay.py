@@ -22,6 +22,7 @@ from .._stream.state import StreamState
 from .._sync.client import Client
 from .._sync.stream import Stream
 from .._types.builder import BlockBuilder
+from .._wire.eventstream import as_sse
 from . import _format_1
 
 # What `curl -i` puts before the body. A proxy or a 100 Continue makes more than one.
@@ -39,8 +40,12 @@ def replay(recording: bytes) -> Iterator[Stream]:
 
     def answer(_: httpx2.Request) -> httpx2.Response:
         status, body, _kind = responses.popleft()
+        body = as_sse(body)
         chunks = (body[start : start + _CHUNK] for start in range(0, len(body), _CHUNK))
-        return httpx2.Response(status, content=chunks)
+        # The call went on, perhaps with other credentials, after a status that would end it here.
+        went_on = responses and responses[0].request not in (None, "new")
+        headers = {"x-should-retry": "true"} if went_on and status in (401, 403) else {}
+        return httpx2.Response(status, headers=headers, content=chunks)
 
     with httpx2.Client(transport=httpx2.MockTransport(answer), trust_env=False) as http:
         while left := len(responses):
