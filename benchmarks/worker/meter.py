@@ -9,6 +9,8 @@ from typing import Any
 from ..job import Figures, Job
 from .callers import Take
 
+_TICK_SECONDS = 0.005
+
 
 def _resident_bytes(field: str = "VmRSS") -> int:
     # Not getrusage, whose peak starts at that of the parent process.
@@ -37,11 +39,11 @@ class Meter:
         return takers.get(self._probe, pieces.append)
 
     def watch_event_loop(self, loop: Any, due: float | None = None) -> None:
-        """Keep the longest time by which a timer of one millisecond is late."""
+        """Keep the longest time by which a repeating timer is late."""
         if "cpu" not in self.figures:
             now = time.monotonic()
             self.figures["stall"] = max(self.figures.get("stall", 0), now - (due or now))
-            loop.call_later(0.001, self.watch_event_loop, loop, now + 0.001)
+            loop.call_later(_TICK_SECONDS, self.watch_event_loop, loop, now + _TICK_SECONDS)
 
     @contextmanager
     def running(self) -> Iterator[None]:

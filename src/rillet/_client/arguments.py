@@ -75,12 +75,15 @@ def json_copy(fields: Json) -> Json:
 def _copy(value: Any) -> Any:
     # Strings are most of a history, and are shared. Passing them by saves a call for each.
     if isinstance(value, dict):
-        return {
-            (key if type(key) is str else _key(key)): (item if type(item) is str else _copy(item))
-            for key, item in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return [_copy(item) for item in value]
+        copy = {**value}
+        for key, item in copy.items():
+            if type(key) is not str:
+                _check_key(key)
+            if type(item) is not str:
+                copy[key] = _copy(item)
+        return copy
+    if isinstance(value, (list, tuple)):
+        return list(map(_copy, value))
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"it holds the number {value}")
     if value is None or isinstance(value, str | int | float):
@@ -88,10 +91,9 @@ def _copy(value: Any) -> Any:
     return _copy(_as_json(value))
 
 
-def _key(key: object) -> object:
-    if key is None or isinstance(key, str | int | float):
-        return key
-    raise TypeError(f"a key is a {type(key).__name__}")
+def _check_key(key: object) -> None:
+    if not (key is None or isinstance(key, str | int | float)):
+        raise TypeError(f"a key is a {type(key).__name__}")
 
 
 def _as_json(value: Any) -> Any:

@@ -86,9 +86,11 @@ class Attempts:
     def _make(self, spec: CallSpec, target: Target) -> Flow[Failure | None]:
         self._response = None
         try:
-            request = self._request = yield from target.prepare(spec, self._deadlines.total)
+            request = yield from target.prepare(spec, self._deadlines.total)
         except (TransportFailure, APIConnectionError, CredentialsError) as error:
             return failures.credentials_failure(error, target, spec)
+        # Without its body, which may be huge and would still be there while the next one is built.
+        self._request = msgspec.structs.replace(request, body=b"")
         for observer in self._observers:
             observer.attempt_started(spec, request)
         outcome, began = "closed", self._clock.now()

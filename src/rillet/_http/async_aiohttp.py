@@ -90,8 +90,7 @@ class AiohttpExchange:
         except Exception as error:
             if limit.expired():
                 raise TransportFailure(upload.timeout_kind) from None
-            failure = _failure(error, "stale_connection" if upload.reused else "dropped")
-            raise failure from failure.__cause__
+            raise _failure(error, "stale_connection" if upload.reused else "dropped") from error
         finally:
             upload.limit = None
         # The event loop holds on to an unfinished response, so only we can close a dropped one.
@@ -111,8 +110,7 @@ class AiohttpExchange:
             # way to get them.
             if arrived := self._content._read_nowait(-1):
                 return arrived
-            failure = _failure(error, "dropped")
-            raise failure from failure.__cause__
+            raise _failure(error, "dropped") from error
 
     async def release(self) -> None:
         if self._response is not None:

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 import httpx2
 
-from .._core.steps import Send
+from .._core.steps import Send, TransportFailure
 from .._types.errors import UsageError
 from .._types.http import Response
 from .async_pool import AsyncPool
@@ -85,6 +85,8 @@ class _HttpxExchange:
         self._response: httpx2.Response | None = None
 
     async def open(self, step: Send) -> Response:
+        if self._client.is_closed:
+            raise TransportFailure("misuse", "the HTTP client is closed")
         trace = self._trace = RequestTrace(step)
         body = step.request.body
         hook = _TraceHook(trace, is_large := len(body) > LARGE_BODY)
@@ -94,8 +96,7 @@ class _HttpxExchange:
                 request.stream = SlicedBody(body)
             self._response = await self._client.send(request, stream=True, follow_redirects=False)
         except Exception as error:
-            failure = trace.failure(error)
-            raise failure from failure.__cause__
+            raise trace.failure(error) from error
         self._chunks = self._response.aiter_bytes()
         return trace.response(self._response)
 
@@ -103,8 +104,7 @@ class _HttpxExchange:
         try:
             return await anext(self._chunks, b"")
         except Exception as error:
-            failure = self._trace.failure(error)
-            raise failure from failure.__cause__
+            raise self._trace.failure(error) from error
 
     async def release(self) -> None:
         if self._response is not None:

@@ -41,9 +41,7 @@ def failure_of(error: BaseException, kind: FailureKind, proxy: str = "") -> Tran
 
 def client_failure(error: Exception) -> TransportFailure:
     """For an error that is not the network's, such as one from a hook of the caller's."""
-    failure = TransportFailure("client_error", f"{type(error).__name__}: {error}")
-    failure.__cause__ = error
-    return failure
+    return TransportFailure("client_error", f"{type(error).__name__}: {error}")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -77,6 +77,8 @@ class Exchange:
 
     def open(self, clients: ClientPool, step: Send) -> Response:
         client, interrupter = clients.client_for(step.request.url), self._interrupter
+        if client.is_closed:
+            raise TransportFailure("misuse", "the HTTP client is closed")
         self._socket_timeout = step.timeouts.read or math.inf
         trace = self._trace = RequestTrace(step, step.deadline - time.monotonic())
 
@@ -92,8 +94,7 @@ class Exchange:
             response = self._response = client.send(request, stream=True, follow_redirects=False)
         except Exception as error:
             late = time.monotonic() >= step.deadline
-            failure = TransportFailure("deadline") if late else trace.failure(error)
-            raise failure from failure.__cause__
+            raise TransportFailure("deadline") if late else trace.failure(error) from error
         finally:
             interrupter.watch(math.inf)
         network = response.extensions.get("network_stream")
@@ -115,8 +116,7 @@ class Exchange:
             chunk = next(self._chunks, b"")
         except Exception as error:
             late = interrupter.timed_out
-            failure = TransportFailure("deadline") if late else self._trace.failure(error)
-            raise failure from failure.__cause__
+            raise TransportFailure("deadline") if late else self._trace.failure(error) from error
         finally:
             if watched:
                 interrupter.watch(math.inf)

@@ -64,8 +64,6 @@ class RequestTrace:
     def build_request(
         self, client: httpx2.Client | httpx2.AsyncClient, **extensions: Any
     ) -> httpx2.Request:
-        if client.is_closed:
-            raise TransportFailure("misuse", "the HTTP client is closed")
         request = self._step.request
         extensions.update(timeout=self._timeouts, rillet_new_connection=self._step.new_connection)
         built = client.build_request(
@@ -124,8 +122,6 @@ class RequestTrace:
         return Response(response.status_code, Headers(response.headers.items()))
 
     def failure(self, error: Exception) -> TransportFailure:
-        if isinstance(error, TransportFailure):
-            return error
         if isinstance(error, httpx2.InvalidURL | UnicodeError):
             return failure_of(error, "misuse")
         kind = _KINDS.get(type(error).__name__, "dropped")
