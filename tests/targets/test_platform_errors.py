@@ -63,6 +63,11 @@ FINAL = [
     (aws(403, "InvalidSignatureException"), 403, "check_aws_credentials"),
     (aws(404, "ResourceNotFoundException"), 404, "check_region"),
     (aws(424, "ModelErrorException", originalStatusCode=400), 424, "correct_request"),
+    (
+        ("Bedrock", refusal(400, {"__type": "a#Bad", "message": "No"}), "Bad"),
+        400,
+        "correct_request",
+    ),
     (in_stream("validationException"), 400, "correct_request"),
     (google(400, "FAILED_PRECONDITION"), 400, "check_region"),
     (google(401, "UNAUTHENTICATED"), 401, "check_google_credentials"),
@@ -88,6 +93,14 @@ def test_an_error_is_read_as_its_platform_means_it(server, case, status, remedy,
     assert getattr(type(error), "status_code", 424) == status
     assert (len(server.received), error.request_id) == (requests, f"req_fake_{requests}")
     assert "{" not in str(error) and (kind or "") in str(error)
+
+
+def test_foundrys_gateway_has_a_request_id_of_its_own(server):
+    body = {"statusCode": 401, "message": "The access token has expired."}
+    server.add(refusal(401, body, request_id="", apim_request_id="apim-1"))
+    with pytest.raises(rillet.AuthenticationError, match=r"has expired.*Foundry") as caught:
+        server.client(platform=platform("Foundry")).messages.create(**ASK)
+    assert caught.value.request_id == "apim-1"
 
 
 def test_a_count_that_is_not_bedrocks_is_an_error(server):

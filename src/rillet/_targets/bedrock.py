@@ -80,7 +80,7 @@ class Bedrock(Platform):
     ) -> "BedrockTarget":
         domain = "amazonaws.com.cn" if self._region.startswith("cn-") else "amazonaws.com"
         url = base_url or self._base_url or f"https://bedrock-runtime.{self._region}.{domain}"
-        return BedrockTarget(self, str(url), headers, query)
+        return BedrockTarget(self, url, headers, query)
 
 
 def _region(given: str | None, profile: str | None) -> str:
@@ -92,18 +92,10 @@ def _region(given: str | None, profile: str | None) -> str:
     return host_label(region, "The AWS region", "us-east-1")
 
 
-class BedrockTarget(PlatformTarget):
+class BedrockTarget(PlatformTarget[Bedrock]):
     name = "Bedrock"
     provider = "aws.bedrock"
-
-    def __init__(
-        self, platform: Bedrock, base_url: str, headers: Mapping[str, Any], query: Mapping[str, Any]
-    ) -> None:
-        super().__init__(base_url, {"accept": "application/json"}, headers, query)
-        self._platform = platform
-
-    def _base_path(self, path: str) -> str:
-        return path.rstrip("/")
+    own_headers: Mapping[str, str] = {"accept": "application/json"}
 
     def _identity(self) -> Iterable[object]:
         return self._platform._region, self._platform._owner
@@ -125,9 +117,9 @@ class BedrockTarget(PlatformTarget):
         return EventStreamTranslator(content_type) if spec.streamed else None
 
     def explain(self, meaning: ErrorMeaning, response: Response, body: object) -> ErrorMeaning:
+        stated = response.headers.get("x-amzn-errortype") or as_object(body).get("__type", "")
         # The name may have a namespace before it, and a URL after it.
-        stated = response.headers.get("x-amzn-errortype", "").partition(":")[0].rpartition("#")[2]
-        name = stated or meaning.type
+        name = str(stated).partition(":")[0].rpartition("#")[2] or meaning.type
         said = " ".join([str(meaning.status), name or "", *meaning.messages])[:2000]
         fitting = (code for code, sign in _REMEDIES.items() if re.search(sign, said, re.I | re.S))
         return meaning._replace(type=name, remedy=next(fitting, None))

@@ -35,6 +35,8 @@ class Endpoint:
     """A `Target`, but for `prepare`. Its hooks suit a server that answers as Anthropic's does."""
 
     provider = "anthropic"
+    added_path = "/v1(/messages)?"
+    """What users often leave at the end of a base URL, although we add it ourselves."""
 
     def __init__(
         self,
@@ -64,17 +66,14 @@ class Endpoint:
                 f"such as {DEFAULT_BASE_URL}.",
                 remedy="give_base_url",
             )
-        self.base_url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{self._base_path(url.path)}"
+        path = re.sub(rf"({self.added_path})?/*$", "", url.path, count=1)
+        self.base_url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}"
         self._host = url.hostname or ""
         self._query: dict[str, Any] = dict(parse_qsl(url.query))
         self._password = unquote(url.password or "")
         if url.username:
             pair = f"{unquote(url.username)}:{self._password}".encode()
             self._headers["authorization"] = f"Basic {base64.b64encode(pair).decode()}"
-
-    def _base_path(self, path: str) -> str:
-        """Users often give a base URL with part of a request's path, which we add ourselves."""
-        return re.sub(r"(/v1(/messages)?)?/*$", "", path, count=1)
 
     @cached_property
     def key(self) -> str:

@@ -11,7 +11,7 @@ from .._types.errors import APIConnectionError, APIStatusError, CredentialsError
 from .._types.http import Request, Response
 from .._types.remedies import Remedy
 from .._wire.error_meaning import ErrorMeaning
-from .endpoint import PATHS, VERSION_HEADER, clean_credential, variable
+from .endpoint import PATHS, VERSION_HEADER, Endpoint, clean_credential, variable
 from .platform import Platform, PlatformTarget, causes, host_label
 
 TokenProvider = Callable[[], str | Awaitable[str]]
@@ -64,28 +64,24 @@ class Foundry(Platform):
             raise UsageError(
                 "Foundry needs a resource. Set ANTHROPIC_FOUNDRY_RESOURCE, or pass resource=."
             )
-        return FoundryTarget(self, str(url), headers, query)
+        return FoundryTarget(self, url, headers, query)
 
 
-class FoundryTarget(PlatformTarget):
+class FoundryTarget(PlatformTarget[Foundry]):
     name = "Foundry"
-
-    def __init__(
-        self, platform: Foundry, base_url: str, headers: Mapping[str, Any], query: Mapping[str, Any]
-    ) -> None:
-        super().__init__(base_url, VERSION_HEADER, headers, query)
-        self._key, self._token_provider = platform._api_key, platform._token_provider
+    own_headers = VERSION_HEADER
+    added_path = Endpoint.added_path
 
     def _identity(self) -> Iterable[object]:
-        return [self._key]
+        return [self._platform._api_key]
 
     def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
         headers = self._headers_for(spec)
-        if self._token_provider:
-            token = yield from _token(self._token_provider, deadline)
+        if provider := self._platform._token_provider:
+            token = yield from _token(provider, deadline)
             headers["authorization"] = f"Bearer {token}"
         else:
-            headers |= {"x-api-key": self._key, "api-key": self._key}
+            headers |= dict.fromkeys(["x-api-key", "api-key"], self._platform._api_key)
         return self._request(spec, PATHS[spec.operation], headers, spec.body.encode())
 
     def explain(self, meaning: ErrorMeaning, response: Response, body: object) -> ErrorMeaning:
@@ -95,7 +91,7 @@ class FoundryTarget(PlatformTarget):
         return meaning._replace(type=name, remedy=_REMEDIES.get(meaning.status))
 
     def renew_credentials(self, request: Request, error: APIStatusError) -> bool:
-        return error.status_code == 401 and self._token_provider is not None
+        return error.status_code == 401 and self._platform._token_provider is not None
 
 
 def _token(provider: TokenProvider, deadline: float) -> Flow[str]:

@@ -3,7 +3,7 @@
 import importlib.util
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from .._core.spec import CallSpec, Target
 from .._types.errors import UsageError
@@ -24,8 +24,19 @@ class Platform:
         return f"<rillet.{type(self).__name__}>"
 
 
-class PlatformTarget(Endpoint):
+P = TypeVar("P", bound=Platform)
+
+
+class PlatformTarget(Endpoint, Generic[P]):
     name: str
+    own_headers: Mapping[str, str] = {}
+    added_path = ""
+
+    def __init__(
+        self, platform: P, base_url: object, headers: Mapping[str, Any], query: Mapping[str, Any]
+    ) -> None:
+        super().__init__(str(base_url), self.own_headers, headers, query)
+        self._platform = platform
 
     def check(self, spec: CallSpec) -> None:
         if spec.operation == "list_models":

@@ -75,21 +75,12 @@ class Vertex(Platform):
     ) -> "VertexTarget":
         host = _HOSTS.get(self._region, f"{self._region}-aiplatform.googleapis.com")
         url = base_url or self._base_url or f"https://{host}/v1"
-        return VertexTarget(self, str(url), headers, query)
+        return VertexTarget(self, url, headers, query)
 
 
-class VertexTarget(PlatformTarget):
+class VertexTarget(PlatformTarget[Vertex]):
     name = "Vertex"
     provider = "gcp.vertex_ai"
-
-    def __init__(
-        self, platform: Vertex, base_url: str, headers: Mapping[str, Any], query: Mapping[str, Any]
-    ) -> None:
-        super().__init__(base_url, {}, headers, query)
-        self._platform = platform
-
-    def _base_path(self, path: str) -> str:
-        return path.rstrip("/")
 
     def _identity(self) -> Iterable[object]:
         return self._platform._region, self._platform._project, self._platform._owner
