@@ -3,6 +3,7 @@ did arrive."""
 
 from typing import TYPE_CHECKING
 
+from . import _startup  # noqa: F401
 from ._integrations.recorder import Recorder
 from ._options import NOT_GIVEN, Retry, Timeouts
 from ._stream.sdk_events import InputJsonEvent, TextEvent, ThinkingEvent

@@ -11,7 +11,7 @@ import time
 
 import pyte
 
-from rillet.testing import Raw
+from rillet.testing import Cut, FakeServer, Raw, Reply
 
 KEY = "sk-dummy-key-for-tests"
 COMMAND = [sys.executable, "-m", "rillet"]
@@ -20,9 +20,11 @@ PATIENCE = 30
 _LOGIN = "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"
 
 
-def environment(server, **more):
+def environment(server, home, **more):
+    """`home` stands in for the user's own folders, which no test may touch."""
     kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
     ours = {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_API_KEY": KEY}
+    ours |= {"HOME": str(home), "XDG_DATA_HOME": str(home / "data")}
     return kept | ours | {"TERM": "xterm-256color", "PYTHONUTF8": "1"} | more
 
 
@@ -31,6 +33,21 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
+
+
+def fickle_server():
+    """Its first answer is cut after "First", and its second is a different one."""
+    answers = iter([(Cut(after="First"), Reply("First try", delta_size=1)), Reply("Second try")])
+    return FakeServer(respond=lambda _: next(answers))
+
+
+def texts(messages):
+    contents = [message["content"] for message in messages]
+    return [content if isinstance(content, str) else content[-1]["text"] for content in contents]
+
+
+def last_sent(server):
+    return texts(server.requests[-1].body["messages"])
 
 
 def frames(*events):
@@ -129,6 +146,9 @@ class Terminal:
 
     def expect(self, text):
         self.until(lambda: text in self.text)
+
+    def prompt_after(self, text):
+        self.until(lambda: text in self.text and self.lines[-1] == ">")
 
     def finish(self):
         self.until(lambda: self.process.poll() is not None)

@@ -5,7 +5,7 @@ from codecs import BOM_UTF8
 from subprocess import PIPE
 
 import pytest
-from cli_harness import PATIENCE, Stepped, eventually
+from cli_harness import PATIENCE, Stepped, eventually, last_sent, texts
 
 from rillet.testing import Reply, Stall, Status, ToolCall
 
@@ -14,29 +14,6 @@ UP, LEFT, CTRL_C, CTRL_D, ALT_ENTER = "\x1b[A", "\x1b[D", "\x03", "\x04", "\x1b\
 
 def pasted(text):
     return f"\x1b[200~{text}\x1b[201~"
-
-
-def texts(messages):
-    contents = [message["content"] for message in messages]
-    return [content if isinstance(content, str) else content[0]["text"] for content in contents]
-
-
-def last_sent(server):
-    return texts(server.requests[-1].body["messages"])
-
-
-def prompt_after(terminal, text):
-    terminal.until(lambda: text in terminal.text and terminal.lines[-1] == ">")
-
-
-@pytest.fixture
-def chat(on_terminal):
-    def chat(*arguments, **options):
-        terminal = on_terminal("chat", *arguments, **options)
-        prompt_after(terminal, "Ctrl-D")
-        return terminal
-
-    return chat
 
 
 def test_each_piped_line_is_a_turn(server, run):
@@ -70,7 +47,7 @@ def test_editing_history_and_several_lines(server, chat):
     terminal = chat()
     for number, keys in enumerate([f"ac{LEFT}b", f"{UP}d", pasted("p1\rp2\r"), f"l1{ALT_ENTER}l2"]):
         terminal.type(keys + "\r")
-        prompt_after(terminal, f"\nAnswer {number}\n")
+        terminal.prompt_after(f"\nAnswer {number}\n")
     terminal.type(CTRL_D)
     assert terminal.finish() == 0
     assert last_sent(server)[::2] == ["abc", "abcd", "p1\np2", "l1\nl2"]
@@ -89,7 +66,7 @@ def test_space_pauses_and_resumes(server, chat):
         pass
     assert "after" not in terminal.text
     terminal.type(" ")
-    prompt_after(terminal, "before after")
+    terminal.prompt_after("before after")
     assert "paused" not in terminal.text
 
 
@@ -103,7 +80,7 @@ def test_typing_during_an_answer_waits_for_the_prompt(server, chat):
     answer.step()
     terminal.expect("> and then a\n  b")
     terminal.type("\r")
-    prompt_after(terminal, "second")
+    terminal.prompt_after("second")
     assert last_sent(server) == ["hi", "first", "and then a\nb"]
 
 
@@ -117,10 +94,10 @@ def test_ctrl_c_stops_the_answer_and_keeps_what_arrived(server, chat, paused):
         terminal.type(" ")
         terminal.expect("paused")
     terminal.type(CTRL_C)
-    prompt_after(terminal, "Stopped")
+    terminal.prompt_after("Stopped")
     eventually(lambda: server.open_connections == 0)
     terminal.type("two\r")
-    prompt_after(terminal, "of it")
+    terminal.prompt_after("of it")
     assert last_sent(server) == ["one", "half", "two"]
 
 
@@ -128,11 +105,11 @@ def test_a_failed_question_can_be_asked_again(server, chat):
     server.add(Status(400), Reply("fine"))
     terminal = chat()
     terminal.type("one\r")
-    prompt_after(terminal, "Up brings it back")
+    terminal.prompt_after("Up brings it back")
     terminal.type(UP)
     terminal.until(lambda: terminal.lines[-1] == "> one")
     terminal.type("\r")
-    prompt_after(terminal, "fine")
+    terminal.prompt_after("fine")
     assert last_sent(server) == ["one"]
 
 
@@ -140,9 +117,9 @@ def test_a_failed_question_can_be_asked_again(server, chat):
 def test_the_prompt_stays_on_the_terminal(server, on_terminal, tmp_path, shell):
     server.add(Reply("fine"))
     terminal = on_terminal("chat", shell=shell)
-    prompt_after(terminal, "")
+    terminal.prompt_after("")
     terminal.type("one\r")
-    prompt_after(terminal, "> one")
+    terminal.prompt_after("> one")
     terminal.type(CTRL_D)
     assert terminal.finish() == 0
     if shell == "{} > log":
@@ -163,11 +140,11 @@ def test_a_saved_conversation_goes_on_with_its_history(server, run, chat):
     run("earlier", "--conversation", "c.json")
     terminal = chat("--conversation", "c.json")
     terminal.type(f"draft{CTRL_C}")
-    prompt_after(terminal, "draft")
+    terminal.prompt_after("draft")
     terminal.type(UP)
     terminal.expect("> earlier")
     terminal.type("\r")
-    prompt_after(terminal, "Again")
+    terminal.prompt_after("Again")
     terminal.type("exit\r")
     assert terminal.finish() == 0
     assert last_sent(server) == ["earlier", "A", "earlier"]

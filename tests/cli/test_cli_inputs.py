@@ -31,11 +31,43 @@ def media(kind, media_type, data):
     return {"type": kind, "source": source}
 
 
-@pytest.mark.parametrize("piped", ["一\ntwo\n".encode(), from_windows("一\ntwo\n")])
+@pytest.mark.parametrize(
+    "piped", ["一\ntwo\n".encode(), from_windows("一\ntwo\n"), "一\r\ntwo\r\n".encode("utf-16")]
+)
 def test_piped_input_comes_before_the_prompt(server, run, piped):
     server.add(Reply("ok"))
     run("Why?", stdin=piped)
     assert sent(server) == "一\ntwo\n\nWhy?"
+
+
+def test_files_from_powershell_are_read(server, run, tmp_path):
+    server.add(Reply("A"), Reply("B"))
+    (tmp_path / "a.txt").write_text("é\r\n", encoding="utf-16")
+    (tmp_path / "r.json").write_text('{"top_k": 3}', encoding="utf-16")
+    lines = "上\r\ntwo\r\n".encode("utf-16")  # one of the bytes of 上 is that of a line feed
+    done = run("chat", "-a", "a.txt", "--request", "r.json", stdin=lines)
+    assert (done.stdout, done.stderr) == ("A\n\nB\n", "")
+    body = server.requests[-1].body
+    first, _, second = (message["content"] for message in body["messages"])
+    assert [block["text"] for block in first] == ['<file name="a.txt">\né\n</file>', "上"]
+    assert (second, body["top_k"]) == ("two", 3)
+
+
+@pytest.mark.parametrize("command", [(), ("chat",)])
+def test_a_pipe_cut_inside_a_character_is_read_with_a_warning(server, run, command):
+    server.add(Reply("ok"))
+    done = run(*command, stdin="一二三".encode()[:-1])
+    assert (done.returncode, sent(server)) == (0, "一二")
+    assert "middle of a character" in done.stderr
+
+
+def test_a_pattern_after_attach_draws_a_warning(server, run, tmp_path):
+    server.add(Reply("ok"))
+    for name in ("a.py", "b.py", "c.py"):
+        (tmp_path / name).write_text("pass")
+    done = run(shell="{} -a *.py review")
+    assert done.stderr.endswith(": b.py, c.py\n") and "not attached" in done.stderr
+    assert sent(server)[-1]["text"] == "b.py c.py review"
 
 
 def test_piped_input_can_be_left_unread(server, run):
@@ -65,7 +97,7 @@ def test_attachments_are_known_by_their_content(server, run, tmp_path):
         ("-a", "gone\x1b[2J", None, "gone cannot be read: no such file"),
         ("-a", "/dev/zero", None, "over the limit of 128 MiB"),
         ("-a", "f", b"", "is empty"),
-        ("-a", "f", "hi".encode("utf-16"), "is UTF-16"),
+        ("-a", "f", "hi".encode("utf-16-le"), "NUL bytes"),
         ("-a", "f", "a\ncafé".encode("cp1252"), "byte 0xE9 on line 2"),
         ("-a", "f.HEIC", b"ftyp", "does not hold a PNG"),
         ("--request", "f", b'{\r\n"a": 1\r\n"b": 2}', "expecting ',' delimiter at line 3"),

@@ -31,6 +31,18 @@ def lines(text, width=30, step=None):
         ("\n\na\nb\n\n\n\nc\n\n", "a\nb\n\nc"),
         ("*a* ~~b~~ \\*c\\* 2 * 3 <b>", "a b *c* 2 * 3 <b>"),
         ("__init__.py a_b_c", "__init__.py a_b_c"),
+        ("2*r*h (a+b)*c*(d) x**2+y**2", "2*r*h (a+b)*c*(d) x**2+y**2"),
+        ("$x_1*y_1$ $a^*_i b^*_j$", "$x_1*y_1$ $a^*_i b^*_j$"),
+        (r"$\{a\}$ \(a^*\,b^*\) \[ x \]", r"$\{a\}$ \(a^*\,b^*\) \[ x \]"),
+        (r"C:\Users\me\.config", r"C:\Users\me\.config"),
+        (r"**C:\_a\*.txt** \\host\$b\_c", r"C:\_a\*.txt \\host\$b\_c"),
+        ("src/**/a/**/*.py", "src/**/a/**/*.py"),
+        ("**$5** or **$A**, **API**s", "$5 or $A, APIs"),
+        ("*is 2*r*h* 很*好*的", "is 2*r*h 很好的"),
+        (
+            "1. a\n   ```\n   if x:\n     y\n   ```",
+            f"1. a\n   {'─' * 27}\nif x:\n  y\n   {'─' * 27}",
+        ),
         ("**注意：**这是", "注意：这是"),
         ("[a](http://x/é) <http://y>", "a (http://x/é) http://y"),
         ("a&#10;b&#x202e;c", "a bc"),
@@ -99,7 +111,17 @@ def test_the_draft_does_not_grow_with_the_answer(opening, item):
     assert sum(len(text_of(row)) for row in markdown.draft()) < 5000
 
 
-PIECES = [*"*_`|>-#[] \n\n\t字😀", "**", "```", "\n- ", "\n1. ", "\n|-|-|\n", "W", "W ", "W " * 70]
+PIECES = [
+    *"*_`|>-#[]\\$ \n\n\t字😀",
+    "**",
+    "```",
+    "\n- ",
+    "\n1. ",
+    "\n|-|-|\n",
+    "W",
+    "W ",
+    "W " * 70,
+]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=60), st.integers(1, 40), st.integers(20, 80))

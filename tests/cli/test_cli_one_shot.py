@@ -7,10 +7,10 @@ import socket
 from pathlib import Path
 
 import pytest
-from cli_harness import KEY, PATIENCE, Stepped, eventually
+from cli_harness import KEY, PATIENCE, Stepped, eventually, fickle_server
 
 import rillet
-from rillet.testing import Cut, ErrorEvent, FakeServer, Reply, Stall, Status, Thinking, ToolCall
+from rillet.testing import Cut, ErrorEvent, Reply, Stall, Status, Thinking, ToolCall
 
 SENTENCE = "The river runs past an old mill and under two stone bridges before it meets the sea."
 
@@ -48,8 +48,8 @@ def test_options_beat_the_environment_which_beats_the_defaults(server, run):
 
 def test_a_command_name_can_begin_a_prompt(server, run):
     server.add(Reply("ok"))
-    assert "quote it or put --" in run("chat", "about", "dogs").stderr
-    assert run("--", "chat", "about", "dogs").stdout == "ok\n"
+    assert "quote it or put --" in run("models", "of", "dogs").stderr
+    assert run("--", "models", "of", "dogs").stdout == "ok\n"
 
 
 @pytest.mark.parametrize("flags", [(), ("--no-stream",)])
@@ -91,11 +91,10 @@ def test_what_arrived_stays_when_it_cannot_be_mended(server, run):
 
 
 def test_a_pipe_never_gets_two_different_answers(server, run):
-    answers = iter([(Cut(after="First"), Reply("First try", delta_size=1)), Reply("Second try")])
-    with FakeServer(respond=lambda _: next(answers)) as fickle:
+    with fickle_server() as fickle:
         done = run("hi", "--recovery", "restart", "--base-url", fickle.url)
     assert (done.returncode, done.stdout) == (1, "First\n")
-    assert "start again" in done.stderr and "get_final_message" not in done.stderr
+    assert "start again" in done.stderr and "--hold all" in done.stderr
 
 
 def test_json_is_the_final_message_and_is_safe_to_print(server, run):
@@ -172,8 +171,8 @@ def test_ctrl_c_keeps_what_arrived(server, start):
     process = start("hi")
     assert process.stdout.read(3) == b"one"
     process.send_signal(signal.SIGINT)
-    assert process.communicate(timeout=PATIENCE) == (b"\n", b"rillet: Interrupted.\n")
-    assert process.returncode == 130
+    assert process.communicate(timeout=PATIENCE) == (b"\n", b"")
+    assert process.returncode == -signal.SIGINT
 
 
 def test_a_closed_pipe_ends_quietly_and_hangs_up(server, start):
@@ -202,3 +201,14 @@ def test_the_reference_lists_exactly_the_options(run):
     listed = re.findall(r"^\| (?:`-\w`, )?`(--[\w-]+)", reference, re.MULTILINE)
     offered = re.findall(r"^  (?:-\w, )?(--[\w-]+)", run("--help").stdout, re.MULTILINE)
     assert [*listed, "--help"] == offered
+
+
+def test_sources_are_listed_under_the_answer(server, run):
+    web = {"type": "web_search_result_location", "url": "http://a/b", "title": "Mill\x1b[2J"}
+    page = {"type": "page_location", "document_index": 0, "cited_text": "Open\ndaily."}
+    page |= {"start_page_number": 2, "end_page_number": 3}
+    cited = [("Yes", [web]), (", daily.", [page, web])]
+    server.add(Reply(*({"type": "text", "text": text, "citations": by} for text, by in cited)))
+    done = run("hi")
+    assert done.stdout == "Yes, daily.\n"
+    assert done.stderr == 'Sources:\n[1] Mill - http://a/b\n[2] Document 1, page 2: "Open daily."\n'

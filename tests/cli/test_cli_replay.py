@@ -32,8 +32,9 @@ def test_a_troubled_call_replays_as_it_went(server, run, tmp_path):
     [
         BOM_UTF8 + STREAM.replace(b"\n", b"\r\n"),
         b"HTTP/2 200\r\ncontent-type: text/event-stream\r\n\r\n" + STREAM,
+        STREAM.decode().encode("utf-16"),
     ],
-    ids=["by an editor", "by curl -i"],
+    ids=["by an editor", "by curl -i", "by PowerShell"],
 )
 def test_a_saved_stream_replays(run, saved):
     done = run("replay", "-", stdin=saved)
@@ -53,10 +54,10 @@ def test_replay_lists_notices_and_prints_json(run):
     ("saved", "code", "shown", "cause"),
     [
         (frames(*START, delta("Hé")), 5, "Hé\n", "was cut"),
-        (b"<html>Log in</html>", 1, "", "The recording is neither"),
-        (STREAM.decode().encode("utf-16"), 2, "", "UTF-16"),
+        (b"<html>Log in</html>", 1, "", "from the recording"),
+        (b"\x1f\x8b\x08\0", 2, "", "compressed"),
     ],
-    ids=["cut", "foreign", "utf-16"],
+    ids=["cut", "foreign", "gzip"],
 )
 def test_a_broken_recording_says_why(run, saved, code, shown, cause):
     done = run("replay", "-", stdin=saved)

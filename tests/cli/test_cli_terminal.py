@@ -4,9 +4,9 @@ import re
 import signal
 
 import pytest
-from cli_harness import Stepped
+from cli_harness import Stepped, fickle_server
 
-from rillet.testing import Cut, FakeServer, Reply, Stall, Status, Thinking, ToolCall
+from rillet.testing import Cut, Reply, Stall, Status, Thinking, ToolCall
 
 MARKDOWN = "# Title\n\nSome **bold** and `code`.\n\n```python\nreturn 'text'\n```\n"
 SENTENCE = "The river runs past an old mill and under two stone bridges before it meets the sea."
@@ -29,6 +29,14 @@ def test_markdown_is_rendered_and_code_highlighted(server, on_terminal):
     assert terminal.look_of("bold").bold and not terminal.look_of("Some").bold
     assert (terminal.look_of("return").fg, terminal.look_of("text").fg) == ("magenta", "green")
     assert terminal.is_as_found
+
+
+def test_formulas_paths_and_code_in_a_list_are_shown_as_written(server, on_terminal):
+    line = r"2*r*h, $x_1*y_1$ and C:\Users\me\.config"
+    server.add(Reply(f"{line}\n- Run:\n  ```py\n  if a:\n      b\n  ```", delta_size=3))
+    terminal = on_terminal("hi")
+    terminal.finish()
+    assert (terminal.lines[0], *terminal.lines[3:5]) == (line, "if a:", "    b")
 
 
 def test_no_color(server, on_terminal):
@@ -106,7 +114,6 @@ def test_a_sign_of_life_and_a_countdown_leave_no_trace(server, on_terminal, shel
     terminal = on_terminal("hi", shell=shell)
     terminal.until(lambda: len(set(re.findall(rb"retrying in (\d+) s", terminal.raw))) > 1)
     terminal.type("\x03")
-    terminal.expect("Interrupted")
     terminal.finish()
     assert "retry 1 in" in terminal.text and "retrying" not in terminal.text
     assert terminal.is_as_found
@@ -117,8 +124,8 @@ def test_a_stall_shows_a_sign_of_life_and_ctrl_c_keeps_the_text(server, on_termi
     terminal = on_terminal("hi")
     terminal.until(lambda: re.match(r"one\n. waiting", terminal.text))
     terminal.type("\x03")
-    assert terminal.finish() == 130
-    assert terminal.lines == ["one", "rillet: Interrupted."]
+    assert terminal.finish() == -signal.SIGINT
+    assert terminal.lines == ["one"]
 
 
 def test_a_mended_sentence_is_not_split_by_its_note(server, on_terminal):
@@ -131,8 +138,7 @@ def test_a_mended_sentence_is_not_split_by_its_note(server, on_terminal):
 
 @pytest.mark.parametrize("flags", [(), ("--plain",)])
 def test_a_restart_is_marked(on_terminal, flags):
-    answers = iter([(Cut(after="First"), Reply("First try", delta_size=1)), Reply("Second try")])
-    with FakeServer(respond=lambda _: next(answers)) as fickle:
+    with fickle_server() as fickle:
         terminal = on_terminal("hi", "--recovery", "restart", "--base-url", fickle.url, *flags)
         assert terminal.finish() == 0
     assert re.fullmatch(r"First\n.*answer restarted.*\nSecond try", terminal.text, re.DOTALL)

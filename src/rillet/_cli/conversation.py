@@ -1,24 +1,27 @@
-"""Questions and answers over one request body: what one shot and a chat share."""
+"""A request body that grows with each answer, and where it is saved."""
 
 import os
+import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any, Self
 
 import rillet
 
-from .errors import CommandError
+from .errors import CommandError, reason
+from .history import Json, has_thinking, sendable, with_question
 from .input.attachments import attachment
-from .input.conversation_file import ConversationFile, Json, parse_body
-from .input.files import read_bytes, reason
-from .input.read_tool import read_tool
+from .input.conversation_file import (
+    ConversationFile,
+    last_conversation_path,
+    load_last_conversation,
+    save_last_conversation,
+)
+from .input.read_tool import is_read_tool, read_tool
 from .options import Options
-from .output.choose import open_display
-from .output.display import Display
-from .output.reporter import Reporter
+from .output.display import say
+from .request import request_body
 
-Watcher = Callable[[rillet.Stream, Display], AbstractContextManager[object]]
-
+# The one field of a saved file that is not the API's. Most files do not need it.
+_THINKING_FROM = "rillet_thinking_from"
 # The API's advice is to discard these, and a refused turn draws more refusals.
 _NOT_KEPT = ("refusal", "schema_enforcement_failed")
 
@@ -26,99 +29,111 @@ _NOT_KEPT = ("refusal", "schema_enforcement_failed")
 class Conversation:
     def __init__(self, options: Options) -> None:
         """Reads and checks every input. Nothing is sent or written yet."""
-        self._options = options
-        self._file = ConversationFile(options.conversation) if options.conversation else None
-        body = self._file.load() if self._file else {}
-        if options.request:
-            body = parse_body(read_bytes(options.request), options.request)
-        self.body = options.applied_to(body)
+        self.file = ConversationFile(options.conversation) if options.conversation else None
+        saved = self.file.load() if self.file else {}
+        if options.continue_last and not (saved := load_last_conversation()):
+            say("There is no earlier conversation, so this is a new one.")
+        self.tool = read_tool(options.read) if options.read else None
+        self.body = _with_tool(request_body(options, saved), self.tool)
         self.attachments = [attachment(path) for path in options.attach]
         """They wait for the first question that gets an answer."""
-        self._tool = read_tool(options.read) if options.read else None
-        self._recorder: rillet.Recorder | None = None
-        self._resources = ExitStack()
-        self._client = self._resources.enter_context(options.client())
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
+        position = self.body.pop(_THINKING_FROM, 0)
+        self._thinking_from = position if isinstance(position, int) else 0
+        """The thinking of earlier messages is saved, but no longer sent."""
+        if _signed_part({"model": self.body["model"]} | saved) != _signed_part(self.body):
+            self._thinking_from = max(self._thinking_from, len(saved.get("messages", [])))
+        turned_off = options.no_history or os.environ.get("RILLET_NO_HISTORY")
+        self._is_remembered = not turned_off and (options.continue_last or sys.stdout.isatty())
 
     @property
     def history(self) -> list[Json]:
         return list(self.body["messages"])
 
-    def answer(self, messages: list[Json], watch: Watcher = lambda *_: nullcontext()) -> None:
-        """Show the answer to `messages`, and keep what arrived of it, whatever ends it."""
-        arguments = self._arguments(messages)
-        with open_display(self._options.markdown) as display:
-            reporter = Reporter(display, self._options.output)
-            if self._options.no_stream:
-                usage = self._answer_whole(arguments, reporter)
-            else:
-                usage = self._answer_streamed(arguments, reporter, watch)
-            if self._options.usage:
-                reporter.usage(usage)
+    def with_question(self, text: str) -> list[Json]:
+        return with_question(self.history, self.attachments, text)
 
-    def _answer_whole(self, arguments: Json, reporter: Reporter) -> rillet.Usage:
-        with reporter.listening():
-            message: rillet.Message = self._client.messages.create(**arguments)
-        try:
-            reporter.whole(message)
-        finally:
-            self._keep(arguments["messages"], arguments["messages"], message)
-        return message.total_usage
-
-    def _answer_streamed(self, arguments: Json, reporter: Reporter, watch: Watcher) -> rillet.Usage:
-        calls, asked = self._client.messages, arguments["messages"]
-        run = calls.run_tools(tools=[self._tool], **arguments) if self._tool else None
-        stream = run or calls.stream(**arguments)
-        message = None
-        try:
-            with watch(stream, reporter.display):
-                message = reporter.follow(stream)
-        except rillet.Error as error:
-            message = error.partial
-            raise
-        finally:
-            self._keep(asked, run.messages if run else asked, message or stream.snapshot)
-        return run.total_usage if run else message.total_usage
-
-    def _arguments(self, messages: list[Json]) -> Json:
-        # As `extra_body`, no field of a file can be taken for one of the library's own keywords.
+    def request(self, messages: list[Json]) -> Json:
+        """The body that asks for an answer to `messages`, without `stream`."""
         fields = {name: value for name, value in self.body.items() if name != "stream"}
-        arguments: dict[str, Any] = {name: fields.pop(name) for name in ("model", "max_tokens")}
-        del fields["messages"]
-        if self._tool:
-            others = [tool for tool in fields.get("tools", []) if tool.get("name") != "Read"]
-            fields["tools"] = [*others, self._tool.to_param()]
-        if self._options.record and not self._recorder:
-            self._recorder = self._open_recording(self._options.record)
-        return arguments | {"messages": messages, "extra_body": fields, "recorder": self._recorder}
+        return fields | {"messages": sendable(messages, self._thinking_from)}
 
-    def _open_recording(self, path: str) -> rillet.Recorder:
-        options = self._options
-        inputs = filter(None, [options.request, options.conversation, *options.attach])
-        if os.path.realpath(path) in map(os.path.realpath, inputs):
-            raise CommandError(f"--record would overwrite {path}, which is also an input.")
-        try:
-            return rillet.Recorder(self._resources.enter_context(open(path, "wb", buffering=0)))
-        except OSError as error:
-            raise CommandError(f"{path} cannot be written: {reason(error)}.") from None
+    def retire_thinking(self, messages: list[Json]) -> bool:
+        """Stop sending the thinking in `messages`. Returns whether there was any to stop."""
+        was_sent = has_thinking(messages[self._thinking_from : -1])
+        self._thinking_from = len(messages)
+        return was_sent
 
-    def _keep(self, asked: list[Json], history: list[Json], last: rillet.Message) -> None:
+    def change_model(self, model: str) -> None:
+        if model != self.body["model"]:
+            self.body["model"] = model
+            self.retire_thinking(self.history)
+
+    def add_answer(
+        self,
+        asked: list[Json],
+        history: list[Json],
+        last: rillet.Message,
+        warn: Callable[[str], None],
+    ) -> None:
         """`history` is `asked` and any finished tool turns, which may include `last`."""
         said_something = last.text.strip() or (last.stop_reason and last.tool_calls)
         if said_something and last.stop_reason not in _NOT_KEPT:
             turn = last.to_param()
             if not any(_ends_with(kept, turn) for kept in history[len(asked) :][-2:]):
                 history = [*history, turn]
-        if len(history) == len(asked):  # no answer, so the question can be asked again
-            return
-        self.body["messages"], self.attachments = history, []
-        if self._file:
-            self._file.save(self.body)
+        if len(history) > len(asked):  # otherwise the question can be asked again
+            self._thinking_from = min(self._thinking_from, len(asked))
+            self.attachments = []
+            self.replace_history(history, warn)
+
+    def replace_history(self, messages: list[Json], warn: Callable[[str], None] = say) -> None:
+        self.body["messages"] = messages
+        self._thinking_from = min(self._thinking_from, len(messages))
+        if self._is_remembered:
+            try:
+                save_last_conversation(self._saved_form())
+            except OSError as error:
+                self._is_remembered = False
+                warn(f"{last_conversation_path()} cannot be saved for -c: {reason(error)}.")
+        if self.file:
+            self.file.save(self._saved_form())
+
+    def start_over(self) -> None:
+        """Forget the messages. Their file is left as it is, and is no longer saved to."""
+        self.body["messages"], self.attachments = [], []
+        self.file, self._thinking_from = None, 0
+
+    def save_as(self, path: str) -> None:
+        file = ConversationFile(path)
+        if self.file and self.file.path == file.path:
+            file = self.file
+        elif file.load():
+            raise CommandError(f"{path} already holds a conversation. Choose another name.")
+        file.save(self._saved_form())
+        self.file = file
+
+    def _saved_form(self) -> Json:
+        if has_thinking(self.history[: self._thinking_from]):
+            return self.body | {_THINKING_FROM: self._thinking_from}
+        return self.body
+
+
+def _signed_part(body: Json) -> list[object]:
+    """The API refuses earlier thinking once one of these has changed."""
+    return [body.get(name) or None for name in ("model", "system", "tools")]
+
+
+def _with_tool(body: Json, tool: "rillet.Tool[..., str] | None") -> Json:
+    """The Read tool is saved with the rest, but is offered only when --read is given."""
+    given = body.get("tools", [])
+    if tool:
+        tools = [other for other in given if other.get("name") != "Read"] + [tool.to_param()]
+    else:
+        tools = [other for other in given if not is_read_tool(other)]
+    if given and not tools:
+        return {name: value for name, value in body.items() if name != "tools"}
+    return body | {"tools": tools} if tools else body
 
 
 def _ends_with(turn: Json, part: Json) -> bool:

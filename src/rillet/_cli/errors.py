@@ -1,6 +1,5 @@
 """How the command fails: an exit code and a sentence."""
 
-import re
 from enum import IntEnum
 
 import rillet
@@ -36,19 +35,29 @@ _CODES: list[tuple[type[rillet.Error], ExitCode]] = [
     (rillet.APIConnectionError, ExitCode.NETWORK),
     (rillet.InternalServerError, ExitCode.SERVER),
 ]
-# The library's remedies are for a programmer. These are the same for someone at a shell.
+# The library's advice is for a programmer. Where it names Python, this is the same for a shell.
 _REMEDIES = {
-    r", or pass api_key= to the client": "",
-    r"in base_url= or": "in --base-url or",
-    r"Timeouts\(\w+=\.\.\.\)": "--timeout",
-    r"Use messages\.stream\(\)": "Leave out --no-stream",
-    r"Call get_final_message\(\) .*": "Ask again; --no-stream prints only a whole answer.",
-    r", which is max_turns\. .*": ". Ask for less at a time.",
-    r"; Retry\(rerun_server_tools=True\) allows that": "",
-    r"over max_wait \((.*?)\)": r"over the limit of \1",
-    r"The body from http://recording/\S+ \(.*?\)(.*) Check the base URL.*": r"The recording\1",
-    r"http://recording/v1/messages": "the recording",
+    "allow_server_tool_rerun": "Ask again if the tool may safely run twice.",
+    "check_deployment": "Check the resource, and that --model is the name of a deployment in it.",
+    "give_base_url": "Give a valid one in --base-url or ANTHROPIC_BASE_URL.",
+    "raise_max_tokens": "Raise --max-tokens.",
+    "raise_max_turns": "Ask for less at a time.",
+    "raise_max_wait": "Try again later.",
+    "read_new_answer": "Ask again with --hold all, which prints only a whole answer.",
+    "read_to_end": "Ask again.",
+    "relax_tool_choice": "Remove tool_choice from the request.",
+    "set_api_key": "Set the environment variable ANTHROPIC_API_KEY.",
+    "shorten_conversation": "Start a new conversation, send less, or lower --max-tokens.",
+    "use_streaming": "Leave out --no-stream.",
+} | {
+    f"raise_{limit}_timeout": "Try again, or raise --timeout."
+    for limit in ("connect", "progress", "read", "total", "write")
 }
+_REPLAY_URL = "http://recording/v1/messages"
+
+
+def reason(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()
 
 
 def exit_code(error: rillet.Error | CommandError) -> ExitCode:
@@ -58,15 +67,17 @@ def exit_code(error: rillet.Error | CommandError) -> ExitCode:
 
 
 def cause(error: rillet.Error) -> str:
-    """The sentence, for where trying again is under way or would change nothing."""
-    return re.sub(r" Try again(?: later)?(?:, or [^.]*)?\.", "", sentence(error))
+    """What went wrong, without advice: for a retry that is under way, or for a replay."""
+    return _with_request_id(error.cause.replace(_REPLAY_URL, "the recording"), error)
 
 
 def sentence(error: rillet.Error | CommandError) -> str:
-    text = str(error)
-    if isinstance(error, rillet.Error):
-        for pattern, remedy in _REMEDIES.items():
-            text = re.sub(pattern, remedy, text)
-        if error.request_id:
-            text += f" (request {error.request_id})"
-    return text
+    """What went wrong, and what to do about it."""
+    if isinstance(error, CommandError):
+        return str(error)
+    remedy = _REMEDIES.get(error.remedy or "")
+    return _with_request_id(f"{error.cause} {remedy}" if remedy else str(error), error)
+
+
+def _with_request_id(text: str, error: rillet.Error) -> str:
+    return f"{text} (request {error.request_id})" if error.request_id else text

@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -14,45 +14,62 @@ from .commands.chat import chat
 from .commands.demo import demo
 from .commands.models import models
 from .commands.replay import replay
-from .errors import CommandError, ExitCode, exit_code, sentence
-from .input.files import reason
+from .errors import CommandError, ExitCode, exit_code, reason, sentence
 from .output.display import say
-from .signals import exit_when_terminated, interrupt_once
+from .signals import die_of_interrupt, exit_when_terminated, interrupt_once
 
 _COMMANDS = {"chat": chat, "demo": demo, "models": models, "replay": replay}
-_TAKES_VALUE = {
-    name
+_VALUE_COUNTS = {
+    name: option.nargs
     for option in ask.params
     if isinstance(option, click.Option) and not option.is_flag
     for name in option.opts
 }
+_COMPLETE_VARIABLE = "_RILLET_COMPLETE"
+
+
+class _Rillet(click.Command):
+    """Like a `click.Group`, but a first word that names no command begins a prompt."""
+
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any
+    ) -> click.Context:
+        command, name, rest = _choose(args)
+        extra |= {"help_option_names": ["-h", "--help"], "obj": [*_COMMANDS, "help"]}
+        return command.make_context(name, rest, **extra)
 
 
 def main() -> NoReturn:
     _prepare_streams()
     exit_when_terminated()
-    interrupt_once()
-    code = _run(sys.argv[1:])
+    try:
+        interrupt_once()
+        code = _run(sys.argv[1:])
+    except KeyboardInterrupt:
+        code = ExitCode.INTERRUPTED
     _discard_unwritten()
+    if code == ExitCode.INTERRUPTED:
+        die_of_interrupt()
     sys.exit(code)
 
 
 def _run(arguments: list[str]) -> int:
-    command, name, rest = _choose(arguments)
+    root = _Rillet("rillet")
+    if instruction := os.environ.get(_COMPLETE_VARIABLE):
+        from click.shell_completion import shell_complete
+
+        return shell_complete(root, {}, "rillet", _COMPLETE_VARIABLE, instruction)
     try:
-        with command.make_context(name, rest, help_option_names=["-h", "--help"]) as context:
-            return int(command.invoke(context) or ExitCode.OK)
+        with root.make_context("rillet", list(arguments)) as context:
+            return int(context.command.invoke(context) or ExitCode.OK)
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:
-        say(_usage_sentence(error, name))
+        say(_usage_sentence(error, _choose(arguments)[1]))
         return ExitCode.USAGE
     except (rillet.Error, CommandError) as error:
         say(sentence(error))
         return exit_code(error)
-    except KeyboardInterrupt:
-        say("Interrupted.")
-        return ExitCode.INTERRUPTED
     except BrokenPipeError:
         return ExitCode.PIPE_CLOSED
     except OSError as error:  # every input reports its own, which leaves the output
@@ -62,13 +79,15 @@ def _run(arguments: list[str]) -> int:
 
 def _choose(arguments: list[str]) -> tuple[click.Command, str, list[str]]:
     """The first word that is neither an option nor an option's value may name a command."""
+    if arguments[:1] == ["help"] and set(arguments[1:]) <= _COMMANDS.keys():
+        arguments = [*arguments[1:], "--help"]
     at = 0
     while at < len(arguments) and (word := arguments[at]) != "--":
         if word in _COMMANDS:
             return _COMMANDS[word], f"rillet {word}", arguments[:at] + arguments[at + 1 :]
         if not word.startswith("-"):
             break
-        at += 2 if word in _TAKES_VALUE else 1
+        at += 1 + _VALUE_COUNTS.get(word, 0)
     return ask, "rillet", arguments
 
 
@@ -76,7 +95,7 @@ def _usage_sentence(error: click.ClickException, name: str) -> str:
     problem = error.format_message()
     if "unexpected extra argument" in problem:
         word = name.split()[-1]
-        return f"{problem}; for a prompt that begins with '{word}', quote it or put -- before it."
+        return f"{problem}. For a prompt that begins with '{word}', quote it or put -- before it."
     return f"{problem}{'' if problem.endswith(('.', '?', ')')) else '.'} See {name} --help."
 
 

@@ -1,6 +1,5 @@
 """The command line's options, and the client and request that they describe."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -10,7 +9,6 @@ import click
 import rillet
 
 from .errors import CommandError
-from .input.files import argument_text
 from .input.read_tool import MAX_FILE_BYTES
 from .output.reporter import Format
 
@@ -27,6 +25,12 @@ class Options:
     model: str | None = None
     system: str | None = None
     max_tokens: int | None = None
+    option: tuple[tuple[str, str], ...] = ()
+    thinking: bool = False
+    schema: str | None = None
+    continue_last: bool = False
+    no_history: bool = False
+    dry_run: bool = False
     attach: tuple[str, ...] = ()
     request: str | None = None
     conversation: str | None = None
@@ -35,6 +39,7 @@ class Options:
     no_stream: bool = False
     no_stdin: bool = False
     recovery: Literal["continue", "prefill", "restart", "off"] = "continue"
+    hold: Literal["auto", "all", "nothing"] = "auto"
     base_url: str | None = None
     max_retries: int | None = None
     timeout: float | None = None
@@ -44,16 +49,34 @@ class Options:
     usage: bool = False
 
     def __post_init__(self) -> None:
-        for first, second in _CONFLICTS:
-            if getattr(self, first) and getattr(self, second):
-                flags = f"--{first} and --{second}".replace("_", "-")
-                raise CommandError(f"{flags} cannot be used together.")
-        for name in ("request", "conversation", "read", "record"):
+        for name in ("request", "conversation", "read", "record", "schema"):
             if getattr(self, name) == "":  # an unset shell variable, as a rule
                 raise CommandError(f"--{name} was given an empty path.")
+        if self.conversation == "-":
+            raise CommandError("--conversation needs a file that it can save to, so not -.")
+        if any("" in field.split(".") for field, _ in self.option):
+            raise CommandError("-o needs the name of a field, such as top_k or metadata.user_id.")
+        given = {
+            "--json": self.json,
+            "--events": self.events,
+            "--no-stream": not self.streams,
+            "--read": self.read,
+            "--record -": self.record == "-",
+            "--continue": self.continue_last,
+            "--conversation": self.conversation,
+        }
+        for first, second in _CONFLICTS:
+            if given[first] and given[second]:
+                raise CommandError(f"{first} and {second} cannot be used together.")
+
+    @property
+    def streams(self) -> bool:
+        return not (self.no_stream or ("stream", "false") in self.option)
 
     @property
     def output(self) -> Format:
+        if self.record == "-":
+            return "nothing"
         return "json" if self.json else "events" if self.events else "text"
 
     @property
@@ -61,29 +84,22 @@ class Options:
         return self.output == "text" and not self.plain
 
     def client(self) -> rillet.Client:
-        client = rillet.Client(base_url=self.base_url, recovery=self.recovery)
+        client = rillet.Client(base_url=self.base_url, recovery=self.recovery, hold=self.hold)
         if self.max_retries is not None:
             client = client.with_options(max_retries=self.max_retries)
         return client if self.timeout is None else client.with_options(timeout=self.timeout)
 
-    def applied_to(self, body: dict[str, Any]) -> dict[str, Any]:
-        """An option beats the file's field, which beats the environment and the defaults."""
-        model = os.environ.get("ANTHROPIC_MODEL", "").strip() or DEFAULT_MODEL
-        system = self.system and argument_text(self.system, "The system prompt")
-        given = {"model": self.model, "max_tokens": self.max_tokens, "system": system}
-        merged = {"model": model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": [], **body}
-        merged |= {field: value for field, value in given.items() if value}
-        if system == "":
-            merged.pop("system", None)
-        return merged
-
 
 _CONFLICTS = [
-    ("json", "events"),
-    ("no_stream", "events"),
-    ("no_stream", "read"),
-    ("request", "conversation"),
+    ("--json", "--events"),
+    ("--no-stream", "--events"),
+    ("--no-stream", "--read"),
+    ("--record -", "--json"),
+    ("--record -", "--events"),
+    ("--continue", "--conversation"),
 ]
+# It only makes the shell complete file names. Each reader reports its own errors.
+PATH = click.Path(readable=False)
 
 
 def _group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -97,6 +113,10 @@ def _group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 def flag(*names: str, help: str) -> Callable[[Command], Command]:
     return click.option(*names, is_flag=True, help=help)
+
+
+def _path_option(*names: str, metavar: str = "FILE", **settings: Any) -> Callable[[Any], Any]:
+    return click.option(*names, type=PATH, metavar=metavar, **settings)
 
 
 request_options = _group(
@@ -113,19 +133,27 @@ request_options = _group(
         metavar="N",
         help=f"The most tokens that the answer may have. Default: {DEFAULT_MAX_TOKENS}.",
     ),
+    flag("--thinking", help="Let the model think first. The thinking is shown on stderr."),
+    _path_option("--schema", help="Ask for JSON that fits the JSON Schema in FILE."),
     click.option(
-        "-a", "--attach", metavar="FILE", multiple=True, help="Send a text, image or PDF file."
+        "-o",
+        "--option",
+        nargs=2,
+        multiple=True,
+        metavar="FIELD VALUE",
+        help="Set any request field. VALUE is JSON if it parses, and otherwise text.",
     ),
-    click.option("--request", metavar="FILE", help="Start from this JSON request body."),
-    click.option(
-        "--conversation", metavar="FILE", help="Continue the conversation in FILE, and save to it."
-    ),
-    click.option(
+    _path_option("--request", help="Take request fields from the JSON object in FILE."),
+    _path_option("-a", "--attach", multiple=True, help="Send a text, image or PDF file."),
+    _path_option(
         "--read",
         metavar="DIR",
         help=f"Let the model read files in DIR, up to {MAX_FILE_BYTES >> 10} KiB each.",
     ),
-    click.option("--record", metavar="FILE", help="Save the responses for `rillet replay`."),
+    flag("-c", "--continue", "continue_last", help="Continue the last conversation."),
+    flag("--no-history", help="Do not store this conversation for -c."),
+    _path_option("--conversation", help="Continue the conversation in FILE, and save to it."),
+    _path_option("--record", help="Save the responses for `rillet replay`. Use - for stdout."),
     flag("--no-stream", help="Ask for the answer in one piece."),
     click.option(
         "--recovery",
@@ -133,6 +161,13 @@ request_options = _group(
         default="continue",
         metavar="MODE",
         help="What to do when an answer is cut off: continue (default), prefill, restart or off.",
+    ),
+    click.option(
+        "--hold",
+        type=click.Choice(["auto", "all", "nothing"]),
+        default="auto",
+        metavar="MODE",
+        help="With `all`, print the answer only once it is whole. Default: auto.",
     ),
 )
 endpoint_options = _group(

@@ -1,6 +1,7 @@
 """Signals as exceptions, so that the terminal is restored and the conversation saved."""
 
 import math
+import os
 import signal
 import sys
 import time
@@ -27,6 +28,13 @@ def interrupt_once() -> None:
             raise KeyboardInterrupt
 
     _handle(signal.SIGINT, interrupt)
+
+
+def die_of_interrupt() -> None:
+    """A shell ends its loop only if the program died of the signal, not for an exit code of 130."""
+    if os.name == "posix":
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
 
 
 def _handle(number: int, handler: Callable[[int, FrameType | None], object]) -> None:

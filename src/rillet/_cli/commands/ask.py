@@ -6,11 +6,12 @@ import click
 
 import rillet
 
+from ..answering import Answerer
 from ..conversation import Conversation
 from ..errors import CommandError
+from ..history import Json
 from ..input.attachments import media_block
-from ..input.conversation_file import with_question
-from ..input.files import STDIN, argument_text, decode, name_of, read_piped
+from ..input.files import STDIN, decode, name_of, prompt_text, read_piped
 from ..options import (
     Options,
     display_options,
@@ -19,23 +20,32 @@ from ..options import (
     json_options,
     request_options,
 )
+from ..output.display import Display
+from ..output.reporter import error_event
 
 _EPILOG = """\b
 Other commands, each with its own --help:
-  rillet chat         Talk, turn by turn.
+  rillet chat         Have a conversation.
   rillet demo         See it work, with no key and no network.
   rillet replay FILE  Play a recorded stream.
-  rillet models       List the endpoint's models.
+  rillet models       List the server's models.
 
 \b
-The key comes from ANTHROPIC_API_KEY. ExitCode codes: 1 failed, 2 usage,
+The key comes from ANTHROPIC_API_KEY. Exit codes: 1 failed, 2 usage,
 3 authentication, 4 rate limit, 5 network, 6 server, 130 Ctrl-C."""
 
 
+def _command_names(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
+    """For shell completion. `main.py` passes the names as the context's object."""
+    names = () if context.params.get("words") else context.obj
+    return [name for name in names if name.startswith(begun)]
+
+
 @click.command(epilog=_EPILOG)
-@click.argument("words", metavar="[PROMPT]", nargs=-1)
+@click.argument("words", metavar="[PROMPT]", nargs=-1, shell_complete=_command_names)
 @request_options
 @flag("-n", "--no-stdin", help="Do not read standard input.")
+@flag("--dry-run", help="Print the request as JSON, and send nothing.")
 @json_options
 @display_options
 @endpoint_options
@@ -43,19 +53,28 @@ The key comes from ANTHROPIC_API_KEY. ExitCode codes: 1 failed, 2 usage,
 def ask(words: tuple[str, ...], **given: Any) -> None:
     """Ask Claude, and print the answer as it is written. Piped input comes before PROMPT."""
     options = Options(**given)
-    with Conversation(options) as conversation:
-        blocks, text = conversation.attachments, argument_text(" ".join(words), "The prompt")
-        piped = b"" if options.no_stdin else read_piped()
-        if media := media_block(piped):
-            blocks = [*blocks, media]
-        elif (before := decode(piped, name_of(STDIN))).strip():
-            text = before.rstrip("\n") + f"\n\n{text}" if text.strip() else before
+    with error_event(options.output):
+        conversation = Conversation(options)
+        messages = _messages(conversation, options, prompt_text(words, options.attach))
+        if options.dry_run:
+            stream = {"stream": True} if options.streams else {}
+            Display().json(conversation.request(messages) | stream, spread=True)
+            return
+        with Answerer(options, conversation) as answerer:
+            answerer.answer(messages)
 
-        messages = conversation.history
-        if blocks or text.strip():
-            messages = with_question(messages, blocks, text)
-        elif not messages or (options.conversation and messages[-1]["role"] == "assistant"):
-            raise CommandError(
-                'There is no prompt; try rillet "Hello", rillet demo or rillet --help.'
-            )
-        conversation.answer(messages)
+
+def _messages(conversation: Conversation, options: Options, text: str) -> list[Json]:
+    piped = b"" if options.no_stdin else read_piped()
+    if media := media_block(piped):
+        conversation.attachments.append(media)
+    elif (before := decode(piped, name_of(STDIN), may_be_cut=True)).strip():
+        text = before.rstrip("\n") + f"\n\n{text}" if text.strip() else before
+    if conversation.attachments or text.strip():
+        return conversation.with_question(text)
+
+    messages = conversation.history
+    is_saved = options.conversation or options.continue_last
+    if not messages or (is_saved and messages[-1]["role"] == "assistant"):
+        raise CommandError('There is no prompt. Try rillet "Hello", rillet demo or rillet --help.')
+    return messages

@@ -1,79 +1,223 @@
 """`rillet chat`: question after question, over one history."""
 
+import os
+import re
+import shlex
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import click
 
 import rillet
 
-from ..conversation import Conversation, Watcher
+from ..answering import Answerer
+from ..conversation import Conversation
 from ..errors import CommandError, ExitCode, exit_code, sentence
-from ..input.conversation_file import with_question
-from ..input.files import STDIN, read_lines
+from ..history import Json, is_question, last_question, texts_of
+from ..input.attachments import attachment
+from ..input.files import STDIN, prompt_text, read_lines
 from ..options import Options, display_options, endpoint_options, request_options
+from ..output.choose import open_display
 from ..output.display import say, write_stderr
-from ..output.sanitize import one_line
+from ..output.sanitize import one_line, strip_controls
 from ..signals import interrupt_once
 
 _FAREWELLS = ("exit", "quit", "/exit", "/quit")
+_COMMAND = re.compile(r"/([a-z]+)(?: +(.*?))? *")
+_HELP = """\
+/model [NAME]  Show the model, or change it.
+/attach FILE   Send FILE with the next question.
+/retry         Ask the last question again, for a new answer.
+/undo          Remove the last question and its answer.
+/clear         Start a new conversation.
+/save FILE     Save the conversation to FILE, now and after each answer.
+/exit          Leave. So does Ctrl-D.
+
+Enter sends, Alt-Enter starts a new line, and Ctrl-X Ctrl-E opens your editor.
+During an answer, Space pauses and resumes it, and Ctrl-C stops it.
+"""
 
 
-@click.command()
+@click.command(epilog="\b\n" + _HELP.replace("\n\n", "\n\n\b\n"))
+@click.argument("words", metavar="[QUESTION]", nargs=-1)
 @request_options
 @display_options
 @endpoint_options
-def chat(**given: Any) -> None:
-    """Talk with Claude, turn by turn.
+def chat(words: tuple[str, ...], **given: Any) -> None:
+    """Have a conversation with Claude, starting with QUESTION if there is one.
 
-    Enter sends, Alt-Enter starts a new line, and Ctrl-D leaves. During an answer, Space pauses
-    and resumes, and Ctrl-C stops it and keeps what arrived. From a pipe, each line is a question.
+    If standard input is a pipe or a file, each of its lines is a question.
     """
     options = Options(**given)
-    if STDIN in (options.request, *options.attach):
+    if STDIN in (options.request, options.schema, *options.attach):
         raise CommandError("A chat reads its questions from standard input, so - cannot be a file.")
-    with Conversation(options) as conversation:
+    conversation, first = Conversation(options), prompt_text(words, options.attach)
+    with Answerer(options, conversation) as answerer:
+        answerer.check_credentials()
         if sys.stdin.isatty():
-            _talk(conversation)
+            _Chat(conversation, answerer).run(first, options.markdown)
         else:
-            _answer_lines(conversation)
+            _answer_lines(conversation, answerer, first)
 
 
-def _answer_lines(conversation: Conversation) -> None:
+def _answer_lines(conversation: Conversation, answerer: Answerer, first: str) -> None:
     """The first failure ends it, since later questions may build on the missing answer."""
     asked = False
-    for question in filter(str.strip, read_lines()):
+    for question in filter(str.strip, chain([first], read_lines())):
         if asked:
             print(flush=True)
-        conversation.answer(with_question(conversation.history, conversation.attachments, question))
+        answerer.answer(conversation.with_question(question))
         asked = True
     if not asked:
         raise CommandError("There is no question on standard input.")
 
 
-def _talk(conversation: Conversation) -> None:
-    from ..input.editor import Editor
+class _Chat:
+    def __init__(self, conversation: Conversation, answerer: Answerer) -> None:
+        from ..input.editor import Editor
 
-    editor = Editor(conversation.history)
-    earlier = f", {len(conversation.history)} earlier messages" if conversation.history else ""
-    write_stderr(f"{one_line(conversation.body['model'])}{earlier}\n")
-    write_stderr("Space pauses an answer, Ctrl-C stops it, Ctrl-D leaves.\n")
-    while (question := editor.ask()) is not None and question.strip() not in _FAREWELLS:
-        _answer(conversation, question, editor.watch)
+        self._conversation = conversation
+        self._answerer = answerer
+        self._editor = Editor(map(_question_text, filter(is_question, conversation.history)))
+        self._unanswered: str | None = None
+        """The last question, if it got no answer and so is not in the history."""
+        self._commands: dict[str, Callable[[], None]] = {
+            "help": lambda: write_stderr(_HELP),
+            "retry": self._retry,
+            "undo": self._undo,
+            "clear": self._clear,
+        }
+        self._commands_with_argument: dict[str, Callable[[str], None]] = {
+            "model": self._model,
+            "attach": self._attach,
+            "save": self._save,
+        }
+
+    def run(self, first: str, markdown: bool) -> None:
+        history = self._conversation.history
+        earlier = f", {len(history)} earlier messages" if history else ""
+        write_stderr(f"{one_line(self._conversation.body['model'])}{earlier}\n")
+        write_stderr("/help lists the commands and keys. Ctrl-D leaves.\n")
+        _show_last_exchange(history, markdown)
+        if first.strip():
+            self._editor.remember(first)
+            _show_question(first)
+            self._take(first)
+        while (line := self._editor.ask()) is not None and line.strip() not in _FAREWELLS:
+            self._take(line)
+
+    def _take(self, line: str) -> None:
+        interrupt_once()
+        try:
+            if command := _COMMAND.fullmatch(line):
+                self._run_command(command[1], command[2] or "")
+            else:
+                self._ask(line)
+        except KeyboardInterrupt:
+            say("Stopped.")
+        except (rillet.Error, CommandError) as error:
+            if exit_code(error) == ExitCode.AUTHENTICATION:  # no later question would fare better
+                raise
+            say(sentence(error))
+        if self._unanswered == line:
+            say("That question was not kept. Up brings it back, or use /retry.")
+
+    def _run_command(self, name: str, argument: str) -> None:
+        if name in self._commands_with_argument:
+            self._commands_with_argument[name](argument)
+        elif name in self._commands and not argument:
+            self._commands[name]()
+        else:
+            problem = "takes nothing after it" if name in self._commands else "is not a command"
+            say(f"/{name} {problem}. See /help, or put a space first to send it as a question.")
+
+    def _ask(self, question: str) -> None:
+        before = len(self._conversation.history)
+        try:
+            self._answerer.answer(self._conversation.with_question(question), self._editor.watch)
+        finally:
+            self._unanswered = question if len(self._conversation.history) == before else None
+
+    def _retry(self) -> None:
+        """The old answer stays unless a new one arrives."""
+        if self._unanswered:
+            self._ask(self._unanswered)
+            return
+        waiting, history = self._conversation.attachments, self._conversation.history
+        try:
+            self._answerer.answer(history[: _last_question(history) + 1], self._editor.watch)
+        finally:
+            self._conversation.attachments = waiting
+
+    def _undo(self) -> None:
+        history = self._conversation.history
+        at = _last_question(history)
+        self._conversation.replace_history(history[:at])
+        self._unanswered = None
+        say(f'Removed "{one_line(_question_text(history[at]), 50)}" and its answer.')
+
+    def _clear(self) -> None:
+        file = self._conversation.file
+        self._conversation.start_over()
+        self._unanswered = None
+        left = f" {file.name} keeps the old one, and is no longer saved to." if file else ""
+        say(f"This is a new conversation.{left}")
+
+    def _model(self, name: str) -> None:
+        if name:
+            self._conversation.change_model(name)
+        say(f"The model is {self._conversation.body['model']}.")
+
+    def _attach(self, argument: str) -> None:
+        path = _path(argument, "/attach")
+        self._conversation.attachments.append(attachment(path))
+        say(f"{path} will be sent with the next question.")
+
+    def _save(self, argument: str) -> None:
+        file = self._conversation.file
+        path = file.name if file and not argument else _path(argument, "/save")
+        self._conversation.save_as(path)
+        say(f"Saved to {path}. Later answers are saved there too.")
 
 
-def _answer(conversation: Conversation, question: str, watch: Watcher) -> None:
-    before = len(conversation.history)
-    interrupt_once()
-    try:
-        conversation.answer(
-            with_question(conversation.history, conversation.attachments, question), watch
-        )
-    except KeyboardInterrupt:
-        say("Stopped.")
-    except (rillet.Error, CommandError) as error:
-        if exit_code(error) == ExitCode.AUTHENTICATION:  # no later question would fare better
-            raise
-        say(sentence(error))
-    if len(conversation.history) == before:
-        say("That question is not part of the conversation; Up brings it back.")
+def _last_question(history: list[Json]) -> int:
+    if (at := last_question(history)) is None:
+        raise CommandError("There is no question in this conversation yet.")
+    return at
+
+
+def _path(argument: str, command: str) -> str:
+    """As typed, or in the shell's quoting, which a terminal adds to a file dropped on it."""
+    if argument in ("", STDIN):
+        raise CommandError(f"{command} needs the name of a file.")
+    if os.name == "posix" and not os.path.exists(argument):
+        with suppress(ValueError):  # several words, or a lone quote, are taken as typed
+            [argument] = shlex.split(argument)
+    return os.path.expanduser(argument)
+
+
+def _question_text(message: Json) -> str:
+    """Attachments come first, so what the user typed is the last text."""
+    return strip_controls("".join(texts_of(message)[-1:]))
+
+
+def _show_question(text: str) -> None:
+    lines = strip_controls(text).splitlines()
+    shown = lines if len(lines) <= 6 else [*lines[:2], "...", *lines[-2:]]
+    write_stderr("\n> " + "\n  ".join(shown) + "\n\n")
+
+
+def _show_last_exchange(history: list[Json], markdown: bool) -> None:
+    if (at := last_question(history)) is None:
+        return
+    _show_question(_question_text(history[at]))
+    turns = ("".join(texts_of(turn)) for turn in history[at:] if turn["role"] == "assistant")
+    answer = "\n\n".join(filter(None, turns))
+    if sys.stdout.isatty():
+        with open_display(markdown) as display:
+            display.text(answer)
+    else:  # a redirected stdout gets only the new answers
+        write_stderr(strip_controls(answer) + "\n")

@@ -15,7 +15,7 @@ from ..output.sanitize import one_line
 @flag("--json", help="Print each model's whole record as a line of JSON.")
 @endpoint_options
 def models(**given: Any) -> None:
-    """List the endpoint's models: the id, the name, and whether it is on its way out."""
+    """List the server's models: the id, the name, and the status unless it is active."""
     options = Options(**given)
     with options.client() as client, open_display() as display:
         with Reporter(display).listening():

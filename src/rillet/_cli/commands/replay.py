@@ -7,15 +7,15 @@ import click
 import rillet
 
 from ..errors import CommandError, ExitCode, cause, exit_code
-from ..input.files import name_of, read_bytes, refuse_utf16
-from ..options import Options, display_options, json_options
+from ..input.files import as_utf8, name_of, read_bytes
+from ..options import PATH, Options, display_options, json_options
 from ..output.choose import open_display
 from ..output.display import say
-from ..output.reporter import Reporter
+from ..output.reporter import Reporter, error_event
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", type=PATH)
 @json_options
 @display_options
 def replay(file: str, **given: Any) -> ExitCode:
@@ -38,18 +38,16 @@ def replay(file: str, **given: Any) -> ExitCode:
 
 def _read_recording(path: str) -> bytes:
     # Not decoded here: a stream that was cut may well end inside a character.
-    data, name = read_bytes(path), name_of(path)
-    refuse_utf16(data, name)
+    data, name = as_utf8(read_bytes(path)), name_of(path)
     if b"\0" in data[:64]:
-        raise CommandError(f"{name} is binary, compressed or UTF-16; a recording is UTF-8 text.")
+        raise CommandError(f"{name} is binary or compressed, and a recording is text.")
     if not data.strip():
         raise CommandError(f"{name} is empty.")
     return data
 
 
 def _play(stream: rillet.Stream, options: Options) -> None:
-    with open_display(options.markdown) as display:
+    with error_event(options.output), open_display(options.markdown) as display:
         reporter = Reporter(display, options.output, counts_fragments=True)
-        message = reporter.follow(stream)
-        if options.usage:
-            reporter.usage(message.total_usage)
+        with reporter.usage_at_end(options.usage):
+            reporter.follow(stream)

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ..errors import CommandError
-from .files import decode, name_of, read_bytes
+from .files import STDIN, decode, name_of, read_bytes
 
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n",
@@ -41,5 +41,5 @@ def attachment(path: str) -> dict[str, Any]:
             f"{name} does not hold a PNG, JPEG, GIF, WebP or PDF; convert it to one."
         )
     # A text block, since many gateways and local servers take no `document`.
-    text = decode(data, name).removesuffix("\n")
+    text = decode(data, name, may_be_cut=path == STDIN).removesuffix("\n")
     return {"type": "text", "text": f'<file name="{path}">\n{text}\n</file>'}

@@ -1,6 +1,7 @@
 """The chat's prompt: line editing, history and paste."""
 
 import os
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 
 from prompt_toolkit import PromptSession
@@ -12,27 +13,25 @@ from prompt_toolkit.output import create_output
 import rillet
 
 from ..output.display import Display, write_stderr
-from ..output.sanitize import strip_controls
-from .conversation_file import Json
 
 
 class Editor:
-    def __init__(self, messages: list[Json]) -> None:
-        """The questions among `messages` begin the history. None is written to any file."""
-        questions = [
-            strip_controls(message["content"])
-            for message in messages
-            if message["role"] == "user" and isinstance(message["content"], str)
-        ]
+    def __init__(self, questions: Iterable[str]) -> None:
+        """Up brings back `questions`. The editor writes no history file."""
         self._session: PromptSession[str] = PromptSession(
             [("bold", "> ")],
             multiline=True,
             prompt_continuation="  ",
-            history=InMemoryHistory(questions),
+            history=InMemoryHistory(list(questions)),
             key_bindings=_bindings(),
             enable_suspend=True,
+            enable_open_in_editor=True,
+            tempfile_suffix=".md",
             output=create_output(always_prefer_tty=True),  # whichever stream is not redirected
         )
+
+    def remember(self, question: str) -> None:
+        self._session.history.append_string(question)
 
     def ask(self) -> str | None:
         """The next question, or `None` to leave."""

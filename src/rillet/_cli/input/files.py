@@ -1,15 +1,16 @@
 """Reading what the user hands over: files, standard input and arguments."""
 
-import io
 import json
+import os
 import select
 import sys
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO, NoReturn
 
-from ..errors import CommandError
+import webencodings
+
+from ..errors import CommandError, reason
 from ..output.display import say
 
 STDIN = "-"
@@ -57,37 +58,71 @@ def read_piped() -> bytes:
 
 def read_lines() -> Iterator[str]:
     """Each line of standard input, as soon as it is there."""
-    for number, line in enumerate(iter(lambda: sys.stdin.buffer.readline(MAX_INPUT_BYTES), b""), 1):
-        name = f"Line {number} of standard input"
-        if len(line) == MAX_INPUT_BYTES:
+    decoder, pending = webencodings.IncrementalDecoder("utf-8", "strict"), ""
+    number, is_last = 1, False
+    while not is_last:
+        data = sys.stdin.buffer.readline(MAX_INPUT_BYTES)
+        name, is_last = f"Line {number} of standard input", not data
+        try:
+            pending += decoder.decode(data, final=is_last)
+        except UnicodeDecodeError as error:
+            if not (is_last and _ends_inside_character(error)):
+                raise CommandError(f"{name} is not UTF-8 text; save it as UTF-8.") from None
+            _warn_of_cut(name_of(STDIN))
+        if max(len(data), len(pending)) >= MAX_INPUT_BYTES:
             raise CommandError(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
-        yield from decode(line, name).split("\n")
+        if is_last or "\n" in pending[-len(data) :]:
+            *lines, pending = (pending + "\n" * is_last).split("\n")
+            for line in lines:
+                yield from _tidied(line.removesuffix("\r"), name).split("\n")
+            number += len(lines)
 
 
-def reason(error: OSError) -> str:
-    return (error.strerror or str(error)).lower()
-
-
-def refuse_utf16(data: bytes, name: str) -> None:
-    if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        raise CommandError(f"{name} is UTF-16; save it as UTF-8.")
-
-
-def decode(data: bytes, name: str) -> str:
-    """Without a byte order mark, and with line feeds for line ends."""
-    refuse_utf16(data, name)
-    if b"\0" in data:
-        raise CommandError(
-            f"{name} is not UTF-8 text: it has NUL bytes, as binary and UTF-16 files do."
-        )
+def decode(data: bytes, name: str, *, may_be_cut: bool = False) -> str:
+    """UTF-8, or the UTF-16 that a byte order mark announces. Line ends become line feeds."""
     try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+        text, _ = webencodings.decode(data, "utf-8", "strict")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        byte = error.object[error.start]
-        raise CommandError(
-            f"{name} is not UTF-8 text (byte 0x{byte:02X} on line {line}); save it as UTF-8."
-        ) from None
+        if not (may_be_cut and _ends_inside_character(error)):
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise CommandError(
+                f"{name} is not {error.encoding.upper()} text "
+                f"(byte 0x{error.object[error.start]:02X} on line {line}); save it as UTF-8."
+            ) from None
+        _warn_of_cut(name)
+        text, _ = webencodings.decode(data, "utf-8", "ignore")
+    return _tidied(text, name)
+
+
+def as_utf8(data: bytes) -> bytes:
+    """For a reader that deals with broken UTF-8 itself."""
+    text, encoding = webencodings.decode(data, "utf-8", "replace")
+    return data if encoding.name == "utf-8" else str(text).encode()
+
+
+def _ends_inside_character(error: UnicodeDecodeError) -> bool:
+    return error.reason in ("unexpected end of data", "truncated data")
+
+
+def _warn_of_cut(name: str) -> None:
+    say(f"{name} ends in the middle of a character, which was left out.")
+
+
+def _tidied(text: str, name: str) -> str:
+    if "\0" in text:
+        raise CommandError(f"{name} is not UTF-8 text: it has NUL bytes, as a binary file does.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def prompt_text(words: tuple[str, ...], attached: tuple[str, ...]) -> str:
+    """The shell turns `-a *.py` into `-a a.py b.py c.py`, which makes the others the prompt."""
+    files = [word for word in words if attached and word not in attached and os.path.isfile(word)]
+    if files:
+        say(
+            "Each file needs its own -a. These are not attached, and only their names are in the "
+            f"prompt: {', '.join(files)}"
+        )
+    return argument_text(" ".join(words), "The prompt")
 
 
 def argument_text(value: str, name: str) -> str:
@@ -95,15 +130,23 @@ def argument_text(value: str, name: str) -> str:
     return decode(value.encode(errors="surrogateescape"), name)
 
 
-def parse_json(data: bytes, name: str) -> Any:
-    def refuse_constant(word: str) -> NoReturn:
-        raise ValueError(f"{word} is not a JSON value")
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError):
+        return text
 
+
+def _refuse_constant(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not a JSON value")
+
+
+def parse_json(data: bytes, name: str) -> Any:
     text = decode(data, name)
     if not text.strip():
         raise CommandError(f"{name} is empty.")
     try:
-        return json.loads(text, parse_constant=refuse_constant)
+        return json.loads(text, parse_constant=_refuse_constant)
     except json.JSONDecodeError as error:
         cause = f"{_json_slip(error)} at line {error.lineno}, column {error.colno}"
     except RecursionError:

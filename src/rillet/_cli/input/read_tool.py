@@ -7,12 +7,16 @@ from typing import Any
 
 import rillet
 
-from ..errors import CommandError
-from .files import decode, reason
+from ..errors import CommandError, reason
+from .files import decode
 
 # Some 65,000 tokens: a large source file, and still a small part of the context.
 MAX_FILE_BYTES = 256 << 10
 MAX_ENTRIES = 1000
+# Saved conversations hold this text, and `is_read_tool` knows the tool by it.
+_DESCRIPTION = (
+    "Read a UTF-8 text file of up to 256 KiB in the user's project, or list a directory there."
+)
 
 # A FIFO must not block the open, and a link that appears after the check must not be followed.
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
@@ -39,11 +43,12 @@ def read_tool(directory: str) -> rillet.Tool[..., Any]:
         except CommandError as failure:
             raise Refused(str(failure)) from None
 
-    description = (
-        f"Read a UTF-8 text file of up to {MAX_FILE_BYTES >> 10} KiB in the user's project, "
-        "or list a directory there."
-    )
-    return rillet.Tool(read, name="Read", description=description)
+    return rillet.Tool(read, name="Read", description=_DESCRIPTION)
+
+
+def is_read_tool(definition: dict[str, Any]) -> bool:
+    """Whether a saved tool is this one, and not a user's own of the same name."""
+    return (definition.get("name"), definition.get("description")) == ("Read", _DESCRIPTION)
 
 
 def _inside(root: Path, name: str) -> Path:

@@ -1,18 +1,19 @@
 """What each event of an answer puts on the display."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import rillet
 
-from ..errors import cause
-from .display import Display
+from ..errors import CommandError, cause, exit_code, sentence
+from .citations import source_lines
+from .display import Bookmark, Display
 from .sanitize import json_text, one_line
 
-Format = Literal["text", "json", "events"]
+Format = Literal["text", "json", "events", "nothing"]
 
 _STOPS = {
     "end_turn": None,
@@ -43,20 +44,27 @@ class _Call:
 
 class Reporter:
     def __init__(
-        self, display: Display, output: Format = "text", *, counts_fragments: bool = False
+        self,
+        display: Display,
+        output: Format = "text",
+        *,
+        holds_all: bool = False,
+        counts_fragments: bool = False,
     ) -> None:
         self.display = display
-        self.requests = 0
+        self._holds_all = holds_all
+        self._usages: list[rillet.Usage] = []
+        """One for each request."""
         self._output = output
         self._counts_fragments = counts_fragments
-        self._text_blocks: set[int] = set()
+        self._text_blocks: dict[int, Bookmark] = {}
         self._calls: dict[int, _Call] = {}
         self._thought = ""
 
     def follow(self, stream: rillet.Stream) -> rillet.Message:
         """Show a stream to its end. It must not have been entered yet."""
         self.display.status("waiting")
-        shows_once = self._output == "text" and not self.display.marks_restarts
+        shows_once = self._output == "text" and (self._holds_all or not self.display.can_restart)
         try:
             with stream:
                 for item in stream.text_and_events() if shows_once else stream.events():
@@ -67,7 +75,8 @@ class Reporter:
                         self.display.json(item.to_dict())
                     self.event(item)
                 message = stream.get_final_message()
-        except (rillet.Error, KeyboardInterrupt):
+        except (rillet.Error, KeyboardInterrupt) as error:
+            self._count_failed(error, stream.snapshot)
             self._end_thought()
             if self._output == "json" and stream.snapshot.content:
                 self.display.json(stream.snapshot.to_dict(), spread=True)
@@ -97,20 +106,35 @@ class Reporter:
         logger.addHandler(handler)
         try:
             yield
+        except rillet.Error as error:
+            self._count_failed(error, None)
+            raise
         finally:
             logger.removeHandler(handler)
 
-    def usage(self, usage: rillet.Usage) -> None:
-        counts = [
-            f"{'unknown' if count is None else one_line(count)} {label}"
-            for field, label in _COUNTS.items()
-            if (count := usage.get(field)) or "cache" not in field
-        ]
-        requests = f", over {self.requests} requests" if self.requests > 1 else ""
-        self.display.note(f"usage: {', '.join(counts)} tokens{requests}")
+    @contextmanager
+    def usage_at_end(self, wanted: bool) -> Iterator[None]:
+        """A failed answer is paid for too, so its usage is reported as well."""
+        try:
+            yield
+        finally:
+            if wanted and self._usages:
+                self.display.end_text()
+                self.display.note(_usage_line(self._usages))
+
+    def _count_failed(self, error: BaseException, partial: rillet.Message | None) -> None:
+        if isinstance(error, rillet.Error) and error.attempts:
+            self._count(error.attempts)
+        elif partial and partial.stop_reason is None:
+            self._count(partial.attempts)
+
+    def _count(self, attempts: Iterable[Any]) -> None:
+        self._usages += [attempt.usage for attempt in attempts]
 
     def event(self, event: rillet.Event) -> None:
         if event.type == "content_block_delta":
+            if getattr(event, "replayed", False):  # shown before the server resumed the turn
+                return
             if event.delta.type == "text_delta":
                 self._add_text(event.index, event.delta.text)
             elif event.delta.type == "thinking_delta":
@@ -149,7 +173,8 @@ class Reporter:
         if self._output != "text":
             self.display.status("receiving")
         elif text:
-            self._text_blocks.add(index)
+            if index not in self._text_blocks:
+                self._text_blocks[index] = self.display.bookmark()
             self.display.text(text)
 
     def _add_thought(self, text: str) -> None:
@@ -196,21 +221,54 @@ class Reporter:
     def _rewind(self, index: int) -> None:
         self._end_thought()
         self._calls = {at: call for at, call in self._calls.items() if at < index}
-        kept = {at for at in self._text_blocks if at < index}
-        if kept != self._text_blocks:
-            self.display.mark_restart("last part restarted" if kept else "answer restarted")
-        self._text_blocks = kept
+        dropped = [self._text_blocks.pop(at) for at in sorted(self._text_blocks) if at >= index]
+        if dropped:
+            label = "last part restarted" if self._text_blocks else "answer restarted"
+            self.display.restart(dropped[0], label)
 
     def _end_message(self, message: rillet.Message) -> None:
-        self.requests += len(message.attempts)
-        self._text_blocks = set()
+        self._count(message.attempts)
+        self._text_blocks = {}
         self.display.end_text()
+        if self._output == "text":
+            for line in source_lines(message):
+                self.display.note(line)
         for call in message.tool_calls:
             if call.status != "complete":
                 warning = f"The input of the {call.name} call is {call.status}: {call.reason}."
                 self.display.note(one_line(warning), "warning")
         if stop := _stop_warning(message):
             self.display.note(one_line(stop), "warning")
+
+
+@contextmanager
+def error_event(output: Format) -> Iterator[None]:
+    """With --events, the last line says that the answer failed, in the shape of the API's own."""
+    try:
+        yield
+    except (rillet.Error, CommandError) as error:
+        kind = error.type if isinstance(error, rillet.APIStatusError) else None
+        _print_error(output, kind or f"{exit_code(error).name.lower()}_error", sentence(error))
+        raise
+    except KeyboardInterrupt:
+        _print_error(output, "interrupted", "The answer was stopped with Ctrl-C.")
+        raise
+
+
+def _print_error(output: Format, kind: str, message: str) -> None:
+    if output == "events":
+        with suppress(OSError):  # the failure itself matters more
+            Display().json({"type": "error", "error": {"type": kind, "message": message}})
+
+
+def _usage_line(usages: list[rillet.Usage]) -> str:
+    counts = []
+    for field, label in _COUNTS.items():
+        known = [count for usage in usages if isinstance(count := usage.get(field), int)]
+        if sum(known) or "cache" not in field:
+            counts.append(f"{sum(known) if known else 'unknown'} {label}")
+    requests = f", over {len(usages)} requests" if len(usages) > 1 else ""
+    return f"usage: {', '.join(counts)} tokens{requests}"
 
 
 def _stop_warning(message: rillet.Message) -> str | None:

@@ -4,7 +4,6 @@ One thread does all the laying out and drawing. Ctrl-C strikes another, so it ca
 frame; and a burst of deltas costs one frame, while the last of them still waits for no other.
 """
 
-import os
 import sys
 import threading
 import time
@@ -13,7 +12,7 @@ from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from ..display import Display, Tone
+from ..display import Bookmark, Display, Tone
 from ..sanitize import ControlFilter, strip_controls
 from ..terminal.modes import around_suspension, silent_keys
 from ..terminal.rows import DIM, YELLOW, trimmed, wrap
@@ -29,7 +28,6 @@ class MarkdownDisplay(Display):
     def __init__(self) -> None:
         super().__init__()
         self._controls = ControlFilter()
-        self._shows_notes = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
         self._screen = Screen(sys.stdout)
         self._markdown = MarkdownLayout(self._screen.width)
         self._status = Status(None, time.monotonic())
@@ -70,14 +68,14 @@ class MarkdownDisplay(Display):
     def end_paragraph(self) -> None:
         self.end_text()
 
-    def mark_restart(self, label: str) -> None:
+    def restart(self, bookmark: Bookmark, label: str) -> None:
         self.end_text()
         self._add_note(f"── {label} ──", "warning")
-        if not self._shows_notes:
+        if not self._is_same_file:
             super().note(label)
 
     def note(self, line: str, tone: Tone = "quiet") -> None:
-        if self._shows_notes:
+        if self._is_same_file:
             self._add_note(line, tone)
         else:
             super().note(line, tone)

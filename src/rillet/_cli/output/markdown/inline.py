@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 
 from ..sanitize import strip_controls
 from ..terminal.rows import BOLD, COLOURED, CYAN, DIM, ITALIC, STRUCK, UNDERLINE, Row
@@ -14,7 +15,42 @@ class _Parser(MarkdownIt):
         return url  # it is shown, never followed
 
 
+# The ends of a factor. Chinese is left out: it has no spaces, so its emphasis is always in a word.
+_LEFT, _RIGHT = r"(?<=[0-9A-Za-z\u0370-\u03ff²³)\]])", r"(?=[0-9A-Za-z\u0370-\u03ff(\[])"
+_INSIDE_WORD = re.compile(rf"{_LEFT}\*\*?{_RIGHT}")
+# What CommonMark takes for markup, and a model nearly always means literally.
+_LITERAL = re.compile(
+    "|".join(
+        [
+            rf"{_LEFT}\*{_RIGHT}",  # 2*r*h
+            r"(?<=/)\*\*?(?=[/.])",  # src/**/*.py
+            r"(?<![\w$])(\$\$?)(?=[^\s$])[^$`]{1,400}(?<=\S)\1(?!\w)",  # $x_1*y_1$
+            r"\$\$ [^$`]{1,400}\$\$|\\\([^`]{1,400}?\\\)",  # other ways to write maths
+            # C:\Users\me\_old\*.txt, %TEMP%\_x, .\_x and \\server\_x
+            r"(?:(?<=\b[A-Za-z]:)|(?<=\w%)|(?<=\.)(?<!\w\.)|(?=\\\\\w))"
+            r"(?:\\+(?:\*(?!\*))?[^\s\\`*\]]*)+",
+            r"\\(?![*_`~|#$<>])",  # a backslash before something that needs no escape
+        ]
+    )
+)
+
+
+def _as_written(state: StateInline, silent: bool) -> bool:
+    found = _LITERAL.match(state.src, state.pos, state.posMax)
+    if not found and (found := _INSIDE_WORD.match(state.src, state.pos, state.posMax)):
+        unclosed = sum(mark.open - mark.close for mark in state.delimiters)
+        if unclosed > 0:  # the end of **API**s, and not x**2
+            return False
+    if not found:
+        return False
+    if not silent:
+        state.pending += found[0]
+    state.pos = found.end()
+    return True
+
+
 _PARSER = _Parser("commonmark", {"html": False}).enable("strikethrough")
+_PARSER.inline.ruler.before("escape", "as_written", _as_written)
 _STYLES = {"strong": BOLD, "em": ITALIC, "s": STRUCK, "a": UNDERLINE}
 
 # CommonMark sees no emphasis where a mark has punctuation on one side and a letter on the other,
@@ -23,7 +59,7 @@ _FILLER = "\ufdd0"
 _NEEDS_FILLER = re.compile(r"(?<=[，。；：！？）」』》】”])(?=\*\*\w)|(?<=\w\*\*)(?=[（「『《【“])")
 
 _MARK = re.compile(
-    r"\\.|`+|\*{1,3}|~~|\]\(|[\[\])_]| (?=\S)|(?<=[\u3040-\u9fff])(?=[\u3040-\u9fff])"
+    r"\\\S|`+|\*{1,3}|~~|\]\(|[\[\])_]| (?=\S)|(?<=[\u3040-\u9fff])(?=[\u3040-\u9fff])"
 )
 
 
@@ -91,4 +127,4 @@ def _scan(source: str) -> Iterator[tuple[int, tuple[str, ...]]]:
         elif mark[0] in "`[" or (
             mark[0] in "*~_" and after.strip() and not (mark in "*_" and before.isalnum())
         ):
-            marks += (mark,)
+            marks += () if _INSIDE_WORD.match(source, found.start()) else (mark,)

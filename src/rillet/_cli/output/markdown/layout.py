@@ -156,8 +156,7 @@ class MarkdownLayout:
         line = line[min(indent, fence.indent) :]
         if not whole:
             self._settle_code()
-            margin = margin_of(self._nesting)
-            self._begin_prose(Prose(margin, margin, markup=False), line)
+            self._begin_prose(Prose([], [], markup=False), line)
         elif closes and not mark.strip(fence.mark[0]) and indent < fence.indent + 4:
             self._end_block()
         else:
@@ -166,9 +165,9 @@ class MarkdownLayout:
                 self._settle_code()
 
     def _settle_code(self) -> None:
-        # Not wrapped: the terminal does that, so that a copied line is still one line.
+        # So that it can be copied, code has no margin, and wrapping is left to the terminal.
         lines, self._code = list(self._code), ()
-        self._emit_nested(self._highlighter.rows(lines))
+        self._emit(self._highlighter.rows(lines))
 
     def _end_block(self) -> None:
         if self._fence:

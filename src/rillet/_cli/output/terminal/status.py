@@ -1,8 +1,6 @@
 """The sign of life: one line that says what is being waited for."""
 
 import math
-import os
-import stat
 import sys
 import threading
 import time
@@ -48,7 +46,6 @@ class StatusDisplay(Display):
         super().__init__()
         self._status = Status(None, time.monotonic())
         self._paused = self._drawn = False
-        self._to_file = stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
         self._lock = threading.RLock()
         self._over = threading.Event()
         threading.Thread(target=self._tick, name="rillet-status", daemon=True).start()

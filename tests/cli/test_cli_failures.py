@@ -1,0 +1,137 @@
+"""What the command leaves behind when it is interrupted, restarts or fails."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from cli_harness import END, PATIENCE, START, delta, fickle_server, frames
+
+from rillet.testing import Cut, ErrorEvent, FakeServer, Raw, Reply, Stall, Status, ToolCall
+
+# Sends Ctrl-C from within the import of one of rillet's dependencies.
+INTERRUPTING_MODULE = "import signal; signal.raise_signal(signal.SIGINT)"
+
+
+def test_ctrl_c_ends_a_shell_loop_quietly(server, on_terminal):
+    server.add(Stall(after="one"), Reply("one two", delta_size=3))
+    terminal = on_terminal(shell="for f in a b c; do {} $f; done")
+    terminal.expect("one")
+    terminal.type("\x03")
+    assert terminal.finish() == -signal.SIGINT
+    assert (terminal.lines, len(server.requests)) == (["one"], 1)
+
+
+@pytest.mark.parametrize("program", [["-m", "rillet"], ["bin/rillet"], ["bin/other"]])
+def test_ctrl_c_during_start_up_is_quiet_for_the_command_alone(tmp_path, program):
+    (tmp_path / "bin").mkdir()
+    for name in ("rillet", "other"):
+        (tmp_path / "bin" / name).write_text("from rillet._cli.main import main; main()")
+    for folder in (tmp_path, tmp_path / "bin"):
+        (folder / "msgspec.py").write_text(INTERRUPTING_MODULE)
+    command = [sys.executable, *program, "--version"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=PATIENCE)
+    assert done.returncode == -signal.SIGINT
+    assert bool(done.stderr) == (program == ["bin/other"])
+
+
+@pytest.mark.parametrize(
+    ("shell", "kept"),
+    [
+        ("{} > out", ""),
+        ("{} --hold all | cat > out", ""),
+        ("echo before > out; {} >> out", "before\n"),
+        pytest.param("(echo before; {}) > out", "before\n", marks=pytest.mark.slow),
+        pytest.param("{} --hold all > out", "", marks=pytest.mark.slow),
+    ],
+)
+def test_a_restarted_answer_is_whole(run, tmp_path, shell, kept):
+    with fickle_server() as fickle:
+        flags = ["--recovery", "restart", "--base-url", fickle.url]
+        done = run("hi", *flags, shell=f"set -o pipefail; {shell}")
+    assert (done.returncode, (tmp_path / "out").read_text()) == (0, f"{kept}Second try\n")
+
+
+@pytest.mark.slow
+def test_a_restart_keeps_the_earlier_turns_and_the_notes_in_a_file(run, tmp_path):
+    answers = iter(
+        [
+            Reply("Réading.", ToolCall("Read", {"file_path": "out"})),
+            (Cut(after="一二"), Reply("一二三", delta_size=1)),
+            Reply("Second try"),
+        ]
+    )
+    with FakeServer(respond=lambda _: next(answers)) as fickle:
+        flags = ["--recovery", "restart", "--read", ".", "--base-url", fickle.url]
+        assert run("hi", *flags, shell="{} > out 2>&1").returncode == 0
+    lines = (tmp_path / "out").read_text().split("\n")
+    beginnings = [line.split()[0] for line in lines if line]
+    assert beginnings == ["Réading.", "tool", "tool", "retry", "answer", "Second"]
+
+
+@pytest.mark.slow
+def test_a_restart_does_not_erase_what_another_program_wrote(run, tmp_path):
+    def answers():
+        yield Cut(after="First"), Reply("First try", delta_size=1)
+        with open(tmp_path / "out", "a") as file:
+            file.write(" theirs")
+        yield Reply("Second try")
+
+    script = answers()
+    with FakeServer(respond=lambda _: next(script)) as fickle:
+        done = run("hi", "--recovery", "restart", "--base-url", fickle.url, shell="{} >> out")
+    assert (done.returncode, (tmp_path / "out").read_text()) == (1, "First theirs\n")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_failed_recording_is_one_warning(server, run):
+    server.add(Reply("The whole answer.", delta_size=1, delay=0.002))
+    done = run("hi", "--record", "/dev/full")
+    assert (done.returncode, done.stdout) == (0, "The whole answer.\n")
+    assert done.stderr == "The recording in /dev/full is incomplete: no space left on device.\n"
+
+
+def test_a_recording_can_go_to_stdout(server, run, tmp_path):
+    stream = frames(*START, delta("Hello"), *END)
+    server.add(Raw(stream))
+    assert run("hi", "--record", "-").stdout == stream.decode()
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_a_recording_on_a_terminal_has_no_control_sequences(server, on_terminal):
+    server.add(Raw(b": \x1b]0;title\x07\n\n" + frames(*START, delta("Hello"), *END)))
+    terminal = on_terminal("hi", "--record", "-", columns=200)
+    assert terminal.finish() == 0
+    assert "text_delta" in terminal.text and b"\x1b]" not in terminal.raw
+
+
+def test_a_failure_has_its_usage_and_a_last_event(server, run):
+    server.add(ErrorEvent(after="ab"), Reply("abcd", delta_size=2, usage={"input_tokens": 7}))
+    done = run("hi", "--events", "--usage", "--max-retries", "0")
+    assert done.returncode == 6 and done.stderr.startswith("usage: 7 input")
+    last = json.loads(done.stdout.splitlines()[-1])
+    assert (last["type"], last["error"]["type"]) == ("error", "overloaded_error")
+    assert last["error"]["message"] in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [["--read", "."], ["--no-stream"]])
+def test_usage_after_a_failure_counts_each_request_once(server, run, flags):
+    call = Reply(ToolCall("Read", {"file_path": "."}), usage={"input_tokens": 7})
+    server.add(call if "--read" in flags else Status(500, retry_after=0.01), Status(400))
+    *_, usage, _ = run("hi", "--usage", *flags).stderr.splitlines()
+    assert usage.startswith("usage: 7" if "--read" in flags else "usage: unknown")
+    assert usage.endswith("over 2 requests")
+
+
+@pytest.mark.slow
+def test_ctrl_c_has_its_usage_and_a_last_event(server, start):
+    server.add(Stall(after="one"), Reply("one two", delta_size=3, usage={"input_tokens": 7}))
+    process = start("hi", "--events", "--usage")
+    next(line for line in process.stdout if b'"one"' in line)
+    process.send_signal(signal.SIGINT)
+    assert json.loads(process.stdout.read())["error"]["type"] == "interrupted"
+    assert process.stderr.read().startswith(b"usage: 7 input")
