@@ -129,12 +129,11 @@ class Attempts:
         return _Observed(body, observers) if observers else body
 
     def _read(self, body: BodyReader, stage: Stage) -> Flow[None]:
-        deadlines, read = self._deadlines, Read(self._deadlines)
-        deadlines.enter(stage)
+        read = Read(self._deadlines, body.feed)
+        self._deadlines.enter(stage)
         try:
             while chunk := (yield read):
-                if not deadlines.allow_another_read(body.feed(chunk)):
-                    raise TransportFailure("deadline")
+                read.accept(chunk)
         except (TransportFailure, IncompleteResponse):
             if not body.can_end:
                 raise

@@ -49,6 +49,12 @@ class Read(Step, frozen=True):
     """Read some of the body; the result is bytes, empty at its end."""
 
     deadlines: Deadlines
+    feed: Callable[[bytes], Stage | None]
+
+    def accept(self, chunk: bytes) -> None:
+        """All that the flow does with a chunk before it asks for this step again."""
+        if not self.deadlines.allow_another_read(self.feed(chunk)):
+            raise TransportFailure("deadline")
 
     def begin(self) -> float:
         """The time at which to give up. Call it just before reading."""

@@ -132,3 +132,4 @@ class _TraceHook:
         uploading = event == "http11.send_request_body.started" and trace.phase == "request"
         if uploading and self._is_large and trace.stream:
             self._reader = EarlyResponseReader(trace.stream)
+            await asyncio.sleep(0)  # so that it is reading before the first write

@@ -25,8 +25,8 @@ _REST_OF_REFUSAL_SECONDS = 0.05
 async def slices_of(body: bytes) -> AsyncIterator[memoryview]:
     """Given a whole body, asyncio would encrypt and copy all of it while every other task waits."""
     for start in range(0, len(body), _SLICE_SIZE):
-        # After a bare yield, this task would write again before the loop has read.
-        await asyncio.sleep(_BETWEEN_SLICES_SECONDS if start else 0)
+        if start:  # after a bare yield, this task would write again before the loop has read
+            await asyncio.sleep(_BETWEEN_SLICES_SECONDS)
         yield memoryview(body)[start : start + _SLICE_SIZE]
 
 

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Final, Generic, TypeVar
 
-from .._core.steps import Flow, Step, WaitForReader
+from .._core.steps import Flow, Read, Step, WaitForReader
 from .._options import Hold
 from .._types.errors import Error, StreamClosedError, UsageError
 from .append_only import AppendOnlyView
@@ -173,9 +173,18 @@ class StreamState(Generic[T]):
 
     def advance(self, outcome: Any) -> None:
         """Report a step's result."""
-        if self.paused and isinstance(outcome, bytes):
+        step = self._step
+        if type(step) is not Read or not outcome or self.closed:
+            self._resume(self._flow.send, outcome)
+            return
+        # Sending each chunk through the flow would resume seven nested generators for each delta.
+        self.busy = False
+        if self.paused:
             self._read_ahead += len(outcome)
-        self._resume(self._flow.send, outcome)
+        try:
+            step.accept(outcome)
+        except Exception as error:
+            self.fail(error)
 
     def fail(self, error: BaseException) -> None:
         """Report what a step raised. An interrupt, such as Ctrl-C, closes the stream."""
