@@ -17,6 +17,7 @@ PROMISED = """
     Attempt InputJsonEvent NoticeEvent OutputError RetryEvent RewindEvent TextEvent
     ThinkingEvent ToolResultEvent TurnEndEvent mcp_tools
     Bedrock Foundry Vertex
+    Transport AsyncTransport
 """
 PROMISED_FOR_TESTS = """
     Cut ErrorEvent FakeServer Raw Reply Request Stall Status Thinking ToolCall replay

@@ -64,21 +64,29 @@ if TYPE_CHECKING:
     from ._async.client import AsyncClient
     from ._async.run import AsyncRun
     from ._async.stream import AsyncStream
+    from ._proxy.async_transport import AsyncTransport
+    from ._proxy.transport import Transport
     from ._targets.bedrock import Bedrock
     from ._targets.foundry import Foundry
     from ._targets.vertex import Vertex
 else:
+    # Loading these, asyncio above all, would slow the start of every program with no use for them.
+    _LOADED_ON_USE = {
+        "AsyncClient": "._async.client",
+        "AsyncRun": "._async.run",
+        "AsyncStream": "._async.stream",
+        "AsyncTransport": "._proxy.async_transport",
+        "Bedrock": "._targets.bedrock",
+        "Foundry": "._targets.foundry",
+        "Transport": "._proxy.transport",
+        "Vertex": "._targets.vertex",
+    }
 
     def __getattr__(name):
-        # Importing asyncio would slow the start of every program that has no use for it.
-        if name in ("AsyncClient", "AsyncRun", "AsyncStream"):
-            from ._async import client
-
-            return getattr(client, name)
-        if name in ("Bedrock", "Foundry", "Vertex"):
+        if name in _LOADED_ON_USE:
             from importlib import import_module
 
-            return getattr(import_module(f"._targets.{name.lower()}", __name__), name)
+            return getattr(import_module(_LOADED_ON_USE[name], __name__), name)
         raise AttributeError(f"module 'rillet' has no attribute {name!r}")
 
 
@@ -93,6 +101,7 @@ __all__ = [
     "AsyncClient",
     "AsyncRun",
     "AsyncStream",
+    "AsyncTransport",
     "Attempt",
     "AuthenticationError",
     "BadRequestError",
@@ -140,6 +149,7 @@ __all__ = [
     "Tool",
     "ToolResultEvent",
     "ToolUseBlock",
+    "Transport",
     "TurnEndEvent",
     "TurnLimitError",
     "UnprocessableEntityError",

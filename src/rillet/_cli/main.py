@@ -14,11 +14,12 @@ from .commands.chat import chat
 from .commands.demo import demo
 from .commands.models import models
 from .commands.replay import replay
+from .commands.serve import serve
 from .errors import CommandError, ExitCode, exit_code, reason, sentence
 from .output.display import say
 from .signals import die_of_interrupt, exit_when_terminated, interrupt_once
 
-_COMMANDS = {"chat": chat, "demo": demo, "models": models, "replay": replay}
+_COMMANDS = {"chat": chat, "demo": demo, "models": models, "replay": replay, "serve": serve}
 _VALUE_COUNTS = {
     name: option.nargs
     for option in ask.params

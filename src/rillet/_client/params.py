@@ -10,14 +10,9 @@ from .._options import Hold, NotGiven, Recovery, Retry, Timeouts
 from .._targets.platform import Platform
 
 
-class ClientOptions(TypedDict, total=False):
-    api_key: str | None
-    auth_token: str | None
-    base_url: Any
-    platform: Platform | None
-    http_client: Any
-    default_headers: Mapping[str, str | None] | None
-    default_query: Mapping[str, object] | None
+class RecoveryOptions(TypedDict, total=False):
+    """What a transport takes too."""
+
     open_telemetry: bool
     recovery: Recovery
     hold: Hold
@@ -25,6 +20,16 @@ class ClientOptions(TypedDict, total=False):
     timeouts: Timeouts
     max_retries: int
     timeout: Any
+
+
+class ClientOptions(RecoveryOptions, total=False):
+    api_key: str | None
+    auth_token: str | None
+    base_url: Any
+    platform: Platform | None
+    http_client: Any
+    default_headers: Mapping[str, str | None] | None
+    default_query: Mapping[str, object] | None
 
 
 # mypy does not know `extra_items`, so under mypy an unknown field goes in `extra_body`.

@@ -20,8 +20,6 @@ from .steps import Flow, Read, Release, Send, TransportFailure
 
 T = TypeVar("T", covariant=True)
 
-MAX_ERROR_BYTES = 64 << 10
-
 
 class BodyReader(Protocol):
     """Both `feed` and `end` may raise a `ResponseError`."""
@@ -111,7 +109,7 @@ class Attempts:
             for observer in self._observers:
                 observer.response_started(response)
             if response.status_code // 100 != 2:
-                body = _ErrorBody()
+                body = _ErrorBody(spec.max_error_bytes)
                 yield from self._read(self._observed(body), Stage.ERROR_BODY)
                 return failures.status_failure(target, request, response, bytes(body.data), epoch())
             reader = self._observed(self._handler)
@@ -196,11 +194,12 @@ class _Translated:
 class _ErrorBody:
     can_end = True
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
         self.data = bytearray()
+        self._limit = limit
 
     def feed(self, chunk: bytes) -> Stage | None:
-        self.data += chunk[: MAX_ERROR_BYTES - len(self.data)]
-        return Stage.ENOUGH if len(self.data) == MAX_ERROR_BYTES else None
+        self.data += chunk[: self._limit - len(self.data)]
+        return Stage.ENOUGH if len(self.data) == self._limit else None
 
     def end(self, cleanly: bool) -> None: ...

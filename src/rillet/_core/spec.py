@@ -72,6 +72,8 @@ class CallSpec(msgspec.Struct, frozen=True):
     betas: Sequence[str] = ()
     retry_broken_calls: bool = False
     """Whether a client call whose input does not parse counts as a cut."""
+    max_error_bytes: int = 64 << 10
+    """How much of an error response's body to read."""
     follow_up: Literal["anchor", "prefill", "calls", "restart"] | None = None
     """In an attempt that follows a cut: how it asks for the rest of the answer."""
 

@@ -38,7 +38,7 @@ class AnthropicTarget(Endpoint):
             own_headers["authorization"] = f"Bearer {token}"
         url = str(base_url or variable("ANTHROPIC_BASE_URL") or DEFAULT_BASE_URL)
         super().__init__(url, own_headers, headers, query)
-        self._needs_credentials = not _is_loopback(self._host)
+        self._needs_credentials = not is_loopback(self._host)
 
     def check(self, spec: CallSpec) -> None:
         has_credentials = credentials_in(self._headers_for(spec), self._query_for(spec))
@@ -53,7 +53,7 @@ class AnthropicTarget(Endpoint):
         return self._request(spec, PATHS[spec.operation], self._headers_for(spec), body)
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -29,6 +29,7 @@ Other commands, each with its own --help:
   rillet demo         See it work, with no key and no network.
   rillet replay FILE  Play a recorded stream.
   rillet models       List the server's models.
+  rillet serve        Run a proxy that gives any client recovery.
 
 \b
 The key comes from ANTHROPIC_API_KEY. Exit codes: 1 failed, 2 usage,
