@@ -22,7 +22,8 @@ _LOGIN = "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"
 
 def environment(server, home, **more):
     """`home` stands in for the user's own folders, which no test may touch."""
-    kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+    names = ("PATH", "PYTHONPATH", "AWS_EC2_METADATA_DISABLED", "BOTO_CONFIG", "NO_GCE_CHECK")
+    kept = {name: os.environ[name] for name in names if name in os.environ}
     ours = {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_API_KEY": KEY}
     ours |= {"HOME": str(home), "XDG_DATA_HOME": str(home / "data")}
     return kept | ours | {"TERM": "xterm-256color", "PYTHONUTF8": "1"} | more

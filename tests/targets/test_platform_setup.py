@@ -137,6 +137,7 @@ def test_bedrocks_region_may_come_from_the_profile(monkeypatch, tmp_path):
         (lambda: platform("Vertex", access_token="two words"), "has a space"),
         (lambda: Vertex(region="eu", credentials="ya29.dummy"), "goes in access_token="),
         (lambda: Foundry(resource="mine"), "has no credentials"),
+        (lambda: Foundry(azure_ad_token_provider="token"), "takes a function"),
         (lambda: platform("Foundry"), "needs a resource"),
         (lambda: platform("Foundry", resource="a", base_url="https://b"), "Drop one"),
         (lambda: platform("Foundry", resource="https://a.example"), "such as 'my-resource'"),

@@ -47,6 +47,11 @@ _REMEDIES = {
     "read_to_end": "Ask again.",
     "relax_tool_choice": "Remove tool_choice from the request.",
     "set_api_key": "Set the environment variable ANTHROPIC_API_KEY.",
+    "set_aws_region": "Set the environment variable AWS_REGION.",
+    "set_foundry_key": "Set the environment variable ANTHROPIC_FOUNDRY_API_KEY.",
+    "set_foundry_resource": "Set the environment variable ANTHROPIC_FOUNDRY_RESOURCE.",
+    "set_vertex_project": "Set the environment variable ANTHROPIC_VERTEX_PROJECT_ID.",
+    "set_vertex_region": "Set the environment variable CLOUD_ML_REGION.",
     "shorten_conversation": "Start a new conversation, send less, or lower --max-tokens.",
     "use_streaming": "Leave out --no-stream.",
 } | {

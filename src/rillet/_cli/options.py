@@ -13,6 +13,7 @@ from .input.read_tool import MAX_FILE_BYTES
 from .output.reporter import Format
 
 DEFAULT_MODEL = "claude-sonnet-4-6"
+DEFAULT_BEDROCK_MODEL = f"global.anthropic.{DEFAULT_MODEL}"
 DEFAULT_MAX_TOKENS = 8192
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -40,6 +41,7 @@ class Options:
     no_stdin: bool = False
     recovery: Literal["continue", "prefill", "restart", "off"] = "continue"
     hold: Literal["auto", "all", "nothing"] = "auto"
+    platform: Literal["bedrock", "vertex", "foundry"] | None = None
     base_url: str | None = None
     max_retries: int | None = None
     timeout: float | None = None
@@ -84,7 +86,10 @@ class Options:
         return self.output == "text" and not self.plain
 
     def client(self) -> rillet.Client:
-        client = rillet.Client(base_url=self.base_url, recovery=self.recovery, hold=self.hold)
+        platform = self.platform and getattr(rillet, self.platform.title())(base_url=self.base_url)
+        client = rillet.Client(
+            platform=platform, base_url=self.base_url, recovery=self.recovery, hold=self.hold
+        )
         if self.max_retries is not None:
             client = client.with_options(max_retries=self.max_retries)
         return client if self.timeout is None else client.with_options(timeout=self.timeout)
@@ -171,6 +176,12 @@ request_options = _group(
     ),
 )
 endpoint_options = _group(
+    click.option(
+        "--platform",
+        type=click.Choice(["bedrock", "vertex", "foundry"], case_sensitive=False),
+        metavar="NAME",
+        help="Go through bedrock, vertex or foundry, as its environment variables describe.",
+    ),
     click.option(
         "--base-url",
         metavar="URL",

@@ -6,7 +6,7 @@ import re
 from .history import Json
 from .input.files import argument_text, json_or_text
 from .input.request_file import checked, read_request, read_schema
-from .options import DEFAULT_MAX_TOKENS, DEFAULT_MODEL, Options
+from .options import DEFAULT_BEDROCK_MODEL, DEFAULT_MAX_TOKENS, DEFAULT_MODEL, Options
 
 # Models from 4.6 on decide for themselves how long to think. Earlier ones need a budget.
 _NEEDS_THINKING_BUDGET = re.compile(r"(?:haiku|sonnet|opus)-4-5")
@@ -26,7 +26,8 @@ def request_body(options: Options, saved: Json) -> Json:
         schema = {"type": "json_schema", "schema": read_schema(options.schema)}
         body = _with_field(body, "output_config.format", schema)
 
-    model = os.environ.get("ANTHROPIC_MODEL", "").strip() or DEFAULT_MODEL
+    default = DEFAULT_BEDROCK_MODEL if options.platform == "bedrock" else DEFAULT_MODEL
+    model = os.environ.get("ANTHROPIC_MODEL", "").strip() or default
     body = {"model": model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": [], **body}
     given = {"model": options.model, "max_tokens": options.max_tokens}
     body |= {field: value for field, value in given.items() if value}

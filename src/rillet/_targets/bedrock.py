@@ -88,7 +88,7 @@ def _region(given: str | None, profile: str | None) -> str:
     if not region and is_installed("botocore"):
         region = profile_region(profile)
     if not region:
-        raise UsageError("Bedrock needs a region. Set AWS_REGION, or pass aws_region=.")
+        raise UsageError("Bedrock needs a region.", remedy="set_aws_region")
     return host_label(region, "The AWS region", "us-east-1")
 
 

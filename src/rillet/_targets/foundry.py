@@ -42,11 +42,10 @@ class Foundry(Platform):
         key = api_key or variable("ANTHROPIC_FOUNDRY_API_KEY")
         self._api_key = "" if azure_ad_token_provider else clean_credential(key, "Foundry API key")
         self._token_provider = azure_ad_token_provider
-        if not (self._api_key or callable(azure_ad_token_provider)):
-            raise CredentialsError(
-                "Foundry has no credentials. Set ANTHROPIC_FOUNDRY_API_KEY, or pass Foundry() "
-                "a key in api_key= or a function in azure_ad_token_provider=."
-            )
+        if azure_ad_token_provider and not callable(azure_ad_token_provider):
+            raise UsageError("azure_ad_token_provider= takes a function that returns a token.")
+        if not (self._api_key or azure_ad_token_provider):
+            raise CredentialsError("Foundry has no credentials.", remedy="set_foundry_key")
         if not (resource or base_url):
             resource = variable("ANTHROPIC_FOUNDRY_RESOURCE")
             base_url = variable("ANTHROPIC_FOUNDRY_BASE_URL")
@@ -61,9 +60,7 @@ class Foundry(Platform):
         self, base_url: str | None, headers: Mapping[str, Any], query: Mapping[str, Any]
     ) -> "FoundryTarget":
         if not (url := base_url or self._base_url):
-            raise UsageError(
-                "Foundry needs a resource. Set ANTHROPIC_FOUNDRY_RESOURCE, or pass resource=."
-            )
+            raise UsageError("Foundry needs a resource.", remedy="set_foundry_resource")
         return FoundryTarget(self, url, headers, query)
 
 

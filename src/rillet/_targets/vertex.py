@@ -28,7 +28,6 @@ _REMEDIES: dict[str | int | None, Remedy] = {
     403: "check_model_access",
     404: "check_region",
 }
-_NO_PROJECT = "Vertex needs a project. Set ANTHROPIC_VERTEX_PROJECT_ID, or pass project_id=."
 
 
 class Vertex(Platform):
@@ -50,13 +49,13 @@ class Vertex(Platform):
         base_url: Any = None,
     ) -> None:
         if not (region := region or variable("CLOUD_ML_REGION")):
-            raise UsageError("Vertex needs a region. Set CLOUD_ML_REGION, or pass region=.")
+            raise UsageError("Vertex needs a region.", remedy="set_vertex_region")
         self._region = host_label(region, "The Vertex region", "us-east5")
         self._project = project_id or variable("ANTHROPIC_VERTEX_PROJECT_ID")
         self._base_url = base_url or variable("ANTHROPIC_VERTEX_BASE_URL")
         self._access_token = clean_credential(access_token, "access token")
         if self._access_token and not self._project:
-            raise UsageError(_NO_PROJECT)
+            raise UsageError("Vertex needs a project.", remedy="set_vertex_project")
         if not (self._access_token or all(map(is_installed, ("google.auth", "requests")))):
             raise UsageError(
                 'Google credentials need more packages: pip install "rillet[vertex]". '
@@ -93,7 +92,10 @@ class VertexTarget(PlatformTarget[Vertex]):
             token = token or (yield Invoke(platform._tokens.fetch, deadline))
             headers["authorization"] = f"Bearer {clean_credential(token, 'access token')}"
         if not (project := platform._project or platform._tokens.project):
-            raise CredentialsError(f"The credentials name no project. {_NO_PROJECT}")
+            raise CredentialsError(
+                "Vertex needs a project, and the credentials name none.",
+                remedy="set_vertex_project",
+            )
         version = {"anthropic_version": body_version(spec, "vertex-2023-10-16")}
         if spec.operation == "count_tokens":
             action, body = "count-tokens:rawPredict", spec.body.changed(version)

@@ -40,7 +40,12 @@ Remedy = Literal[
     "server_fault",
     "set_api_key",
     "set_aws_credentials",
+    "set_aws_region",
+    "set_foundry_key",
+    "set_foundry_resource",
     "set_google_credentials",
+    "set_vertex_project",
+    "set_vertex_region",
     "shorten_conversation",
     "slow_down",
     "trust_ca",
@@ -107,9 +112,16 @@ ADVICE: dict[Remedy, str] = {
         "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or a Bedrock API key in"
         " AWS_BEARER_TOKEN_BEDROCK."
     ),
+    "set_aws_region": "Set AWS_REGION, or pass aws_region= to Bedrock().",
+    "set_foundry_key": (
+        "Set ANTHROPIC_FOUNDRY_API_KEY, or pass api_key= or azure_ad_token_provider= to Foundry()."
+    ),
+    "set_foundry_resource": "Set ANTHROPIC_FOUNDRY_RESOURCE, or pass resource= to Foundry().",
     "set_google_credentials": (
         "Set GOOGLE_APPLICATION_CREDENTIALS, or log in with: gcloud auth application-default login"
     ),
+    "set_vertex_project": "Set ANTHROPIC_VERTEX_PROJECT_ID, or pass project_id= to Vertex().",
+    "set_vertex_region": "Set CLOUD_ML_REGION, or pass region= to Vertex().",
     "shorten_conversation": "Shorten the conversation, or lower max_tokens.",
     "slow_down": "Try again later, or send fewer requests.",
     "trust_ca": "For a private CA, set SSL_CERT_FILE to its certificate.",

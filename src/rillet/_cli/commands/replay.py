@@ -39,7 +39,8 @@ def replay(file: str, **given: Any) -> ExitCode:
 def _read_recording(path: str) -> bytes:
     # Not decoded here: a stream that was cut may well end inside a character.
     data, name = as_utf8(read_bytes(path)), name_of(path)
-    if b"\0" in data[:64]:
+    is_from_bedrock = b":message-type" in data[:256]
+    if b"\0" in data[:64] and not is_from_bedrock:
         raise CommandError(f"{name} is binary or compressed, and a recording is text.")
     if not data.strip():
         raise CommandError(f"{name} is empty.")
