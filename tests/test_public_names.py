@@ -16,7 +16,7 @@ PROMISED = """
     UnprocessableEntityError Usage UsageError __version__ parse_tool_input tool
     Attempt InputJsonEvent NoticeEvent OutputError RetryEvent RewindEvent TextEvent
     ThinkingEvent ToolResultEvent TurnEndEvent mcp_tools
-    Bedrock Foundry Vertex
+    Bedrock Foundry Vertex Limiter Route
     Transport AsyncTransport
 """
 PROMISED_FOR_TESTS = """
@@ -41,5 +41,5 @@ def test_importing_loads_no_library_of_the_command_or_of_an_extra():
     assert "rillet" in loaded
     unwanted = {"click", "rich", "prompt_toolkit", "pygments", "markdown_it", "aiohttp", "pydantic"}
     unwanted |= {"jsonschema", "docstring_parser", "mcp", "opentelemetry"}
-    unwanted |= {"botocore", "google.auth"}
+    unwanted |= {"botocore", "google.auth", "redis"}
     assert not unwanted & set(loaded)

@@ -4,6 +4,8 @@ did arrive."""
 from typing import TYPE_CHECKING
 
 from . import _startup  # noqa: F401
+from ._client.limiter import Limiter
+from ._client.route import Route
 from ._integrations.recorder import Recorder
 from ._options import NOT_GIVEN, Retry, Timeouts
 from ._stream.sdk_events import InputJsonEvent, TextEvent, ThinkingEvent
@@ -120,6 +122,7 @@ __all__ = [
     "InputJsonEvent",
     "InputPreview",
     "InternalServerError",
+    "Limiter",
     "Message",
     "NotFoundError",
     "NoticeEvent",
@@ -136,6 +139,7 @@ __all__ = [
     "RetryEvent",
     "RewindError",
     "RewindEvent",
+    "Route",
     "Run",
     "ServiceUnavailableError",
     "Stream",

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 REDACTED = "[redacted]"
+CREDENTIAL_NAME = re.compile(r"auth|(?<!idempotency-)key|token|secret|cookie|password", re.I)
+"""Of a header or a query parameter."""
 # A shorter credential is a dummy for a local server, and would match ordinary words.
 _MIN_SECRET_LENGTH = 6
 

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import math
-import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Self, TypeVar
 
@@ -17,6 +16,7 @@ from .._stream.views import DrainView, EventView, View
 from .._types.events import Event
 from .._types.message import Message, Output
 from .deadline import TaskDeadline
+from .sleep import sleep
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -126,7 +126,7 @@ class Driver(BaseStream[T]):
             value = step.function() if step.is_user_hook else await asyncio.to_thread(step.function)
             return await value if inspect.isawaitable(value) else value
         if isinstance(step, Sleep):
-            await asyncio.sleep(step.until - time.monotonic())
+            await sleep(step)
         return None
 
     async def _release(self) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .._core.routes import serves, spec_for
 from .._core.spec import CallSpec, Operation, RequestBody
 from .._json import Json
 from .._options import NOT_GIVEN, is_given
@@ -60,6 +61,9 @@ def call_spec(
         operation, body, settings.retry, timeouts, settings.recovery, headers, query, betas
     )
     settings.target.check(spec)
+    for fallback in settings.failover:  # now, and not first in the middle of an outage
+        if serves(fallback, spec):
+            fallback.target.check(spec_for(spec, fallback))
     return spec
 
 

@@ -89,4 +89,6 @@ def _document_call(
 def call_context(settings: Settings, arguments: Arguments, inbox: Inbox) -> CallContext:
     recorder = arguments.get("recorder")
     observers = [inbox, RecordingObserver(recorder)] if recorder else [inbox]
-    return CallContext(settings.target, settings.limiter, settings.clock, observers, inbox.queue)
+    return CallContext(
+        settings.target, settings.limiter, settings.clock, observers, inbox.queue, settings.failover
+    )

@@ -1,6 +1,6 @@
 """The keywords of each call, for type checkers and editors. Nothing imports this at run time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Required
 
 from typing_extensions import TypedDict
@@ -8,12 +8,16 @@ from typing_extensions import TypedDict
 from .._integrations.recorder import Recorder
 from .._options import Hold, NotGiven, Recovery, Retry, Timeouts
 from .._targets.platform import Platform
+from .limiter import Limiter
+from .route import Route
 
 
 class RecoveryOptions(TypedDict, total=False):
     """What a transport takes too."""
 
     open_telemetry: bool
+    failover: Sequence[Route]
+    limiter: Limiter
     recovery: Recovery
     hold: Hold
     retry: Retry

@@ -7,13 +7,16 @@ from typing import Any, get_args
 
 import msgspec
 
-from .._core.limiter import Limiter
+from .._core.limits.queue import Limits
 from .._core.spec import Target
 from .._core.steps import Clock
 from .._json import Json
 from .._options import NOT_GIVEN, Hold, Recovery, Retry, Timeouts, is_given
 from .._targets.choose import make_target
+from .._targets.endpoint import with_custom_headers
 from .._types.errors import UsageError
+from .limiter import Limiter
+from .route import TargetOptions, checked_routes, fallback_for
 
 _REAL_CLOCK = Clock(time.monotonic, time.time, random.random)
 _DEFAULTS: Json = {
@@ -22,6 +25,8 @@ _DEFAULTS: Json = {
     "base_url": None,
     "default_headers": None,
     "default_query": None,
+    "failover": (),
+    "limiter": None,
     "open_telemetry": True,
     "platform": None,
     "recovery": "continue",
@@ -45,15 +50,19 @@ class Settings:
         self.retry: Retry = values["retry"]
         self.timeouts: Timeouts = values["timeouts"]
         self.recovery: Recovery = values["recovery"]
-        self.target: Target = make_target(
+        where = TargetOptions(
             values["platform"],
             values["base_url"],
             values["api_key"],
             values["auth_token"],
-            values["default_headers"] or {},
-            values["default_query"] or {},
+            with_custom_headers(values["default_headers"]),
+            values["default_query"],
         )
-        self.limiter: Limiter = base.limiter if base else Limiter()
+        self.target: Target = make_target(*where)
+        values["failover"] = checked_routes(values["failover"])
+        self.failover = [fallback_for(route, where, self.target) for route in values["failover"]]
+        values["limiter"] = values["limiter"] or Limiter()  # `with_options` goes on sharing it
+        self.limiter: Limits = values["limiter"]._limits
         self.clock = _REAL_CLOCK
 
 
@@ -64,9 +73,9 @@ def _merged(base: Json, options: Mapping[str, Any]) -> Json:
     if unknown := given.keys() - base.keys():
         known = ", ".join([*base, "http_client", "max_retries", "timeout"])
         raise UsageError(f"A client has no option {min(unknown)!r}. It has: {known}.")
-    for name, kind in (("retry", Retry), ("timeouts", Timeouts)):
-        if not isinstance(given.get(name, base[name]), kind):
-            raise UsageError(f"{name}= takes a rillet.{kind.__name__}, not {given[name]!r}.")
+    for name, kind in (("retry", Retry), ("timeouts", Timeouts), ("limiter", Limiter)):
+        if name in given and not isinstance(given[name], kind):
+            raise UsageError(f"{name}= takes a rillet.{kind.__name__}, not {_shown(given[name])}.")
     values = base | given
     if "api_key" in given or "auth_token" in given:
         values |= {name: given.get(name) for name in ("api_key", "auth_token")}
@@ -80,6 +89,11 @@ def _merged(base: Json, options: Mapping[str, Any]) -> Json:
         )
     values["timeouts"] = with_timeout(values["timeouts"], timeout)
     return values
+
+
+def _shown(value: object) -> str:
+    """A string in the wrong place may be a URL with a password."""
+    return "a string" if isinstance(value, str) else repr(value)
 
 
 def with_timeout(timeouts: Timeouts, timeout: Any) -> Timeouts:

@@ -8,6 +8,7 @@ Read in this order:
 4. `attempt.py`: one request, with the only loop that reads a response.
 5. `retry.py`: whether to send another request, and when.
 6. `recovery/answer.py`: what that request asks for, and how its reply joins the answer.
+7. `routes.py` and `limits/`: where it goes, and how long it waits for its turn.
 
 Four things always hold:
 

@@ -96,7 +96,7 @@ class Attempts:
             failure = yield from self._exchange(spec, target, request)
             outcome = failure.outcome if failure else "complete"
         finally:
-            self._record(outcome, spec.model, self._clock.now() - began)
+            self._record(outcome, spec.model, self._clock.now() - began, target.base_url)
         yield Release()
         return failure
 
@@ -139,11 +139,13 @@ class Attempts:
         else:
             body.end(cleanly=True)
 
-    def _record(self, outcome: str, model: str | None, duration: float) -> None:
+    def _record(self, outcome: str, model: str | None, duration: float, url: str) -> None:
         usage, message_id = self._handler.reported()
         status = self._response.status_code if self._response else None
         request_id = self.headers.request_id
-        self.made.append(Attempt(request_id, outcome, usage, status, message_id, model, duration))
+        self.made.append(
+            Attempt(request_id, outcome, usage, status, message_id, model, duration, url)
+        )
         for observer in self._observers:
             observer.attempt_ended(self.made[-1])
 

@@ -8,7 +8,8 @@ from .attempt import Attempts, ResponseHandler
 from .context import CallContext
 from .deadlines import Deadlines
 from .failures import timeout_error
-from .retry import GiveUp, History, RetryAfter, TooLate, decide
+from .retry import GiveUp, RetryAfter, Switch, TooLate, decide
+from .routes import Route, Routes
 from .spec import CallSpec
 from .steps import Flow, Sleep
 
@@ -31,36 +32,47 @@ def call(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> F
 
 
 def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> Flow[T]:
-    target, limiter, clock = context.target, context.limiter, context.clock
+    clock, routes = context.clock, Routes(spec, context)
     deadlines = Deadlines(spec.timeouts, clock.now)
-    attempts, history = Attempts(context, handler, deadlines), History()
-    limit = (target.base_url, spec.operation, spec.model)
+    attempts = Attempts(
+        context._replace(observers=[*context.observers, routes]), handler, deadlines
+    )
     while True:
-        if not (yield from limiter.acquire(limit, clock, deadlines.total)):
-            raise _out_of_time(spec, context, "The model is rate limited for longer than that.")
-        failure = yield from attempts.make(handler.next_spec(spec), target)
+        if not (yield from routes.wait_for_turn(deadlines.total)):
+            raise _out_of_time(routes.current, "The model is rate limited for longer than that.")
+        route = routes.current
+        failure = yield from attempts.make(handler.next_spec(route.spec), route.target)
         if failure is None:
             return handler.result(attempts.made, attempts.headers)
+        failure = routes.reassess(failure)
         recovery = handler.recovery_for(failure)
-        history = history.add(failure, recovery)
+        history = routes.record(failure, recovery)
         time_left = deadlines.total - clock.now()
-        match decide(failure, history, recovery, spec.retry, time_left, clock.random()):
+        decision = decide(
+            failure, history, recovery, spec.retry, time_left, clock.random(), routes.has_another
+        )
+        routes.follow(decision, failure)
+        match decision:
             case GiveUp(reason, remedy):
                 raise failure.error._extended(reason, remedy)
             case TooLate():
                 why = f"There is no time left to retry this: {failure.error.cause}"
-                raise _out_of_time(spec, context, why) from failure.error
+                raise _out_of_time(route, why) from failure.error
+            case Switch():
+                context.queue.append(_retry_event(attempts, 0.0, failure.error, routes.current))
+                yield Sleep(clock.now())
             case RetryAfter(delay, least):
-                if failure.kind == "rate_limit":
-                    limiter.block_until(limit, clock.now() + least)
-                context.queue.append(_retry_event(len(attempts.made), delay, failure.error))
-                yield Sleep(clock.now() + min(delay, time_left))
+                context.queue.append(_retry_event(attempts, delay, failure.error, route))
+                # After a 429 the queue does the spreading, and keeps the calls in order.
+                wait = least if failure.kind == "rate_limit" else delay
+                yield Sleep(clock.now() + min(wait, time_left))
 
 
-def _retry_event(attempt: int, delay: float, error: Error) -> RetryEvent:
-    fields = {"type": "retry", "attempt": attempt, "delay": delay, "cause": str(error)}
-    return RetryEvent(fields, error=error)
+def _retry_event(attempts: Attempts, delay: float, error: Error, route: Route) -> RetryEvent:
+    fields = {"type": "retry", "attempt": len(attempts.made), "delay": delay, "cause": str(error)}
+    where = {"model": route.spec.model, "base_url": route.target.base_url}
+    return RetryEvent(fields | where, error=error)
 
 
-def _out_of_time(spec: CallSpec, context: CallContext, why: str) -> Error:
-    return timeout_error("total", context.target.base_url, spec.timeouts)._extended(why)
+def _out_of_time(route: Route, why: str) -> Error:
+    return timeout_error("total", route.target.base_url, route.spec.timeouts)._extended(why)

@@ -29,13 +29,22 @@ from .deadlines import Deadlines
 from .spec import CallSpec, Target
 from .steps import TransportFailure
 
-Kind = Literal["network", "server", "rate_limit", "stale_connection", "ambiguous_reply", "final"]
+Kind = Literal[
+    "network",
+    "server",
+    "rate_limit",
+    "stale_connection",
+    "ambiguous_reply",
+    "route_closed",
+    "final",
+]
 Limit = Literal["connect", "read", "write", "progress", "total"]
 
 
 class Failure(NamedTuple):
     kind: Kind
-    """With "final", sending the same request again cannot help."""
+    """With "final", sending the same request again cannot help. With "route_closed" it can
+    help only on another route."""
     outcome: str
     """Its name in `Attempt.outcome`."""
     error: Error

@@ -6,6 +6,7 @@ raised. It reads no clock but the `Clock` that it was given.
 
 import math
 from collections.abc import Callable, Generator
+from concurrent.futures import Future
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -71,7 +72,10 @@ class Read(Step, frozen=True):
 
 
 class Sleep(Step, frozen=True):
+    """Wait until the time `until`, or until `wakeup` is done. Any thread may finish it."""
+
     until: float
+    wakeup: Future[Any] | None = None
 
 
 class Release(Step, frozen=True):

@@ -3,6 +3,8 @@
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
 from .._core.steps import Invoke, Read, Release, Send, Sleep, Step
@@ -32,6 +34,7 @@ class Driver(BaseStream[T]):
         self._changed = threading.Condition(self._lock)
         self._waiting = 0
         self._exchange: Exchange | None = None
+        self._alarm: SimpleQueue[object] | None = None
         self._busy_thread: int | None = None
         self._read_ahead_worker: threading.Thread | None = None
         pool.register(self)
@@ -103,10 +106,18 @@ class Driver(BaseStream[T]):
         if isinstance(step, Release):
             self._release()
         elif isinstance(step, Sleep):
-            with self._lock:
-                while not self._state.closed and (left := step.until - time.monotonic()) > 0:
-                    self._wait(min(left, threading.TIMEOUT_MAX))
+            self._sleep(step)
         return None
+
+    def _sleep(self, step: Sleep) -> None:
+        # Not `_changed`: the call that wakes this one holds its own lock, and must not need ours.
+        alarm = self._alarm = SimpleQueue()
+        if step.wakeup:
+            step.wakeup.add_done_callback(alarm.put)
+        while not self._state.closed and (left := step.until - time.monotonic()) > 0:
+            with suppress(Empty):
+                alarm.get(timeout=min(left, threading.TIMEOUT_MAX))
+                return
 
     def _release(self) -> None:
         exchange, self._exchange = self._exchange, None
@@ -138,6 +149,8 @@ class Driver(BaseStream[T]):
         with self._lock:
             state.close(closer)
             self._changed.notify_all()
+            if self._alarm:
+                self._alarm.put(None)
             if state.busy:
                 if exchange := self._exchange:
                     exchange.interrupt()

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 from .._core.spec import CallSpec, Operation, Translator
 from .._core.steps import Flow
 from .._options import is_given
-from .._secrets import Secrets
+from .._secrets import CREDENTIAL_NAME, Secrets
 from .._types.errors import APIStatusError, CredentialsError, UsageError
 from .._types.http import Request, Response
 from .._version import __version__
@@ -28,7 +28,6 @@ PATHS: dict[Operation, str] = {
 
 _DEFAULT_HEADERS = {"content-type": "application/json", "user-agent": f"rillet/{__version__}"}
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-z]+")
-CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|cookie|password", re.IGNORECASE)
 
 
 class Endpoint:
@@ -49,9 +48,7 @@ class Endpoint:
         self._headers: dict[str, Any] = dict(_DEFAULT_HEADERS)
         self._read_url(base_url)
         self._query |= query
-        lines = (variable("ANTHROPIC_CUSTOM_HEADERS") or "").splitlines()
-        custom = dict(line.partition(":")[::2] for line in lines if line.strip())
-        self._headers |= dict(own_headers) | _lowered(custom) | _lowered(headers)
+        self._headers |= dict(own_headers) | _lowered(headers)
 
     def _read_url(self, base_url: str) -> None:
         try:
@@ -126,6 +123,12 @@ def credentials_in(headers: Mapping[str, Any], query: Mapping[str, Any]) -> list
         for name, value in _present({**headers, **query}).items()
         if CREDENTIAL_NAME.search(name)
     ]
+
+
+def with_custom_headers(headers: Mapping[str, Any]) -> dict[str, Any]:
+    lines = (variable("ANTHROPIC_CUSTOM_HEADERS") or "").splitlines()
+    custom = dict(line.partition(":")[::2] for line in lines if line.strip())
+    return _lowered(custom) | _lowered(headers)
 
 
 def variable(name: str) -> str | None:

@@ -150,12 +150,17 @@ class MessageStopEvent(Record):
 
 
 class RetryEvent(Record):
-    """Request number `attempt` failed for `cause`; the next follows in `delay` seconds."""
+    """Request number `attempt` failed for `cause`; the next follows in `delay` seconds.
+
+    It will ask `model` at `base_url`, and may have to wait longer in a rate limit's queue.
+    """
 
     type: Literal["retry"]
     attempt: int
     delay: float
     cause: str
+    model: str | None
+    base_url: str
     error: "Error"
 
 

@@ -35,13 +35,16 @@ class Headers(Mapping[str, str]):
     def request_id(self) -> str | None:
         return next(filter(None, map(self.get, _REQUEST_ID_HEADERS)), None)
 
+    def date(self, epoch: float) -> float:
+        """The server's own idea of now, which is immune to a wrong local clock; else `epoch`."""
+        return _timestamp(self.get("date", "")) or epoch
+
     def retry_after(self, epoch: float) -> float | None:
         """The seconds that the server asks us to wait, if it does. `epoch` is the time now."""
         after = self.get("retry-after", "")
         waits = [_number(self.get("retry-after-ms", "")) / 1000, _number(after)]
         if (date := _timestamp(after)) is not None:
-            # The server's own idea of now is immune to a wrong local clock.
-            waits.append(date - (_timestamp(self.get("date", "")) or epoch))
+            waits.append(date - self.date(epoch))
         return next((wait for wait in waits if wait > 0), None)
 
 

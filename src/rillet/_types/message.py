@@ -67,6 +67,8 @@ class Attempt(msgspec.Struct, frozen=True):
     """The model that was asked."""
     duration: float | None = None
     """Seconds from sending the request to its end."""
+    base_url: str | None = None
+    """Of the server that was asked."""
 
     def __post_init__(self) -> None:
         was_turned_away = self.outcome in _NEVER_SERVED or (self.status_code or 0) >= 300

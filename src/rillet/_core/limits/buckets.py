@@ -1,0 +1,113 @@
+"""Token buckets: the ones that a server reports in its headers, and `requests_per_minute`."""
+
+import math
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from ..._json import Json, as_object
+from ..._types.http import Headers
+
+Unit = Literal["requests", "input_tokens", "output_tokens"]
+
+_UNITS: dict[str, Unit] = {
+    "anthropic-ratelimit-requests": "requests",
+    "anthropic-ratelimit-tokens": "input_tokens",
+    "anthropic-ratelimit-input-tokens": "input_tokens",
+    "anthropic-ratelimit-output-tokens": "output_tokens",
+    "anthropic-fast-input-tokens": "input_tokens",
+    "anthropic-fast-output-tokens": "output_tokens",
+}
+_BYTES_PER_TOKEN = 4
+# An image or a PDF costs by its pixels or pages, of which the length of its base64 says little.
+_TOKENS_PER_FILE = 1600
+
+
+class Bucket(msgspec.Struct):
+    per_second: float
+    capacity: float
+    level: float
+    """What it held at the time `at`."""
+    at: float
+
+    def level_at(self, now: float) -> float:
+        return min(self.level + self.per_second * max(now - self.at, 0), self.capacity)
+
+    def wait_for(self, amount: float, now: float) -> float:
+        """Seconds until it holds `amount`, or is full."""
+        return (min(amount, self.capacity) - self.level_at(now)) / self.per_second
+
+    def spend(self, amount: float, now: float) -> None:
+        # A server refuses what would overdraw its bucket, so a debt could only be a bad estimate.
+        self.level, self.at = max(self.level_at(now) - amount, 0), now
+
+
+class Reading(NamedTuple):
+    """What one response says about one of the server's buckets."""
+
+    name: str
+    unit: Unit
+    per_second: float
+    capacity: float
+    remaining: float
+
+
+def read_buckets(headers: Headers, epoch: float) -> list[Reading]:
+    readings = []
+    for name, unit in _UNITS.items():
+        if f"{name}-limit" not in headers:
+            continue
+        try:
+            per_minute = float(headers[f"{name}-limit"])
+            remaining = float(headers[f"{name}-remaining"])
+        except (KeyError, ValueError):
+            continue
+        if not (1 <= per_minute < math.inf and 0 <= remaining < math.inf):
+            continue
+        # A minute's limit may be enforced by the second. The time until it is full tells.
+        per_second = per_minute / 60
+        until_full = _timestamp(headers.get(f"{name}-reset", "")) - headers.date(epoch)
+        capacity = min(remaining + per_second * max(until_full, 1), max(per_minute, remaining))
+        readings.append(Reading(name, unit, per_second, max(capacity, 1), remaining))
+    return readings
+
+
+def _timestamp(text: str) -> float:
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+def estimate_input_tokens(fields: Json) -> float:
+    """Roughly what a request counts toward a limit on input tokens, which leaves out cache reads.
+
+    A request that uses the cache is taken to find there all that its last request had. Too low an
+    estimate is corrected by the next response, while too high a one would hold it up for nothing.
+    """
+    messages = fields.get("messages")
+    size, uses_cache = _size([*fields.values()])
+    if isinstance(messages, list) and (uses_cache or fields.get("cache_control")):
+        roles = [as_object(message).get("role") for message in messages]
+        last_answer = max((at for at, role in enumerate(roles) if role == "assistant"), default=0)
+        size, _ = _size(messages[last_answer:])
+    return size / _BYTES_PER_TOKEN
+
+
+def _size(values: list[object]) -> tuple[int, bool]:
+    """The bytes of text in JSON values, and whether any of them is marked for the cache."""
+    size, marked = 0, False
+    while values:
+        value = values.pop()
+        if isinstance(value, str):
+            size += len(value if value.isascii() else value.encode(errors="replace"))
+        elif isinstance(value, list):
+            values += value
+        elif isinstance(value, dict):
+            marked = marked or bool(value.get("cache_control"))
+            if value.get("type") == "base64":
+                size += _TOKENS_PER_FILE * _BYTES_PER_TOKEN
+            else:
+                values += value.values()
+    return size, marked

@@ -1,0 +1,117 @@
+"""Where a call's next request goes, and when: its routes, each under a rate limit of its own."""
+
+import msgspec
+
+from .._types.http import Response
+from .context import CallContext, Fallback
+from .failures import Failure
+from .limits.place import Place
+from .observer import Observer
+from .retry import Decision, History, RecoveryOutlook, RetryAfter, Switch, closes_route
+from .spec import CallSpec, Target
+from .steps import Flow
+
+PASS_OVER_SECONDS = 30.0
+
+
+class Route:
+    def __init__(self, spec: CallSpec, target: Target, context: CallContext) -> None:
+        self.spec, self.target = spec, target
+        self.place = Place(context.limiter, spec, target, context.clock)
+        self._now = context.clock.now
+
+    @property
+    def is_passed_over(self) -> bool:
+        return self._now() < self.place.limit.passed_over_until
+
+    def pass_over(self) -> None:
+        limit = self.place.limit
+        limit.passed_over_until = self._now() + PASS_OVER_SECONDS
+        limit.wake_first()  # which leaves, and so wakes the next
+
+
+class Routes(Observer):
+    """A call never returns to a route that it has given up."""
+
+    def __init__(self, spec: CallSpec, context: CallContext) -> None:
+        self.current = Route(spec, context.target, context)
+        self._others = [
+            Route(spec_for(spec, fallback), fallback.target, context)
+            for fallback in context.failover
+            if serves(fallback, spec)
+        ]
+        self._history = History()
+
+    @property
+    def has_another(self) -> bool:
+        return bool(self._others)
+
+    def wait_for_turn(self, deadline: float) -> Flow[bool]:
+        """Until a request may go on `current`. False if none can by `deadline`."""
+        while True:
+            if self._should_move():
+                self._others.append(self._move())
+            retries_left = self.current.spec.retry.max_retries - self._history.counted
+            if (yield from self.current.place.acquire(retries_left, deadline, self._should_move)):
+                return True
+            if not self._others:
+                return False
+            if not self._should_move():
+                self._move()
+
+    def _should_move(self) -> bool:
+        has_better = any(not route.is_passed_over for route in self._others)
+        return has_better and self.current.is_passed_over
+
+    def _move(self) -> Route:
+        """Returns the route that was left."""
+        left = self.current
+        self.current = min(self._others, key=lambda route: route.is_passed_over)
+        self._others.remove(self.current)
+        self._history = self._history.on_new_route()
+        return left
+
+    def response_started(self, response: Response) -> None:
+        self.current.place.observe(response)
+
+    def reassess(self, failure: Failure) -> Failure:
+        """What is final on one route need not be final for the call."""
+        if self._others and closes_route(failure, self.current.spec.retry):
+            return failure._replace(kind="route_closed")
+        return failure
+
+    def record(self, failure: Failure, recovery: RecoveryOutlook) -> History:
+        refusals = self.current.place.refusals(failure, self._history.refusals)
+        self._history = self._history.add(failure, recovery, refusals)
+        return self._history
+
+    def follow(self, decision: Decision, failure: Failure) -> None:
+        """Let other calls know of `failure`, and move on if that is the decision."""
+        route, retry = self.current, self.current.spec.retry
+        if failure.kind != "rate_limit" or not retry.max_retries:
+            route.place.report_other_failure()
+        elif isinstance(decision, RetryAfter):
+            route.place.report_refusal(decision.least, decision.delay - decision.least)
+        else:
+            asked = failure.retry_after or 0
+            route.place.report_refusal(asked if asked <= retry.max_wait else 0, 0)
+        if isinstance(decision, Switch):
+            route.pass_over()
+            self._move()
+
+
+def serves(fallback: Fallback, spec: CallSpec) -> bool:
+    """Another model would count tokens differently, and another server has other models."""
+    if spec.operation == "count_tokens":
+        return fallback.model in (None, spec.model)
+    return spec.operation == "messages"
+
+
+def spec_for(spec: CallSpec, fallback: Fallback) -> CallSpec:
+    withheld = fallback.withholds
+    return msgspec.structs.replace(
+        spec,
+        body=spec.body.changed({"model": fallback.model}) if fallback.model else spec.body,
+        headers={name: value for name, value in spec.headers.items() if not withheld(name)},
+        query={name: value for name, value in spec.query.items() if not withheld(name)},
+    )

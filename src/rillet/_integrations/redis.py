@@ -1,0 +1,218 @@
+"""Sharing rate limits through Redis.
+
+Redis only stores each limit's `Pace`; the rules stay in the core. A change is made on the copy that
+was last seen, and is stored only if no other process has stored one since. All times are on Redis's
+clock, so the machines' own clocks need not agree.
+
+A thread does the talking, so that no call waits on a socket. It runs only while there is work.
+"""
+
+import logging
+import math
+import os
+import threading
+import time
+import weakref
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from .._core.limits.pace import Pace
+from .._core.limits.queue import Change, Limit
+from .._secrets import Secrets
+from .._types.errors import UsageError
+
+T = TypeVar("T")
+
+log = logging.getLogger("rillet")
+
+# The number is the version of what is stored.
+_PREFIX = "rillet:limit:1:"
+_TIMEOUT_SECONDS = 1.0
+_RECONNECT_SECONDS = 2.0
+_KEEP_SECONDS = 600
+_SWAP = """
+local found, now = redis.call('GET', KEYS[1]) or '', redis.call('TIME')
+if found ~= ARGV[1] then return {now, found} end
+redis.call('SET', KEYS[1], ARGV[2], 'EX', ARGV[3])
+return {now}
+"""
+
+
+class _Job(NamedTuple):
+    change: Change[Any]
+    result: Future[Any]
+
+
+class RedisStore:
+    timeout = 2 * _TIMEOUT_SECONDS
+
+    def __init__(self, url: str) -> None:
+        self._redis = _client_for(url)
+        self._swap = self._redis.register_script(_SWAP)
+        settings = self._redis.get_connection_kwargs()
+        self._name = settings.get("path") or f"{settings.get('host')}:{settings.get('port', 6379)}"
+        self._secrets = Secrets([settings.get("password") or ""])
+        self._stored: weakref.WeakKeyDictionary[Limit, bytes] = weakref.WeakKeyDictionary()
+        self._clock_offset = time.time() - time.monotonic()
+        self._clock_is_set = False
+        self._down_since: float | None = None
+        self._forget_work()
+        weakref.finalize(self, self._redis.close)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=partial(_after_fork, weakref.ref(self)))
+
+    def _forget_work(self) -> None:
+        self._lock = threading.RLock()
+        self._waiting: dict[Limit, list[_Job]] = {}
+        self._running: tuple[Limit, list[_Job]] | None = None
+        self._is_working = False
+        self._last_heard = time.monotonic()
+
+    def _now(self) -> float:
+        return time.monotonic() + self._clock_offset
+
+    def submit(self, limit: Limit, change: Change[T]) -> Future[T]:
+        job = _Job(change, Future())
+        with self._lock:
+            if self._down_since is None:
+                self._waiting.setdefault(limit, []).append(job)
+                self._start_work()
+            else:
+                self._run_locally(limit, [job])
+                if time.monotonic() > self._down_since + _RECONNECT_SECONDS:
+                    self._start_work()
+        return job.result
+
+    def check_progress(self) -> None:
+        # A name lookup, or a reply that trickles in, obeys no socket timeout.
+        with self._lock:
+            if self._is_working and time.monotonic() - self._last_heard >= self.timeout:
+                self._go_on_alone("it does not answer")
+
+    def _start_work(self) -> None:
+        if not self._is_working:
+            self._is_working, self._last_heard = True, time.monotonic()
+            threading.Thread(target=self._work, name="rillet-redis", daemon=True).start()
+
+    def _work(self) -> None:
+        try:
+            if self._down_since is not None or not self._clock_is_set:
+                self._connect()
+            while batch := self._next_batch():
+                self._run_shared(*batch)
+        except Exception as error:  # whatever is wrong with Redis, calls go on
+            with self._lock:
+                self._go_on_alone(self._secrets.quote(f"{type(error).__name__}: {error}"))
+                self._is_working = False
+
+    def _connect(self) -> None:
+        # A write, since a server that is read-only or full still answers a ping.
+        now, *_ = self._swap([f"{_PREFIX}ping"], [b"", b"", 1])
+        with self._lock:
+            self._set_clock(now)
+            if self._down_since is not None:
+                log.info("Redis at %s is back, and rate limits are shared again.", self._name)
+            self._down_since, self._clock_is_set = None, True
+
+    def _set_clock(self, redis_time: list[bytes]) -> None:
+        seconds, microseconds = map(int, redis_time)
+        offset = seconds + microseconds / 1e6 - time.monotonic()
+        # A reply that was slow to be read makes the offset seem smaller than it is.
+        if abs(offset - self._clock_offset) > self.timeout:
+            for limit in self._stored:  # its times were on another clock
+                limit.pace = Pace()
+        elif self._clock_is_set:
+            offset = max(offset, self._clock_offset - 0.001)
+        self._clock_offset, self._last_heard = offset, time.monotonic()
+
+    def _next_batch(self) -> tuple[Limit, list[_Job]] | None:
+        with self._lock:
+            limit = next(iter(self._waiting), None)
+            self._running = (limit, self._waiting.pop(limit)) if limit else None
+            self._is_working = self._running is not None
+            return self._running
+
+    def _run_shared(self, limit: Limit, jobs: list[_Job]) -> None:
+        expected, start = self._stored.get(limit, b""), msgspec.msgpack.encode(limit.pace)
+        began = time.monotonic()
+        while True:
+            pace, now = msgspec.msgpack.decode(start, type=Pace), self._now()
+            results = [job.change(pace, now) for job in jobs]
+            changed = msgspec.msgpack.encode(pace)
+            keep = math.ceil(_KEEP_SECONDS + pace.matters_for(now))
+            redis_time, *found = self._swap([_PREFIX + limit.key], [expected, changed, keep])
+            with self._lock:
+                self._set_clock(redis_time)
+                if self._running is None:  # they have been run without Redis meanwhile
+                    return
+                if not found:
+                    limit.pace, self._stored[limit], self._running = pace, changed, None
+                    for job, result in zip(jobs, results, strict=True):
+                        job.result.set_result(result)
+                    return
+            if time.monotonic() - began > self.timeout:
+                raise TimeoutError("other processes keep changing the limit first")
+            # If Redis has lost the state, this process's copy takes its place.
+            expected = found[0]
+            start = expected if _is_pace(expected) else start
+
+    def _go_on_alone(self, reason: str) -> None:
+        if self._down_since is None:
+            log.warning(
+                "Redis at %s cannot be used (%s). Calls go on, but rate limits are not shared "
+                "with other processes until it is back.",
+                self._name,
+                reason.rstrip("."),
+            )
+        self._down_since = time.monotonic()
+        batches = [*filter(None, [self._running]), *self._waiting.items()]
+        self._running, self._waiting = None, {}
+        for limit, jobs in batches:
+            self._run_locally(limit, jobs)
+
+    def _run_locally(self, limit: Limit, jobs: list[_Job]) -> None:
+        self._stored.setdefault(limit, b"")
+        for job in jobs:
+            job.result.set_result(job.change(limit.pace, self._now()))
+
+
+def _after_fork(reference: "weakref.ref[RedisStore]") -> None:
+    """The child has neither the parent's thread nor its calls."""
+    if store := reference():
+        store._forget_work()
+
+
+def _is_pace(data: bytes) -> bool:
+    try:
+        msgspec.msgpack.decode(data, type=Pace)
+    except msgspec.DecodeError:
+        return False
+    return True
+
+
+def _client_for(url: object) -> Any:
+    try:
+        import redis
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+    except ImportError:
+        raise UsageError(
+            'Sharing limits through Redis needs one more package: pip install "rillet[redis]".'
+        ) from None
+    try:
+        if not isinstance(url, str):
+            raise ValueError
+        return redis.Redis.from_url(
+            url.strip(),
+            socket_timeout=_TIMEOUT_SECONDS,
+            socket_connect_timeout=_TIMEOUT_SECONDS,
+            # One more try, for a connection that was closed while it was idle.
+            retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
+        )
+    except ValueError:  # its text may quote the password
+        raise UsageError(
+            'redis= takes a URL such as "redis://localhost:6379/0", "rediss://..." or "unix://...".'
+        ) from None
