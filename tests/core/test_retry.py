@@ -31,6 +31,12 @@ def test_waits_double_up_to_the_cap(failure, waits, streamed):
     assert retries == list(enumerate(waits, 1))
 
 
+def test_jitter_is_not_clipped_at_the_cap():
+    shell = FakeTime(*[status(529)] * 5, OK, max_retries=5, jitter=1)
+    shell.run()
+    assert [event.delay for event in of_type(shell.events, "retry")] == [2.5, 5, 10, 12, 12]
+
+
 def test_three_retries_by_default():
     error = FakeTime(*[status(503)] * 9).error()
     assert (len(error.attempts), error.status_code) == (4, 503)

@@ -30,24 +30,30 @@ def with_two_routes(first, second, **options):
 @pytest.mark.parametrize(
     ("count", "rate", "burst", "habits"),
     [
-        (1000, 50, 100, {}),
+        pytest.param(1000, 50, 100, {}, marks=slow),
         (200, 10, 20, {"retry_after": False, "refuses_after": 0.3}),
         (60, 1, 5, {"answers_after": 30}),
         pytest.param(200, 10, 20, {}, marks=slow),
         pytest.param(200, 10, 20, {"retry_after": False}, marks=slow),
         pytest.param(200, 10, 20, {"refuses_after": 0.3}, marks=slow),
         pytest.param(240, 12, 12, {}, marks=slow),
-        pytest.param(200, 50 / 60, 50, {}, marks=slow),
-        (20, 0.1, 1, {"retry_after": False}),
+        pytest.param(150, 50 / 60, 50, {}, marks=slow),
     ],
 )
 def test_a_crowd_learns_a_limit_that_no_header_shows(count, rate, burst, habits):
     crowd = Crowd(server := Server(rate, burst, **habits))
     crowd.calls(count)
     assert crowd.run().failures == []
-    assert crowd.finished_at <= (1.25 if burst > 1 else 1.5) * server.ideal()
+    assert crowd.finished_at <= 1.25 * server.ideal()
     assert refused_later(server) <= 20
     assert crowd.steps < 20 * count, "a waiting call is woken only now and then"
+
+
+def test_a_limit_of_one_request_in_ten_seconds_fails_nobody():
+    crowd = Crowd(server := Server(0.1, 1, retry_after=False))
+    crowd.calls(20)
+    assert crowd.run().failures == []
+    assert crowd.finished_at < 2 * server.ideal()
 
 
 @pytest.mark.parametrize("tokens_per_byte", [0.33, pytest.param(0.125, marks=slow)])

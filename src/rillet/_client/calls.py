@@ -90,5 +90,11 @@ def call_context(settings: Settings, arguments: Arguments, inbox: Inbox) -> Call
     recorder = arguments.get("recorder")
     observers = [inbox, RecordingObserver(recorder)] if recorder else [inbox]
     return CallContext(
-        settings.target, settings.limiter, settings.clock, observers, inbox.queue, settings.failover
+        settings.target,
+        settings.limiter,
+        settings.clock,
+        observers,
+        inbox.queue,
+        settings.failover,
+        settings.signers,
     )

@@ -8,6 +8,7 @@ from typing import Any, get_args
 import msgspec
 
 from .._core.limits.queue import Limits
+from .._core.signers import Signers
 from .._core.spec import Target
 from .._core.steps import Clock
 from .._json import Json
@@ -61,6 +62,9 @@ class Settings:
         self.target: Target = make_target(*where)
         values["failover"] = checked_routes(values["failover"])
         self.failover = [fallback_for(route, where, self.target) for route in values["failover"]]
+        self.signers: Signers | None = base.signers if base else None
+        if self.signers is None and any(fallback.model for fallback in self.failover):
+            self.signers = Signers()
         values["limiter"] = values["limiter"] or Limiter()  # `with_options` goes on sharing it
         self.limiter: Limits = values["limiter"]._limits
         self.clock = _REAL_CLOCK

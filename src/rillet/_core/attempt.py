@@ -1,10 +1,11 @@
 """One request: send it, read its response, and say how it went."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from .._json import Json
 from .._types.errors import APIConnectionError, APIStatusError, CredentialsError
 from .._types.http import Headers, Request, Response
 from .._types.message import Attempt, Usage
@@ -44,6 +45,9 @@ class ResponseHandler(BodyReader, Protocol[T]):
 
     def reported(self) -> tuple[Usage, str | None]:
         """The usage and the message id of the attempt that has just ended."""
+
+    def thinking(self) -> Iterable[Json]:
+        """The thinking blocks of the answer so far."""
 
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
         """Get ready for another attempt, and say what the prospects are."""

@@ -32,7 +32,7 @@ def call(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> F
 
 
 def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> Flow[T]:
-    clock, routes = context.clock, Routes(spec, context)
+    clock, routes = context.clock, Routes(spec, context, handler)
     deadlines = Deadlines(spec.timeouts, clock.now)
     attempts = Attempts(
         context._replace(observers=[*context.observers, routes]), handler, deadlines
@@ -41,7 +41,7 @@ def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandle
         if not (yield from routes.wait_for_turn(deadlines.total)):
             raise _out_of_time(routes.current, "The model is rate limited for longer than that.")
         route = routes.current
-        failure = yield from attempts.make(handler.next_spec(route.spec), route.target)
+        failure = yield from attempts.make(routes.next_spec(), route.target)
         if failure is None:
             return handler.result(attempts.made, attempts.headers)
         failure = routes.reassess(failure)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .._types.events import Event
 from .limits.queue import Limits
 from .observer import Observer
+from .signers import Signers
 from .spec import Target
 from .steps import Clock
 
@@ -28,3 +29,5 @@ class CallContext(NamedTuple):
     queue: deque[Event]
     """The core only ever appends to it."""
     failover: Sequence[Fallback] = ()
+    signers: Signers | None = None
+    """Only where a call may be answered by another model than it asks for."""

@@ -1,8 +1,12 @@
 """Where a call's next request goes, and when: its routes, each under a rate limit of its own."""
 
+from typing import Any
+
 import msgspec
 
 from .._types.http import Response
+from .._types.message import Attempt
+from .attempt import ResponseHandler
 from .context import CallContext, Fallback
 from .failures import Failure
 from .limits.place import Place
@@ -33,7 +37,8 @@ class Route:
 class Routes(Observer):
     """A call never returns to a route that it has given up."""
 
-    def __init__(self, spec: CallSpec, context: CallContext) -> None:
+    def __init__(self, spec: CallSpec, context: CallContext, handler: ResponseHandler[Any]) -> None:
+        self._handler, self._signers, self._asked_model = handler, context.signers, spec.model
         self.current = Route(spec, context.target, context)
         self._others = [
             Route(spec_for(spec, fallback), fallback.target, context)
@@ -70,6 +75,17 @@ class Routes(Observer):
         self._others.remove(self.current)
         self._history = self._history.on_new_route()
         return left
+
+    def next_spec(self) -> CallSpec:
+        spec = self._handler.next_spec(self.current.spec)
+        if self._signers is None:
+            return spec
+        body = self._signers.own_thinking_only(spec.body, self._asked_model)
+        return msgspec.structs.replace(spec, body=body)
+
+    def attempt_ended(self, attempt: Attempt) -> None:
+        if self._signers is not None:
+            self._signers.remember(self._handler.thinking(), attempt.model)
 
     def response_started(self, response: Response) -> None:
         self.current.place.observe(response)

@@ -41,6 +41,10 @@ class RequestBody:
             variant._history = self._history
         return variant
 
+    def all_turns(self) -> list[Any]:
+        history = self.fields.get("messages")
+        return [*history, *self._added_turns] if isinstance(history, list) else []
+
     def encode(self) -> bytes:
         if self._as_received is not None:
             return self._as_received

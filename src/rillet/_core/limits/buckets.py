@@ -68,8 +68,9 @@ def read_buckets(headers: Headers, epoch: float) -> list[Reading]:
         # A minute's limit may be enforced by the second. The time until it is full tells.
         per_second = per_minute / 60
         until_full = _timestamp(headers.get(f"{name}-reset", "")) - headers.date(epoch)
-        capacity = min(remaining + per_second * max(until_full, 1), max(per_minute, remaining))
-        readings.append(Reading(name, unit, per_second, max(capacity, 1), remaining))
+        room = per_second * (until_full - 1)  # the time is rounded up
+        capacity = max(min(remaining + room, per_minute), remaining, per_second, 1)
+        readings.append(Reading(name, unit, per_second, capacity, remaining))
     return readings
 
 

@@ -34,6 +34,7 @@ _RESERVE_SECONDS = 0.5
 _BURST_SECONDS = 0.5
 # How long a process has to use its turn, and how far its clock may wander between two requests.
 _CLAIM_SECONDS = 0.05
+_CLUSTER_SECONDS = 0.1
 _ROUNDING = 1e-6
 
 
@@ -51,6 +52,14 @@ class Demand(NamedTuple):
     is_shared: bool
 
 
+class Cluster(NamedTuple):
+    """Requests that were sent so close together that they may arrive in any order."""
+
+    since: float
+    requests: int = 0
+    tokens: float = 0.0
+
+
 class Permit(NamedTuple):
     """One request's leave to go, and the state as it went."""
 
@@ -58,6 +67,7 @@ class Permit(NamedTuple):
     round: int
     sent_at: float
     input_tokens_sent: float
+    just_before: Cluster
     was_paced: bool
     is_last_try: bool
 
@@ -79,6 +89,7 @@ class Pace(msgspec.Struct):
     sent: int = 0
     input_tokens_sent: float = 0.0
     last_sent_at: float = -math.inf
+    cluster: Cluster = Cluster(-math.inf)
     recent: float = 0.0
     """The requests admitted lately. Each fades out over `_RECENT_SECONDS`."""
     paused_until: float = -math.inf
@@ -114,9 +125,15 @@ class Pace(msgspec.Struct):
             return Wait(wait, certain)
         if allowance:
             allowance.spend(1, now)
-        was_paced = demand.first_round is not None
         self._send(demand.input_tokens, now)
-        return Permit(self.sent, self.round, now, self.input_tokens_sent, was_paced, is_last_try)
+        before = self.cluster if now < self.cluster.since + _CLUSTER_SECONDS else Cluster(now)
+        self.cluster = Cluster(
+            before.since, before.requests + 1, before.tokens + demand.input_tokens
+        )
+        was_paced = demand.first_round is not None
+        return Permit(
+            self.sent, self.round, now, self.input_tokens_sent, before, was_paced, is_last_try
+        )
 
     def _allowance(self, per_minute: float | None, now: float) -> Bucket | None:
         if per_minute is None:
@@ -160,13 +177,16 @@ class Pace(msgspec.Struct):
 
     def observe(self, permit: Permit, readings: list[Reading], refused: bool, now: float) -> None:
         """Take in what the response to `permit` says about the server's buckets."""
-        requests, tokens = self.sent - permit.number, self.input_tokens_sent
         for name, unit, per_second, capacity, remaining in readings:
             known = self.reported.get(name)
             if known and known.number > permit.number and not refused:
                 continue
-            spent_since = _cost(unit, requests, tokens - permit.input_tokens_sent)
-            level = remaining + per_second * (now - permit.sent_at) - spent_since
+            later = self.input_tokens_sent - permit.input_tokens_sent
+            level = remaining + per_second * (now - permit.sent_at)
+            level -= _cost(unit, self.sent - permit.number, later)
+            if known:  # the reading may lack the requests that this one has overtaken
+                least = level - _cost(unit, permit.just_before.requests, permit.just_before.tokens)
+                level = min(max(known.bucket.level_at(now), least), level)
             bucket = Bucket(per_second, capacity, max(level, 0), now)
             number = self.sent if refused else permit.number
             self.reported[name] = ReportedBucket(unit, bucket, number)
@@ -201,7 +221,8 @@ class Pace(msgspec.Struct):
         if not (refused.was_paced and admitted > 0 and elapsed > 0 and tried < math.inf):
             return None
         rate = admitted / elapsed
-        return max(rate, min(tried * _LEAST_SHARE, rate * 2))
+        has_held = admitted >= _DOUBLING_REQUESTS  # or else `tried` was never really tried
+        return max(rate, min(tried * _LEAST_SHARE, rate * 2)) if has_held else rate
 
     def matters_for(self, now: float) -> float:
         """The seconds for which forgetting the state would let a request go too early."""

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Sequence
 
-from ..._json import without_nulls
+from ..._json import Json, without_nulls
+from ..._types.blocks import THINKING_TYPES
 from ..._types.events import Event, MessageDeltaEvent, MessageStopEvent
 from ..._types.http import Headers
 from ..._types.message import Attempt, Message, Usage
@@ -90,6 +91,10 @@ class Answer:
 
     def reported(self) -> tuple[Usage, str | None]:
         return Usage(self._normalizer.usage), self._normalizer.header.get("id")
+
+    def thinking(self) -> list[Json]:
+        blocks = self._transcript.folded().blocks
+        return [block.build().to_dict() for block in blocks if block.type in THINKING_TYPES]
 
     def result(self, attempts: Sequence[Attempt], headers: Headers) -> Message:
         self._note_id()
