@@ -253,7 +253,7 @@ def bounded(
     word: str = Field(min_length=2, alias="from"),
     limit: int = Field(10, le=50),
     tags: list[str] = Field(default_factory=list),  # noqa: B008
-    sizes: list[pydantic.PositiveInt] | None = None,
+    sizes: Annotated[list[pydantic.PositiveInt], msgspec.Meta(max_length=1)] | None = None,
     depth: Annotated[int, msgspec.Meta(lt=5)] = 0,
     window: Window | None = None,
     pages: list[Page] | None = None,
@@ -281,6 +281,7 @@ def test_a_fields_description_and_default_hold(result_of):
         {"from": "a"},
         {"limit": 51},
         {"sizes": [0]},
+        {"sizes": [1, 1]},
         {"depth": 5},
         {"window": {"size": 10}},
         {"pages": [{"number": 0}]},
@@ -338,3 +339,22 @@ def test_a_tool_that_anthropic_defines_is_sent_as_given(server, function):
     server.client().messages.run_tools(**ASK, tools=tools).until_done()
     assert server.requests[1].body["tools"] == [definition]
     assert server.requests[1].body["messages"][2]["content"][0]["content"] == "ls"
+
+
+def test_a_fields_default_holds_in_an_annotation_and_in_a_direct_call(result_of):
+    @rillet.tool
+    def count(start: Annotated[int, Field(default=1)], step=Field(2)):  # noqa: B008
+        return [start, step]
+
+    assert result_of(count, {})["content"] == "[1,2]"
+    assert (count(), count(5), count(step=5)) == ([1, 2], [5, 2], [1, 5])
+
+
+def test_bounds_that_would_be_ignored_are_refused():
+    class Range(msgspec.Struct):
+        n: Annotated[int, Field(ge=1)]
+
+    def mixed(range: Range): ...
+
+    with pytest.raises(rillet.UsageError, match="mixes Pydantic with msgspec"):
+        rillet.tool(mixed)

@@ -6,6 +6,7 @@ msgspec does the work, except for a type that mentions Pydantic, which is left t
 import dataclasses
 import json
 import typing
+from collections.abc import Iterator
 from pathlib import PurePath
 from types import UnionType
 from typing import Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
@@ -18,6 +19,17 @@ NO_SCHEMA = (TypeError, NameError, ValueError, RuntimeError, ImportError)
 """What msgspec and Pydantic raise for a type that they cannot read."""
 
 _PYDANTIC_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
+_META_FIELDS = (
+    "gt",
+    "ge",
+    "lt",
+    "le",
+    "multiple_of",
+    "pattern",
+    "min_length",
+    "max_length",
+    "description",
+)
 
 
 def json_schema(kind: Any) -> Json:
@@ -31,7 +43,7 @@ def json_schema(kind: Any) -> Json:
             raise NotImplementedError
         schema: Json = kind.model_json_schema()
         from_pydantic.update(schema.pop("$defs", {}))
-        return schema
+        return schema or {"title": "Any"}  # msgspec takes an empty schema for a failure
 
     (root,), definitions = msgspec.json.schema_components([kind], schema_hook=custom)
     definitions |= from_pydantic
@@ -51,8 +63,15 @@ def decode(value: Any, kind: Any) -> Any:
 
 
 def _custom_value(kind: type[Any], value: Any) -> Any:
-    is_model = hasattr(kind, "model_validate_json")
-    return kind.model_validate_json(json.dumps(value)) if is_model else kind(value)
+    if not hasattr(kind, "model_validate_json"):
+        return kind(value)
+    from pydantic import ValidationError
+
+    try:
+        return kind.model_validate_json(json.dumps(value))
+    except ValidationError as error:  # its own text has several lines and a link for each fault
+        faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
+        raise ValueError("; ".join(fault.removeprefix(": ") for fault in faults)) from error
 
 
 class _PydanticType(type):
@@ -72,11 +91,15 @@ class _PydanticType(type):
 
 def for_msgspec(kind: Any) -> Any:
     """`kind`, or a stand-in where only Pydantic can read it."""
-    if not _needs_pydantic(kind, set()):
+    parts = _parts(kind, set())
+    if not any(is_from_pydantic(part) or hasattr(part, "__pydantic_validator__") for part in parts):
         return kind
     from pydantic import TypeAdapter
 
-    return _PydanticType("Model", (), {"adapter": TypeAdapter(_for_pydantic(kind))})
+    kind = _for_pydantic(kind)
+    if any(isinstance(part, msgspec.Meta | type(msgspec.Struct)) for part in _parts(kind, set())):
+        raise TypeError("a class mixes Pydantic with msgspec, and each ignores the other's bounds")
+    return _PydanticType("Model", (), {"adapter": TypeAdapter(kind)})
 
 
 def is_from_pydantic(thing: object) -> bool:
@@ -84,22 +107,26 @@ def is_from_pydantic(thing: object) -> bool:
     return owner.__module__.partition(".")[0] in _PYDANTIC_PACKAGES
 
 
-def _needs_pydantic(kind: Any, seen: set[type], in_field: bool = False) -> bool:
+def _parts(kind: Any, seen: set[type], in_field: bool = False) -> Iterator[Any]:
+    """`kind`, and every type, annotation and default inside it."""
     if hasattr(kind, "model_json_schema"):
-        return not in_field  # as a field of another class, the hooks above serve it
-    if is_from_pydantic(kind) or hasattr(kind, "__pydantic_validator__"):
-        return True
+        if not in_field:  # as a field of another class, the hooks above serve a model
+            yield kind
+        return
+    yield kind
     if isinstance(kind, type) and kind not in seen:
         seen.add(kind)
-        return any(_needs_pydantic(part, seen, True) for part in _field_annotations(kind))
-    return any(_needs_pydantic(part, seen, in_field) for part in get_args(kind))
+        for part in _field_annotations(kind):
+            yield from _parts(part, seen, True)
+    for part in get_args(kind):
+        yield from _parts(part, seen, in_field)
 
 
 def _field_annotations(kind: type) -> list[Any]:
     """With a dataclass's defaults, since one may be a Pydantic `Field`."""
     if dataclasses.is_dataclass(kind):
         defaults = [field.default for field in dataclasses.fields(kind)]
-    elif issubclass(kind, dict | msgspec.Struct):
+    elif issubclass(kind, dict | tuple | msgspec.Struct):
         defaults = []
     else:
         return []
@@ -107,8 +134,11 @@ def _field_annotations(kind: type) -> list[Any]:
 
 
 def _for_pydantic(kind: Any) -> Any:
-    """Before Python 3.12, Pydantic takes a `TypedDict` only from `typing_extensions`."""
-    if typing.is_typeddict(kind):
+    if isinstance(kind, msgspec.Meta):
+        from pydantic import Field
+
+        return Field(**{name: getattr(kind, name) for name in _META_FIELDS})
+    if typing.is_typeddict(kind):  # before Python 3.12, Pydantic takes only the backport
         from typing_extensions import TypedDict
 
         make: Any = TypedDict

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, get_args
 
 import msgspec
@@ -52,6 +53,11 @@ class Signature:
                 keywords[parameter.name] = argument
         return positional, keywords
 
+    def field_defaults(self, positional: int) -> Json:
+        """For a direct call, in which Python would pass a `Field` itself as the default."""
+        rest = [p for p in self._parameters[positional:] if not p.is_positional]
+        return {p.name: p.make_default() for p in rest if p.make_default}
+
 
 class _Parameter:
     """A parameter, with what a Pydantic `Field` says in its annotation or as its default."""
@@ -71,12 +77,16 @@ class _Parameter:
         """Takes over the name and the default, and returns the type with all the rest."""
         from pydantic import Field, create_model
 
-        model = create_model("Parameter", value=(kind, ... if self.is_required else self.default))
+        default = Field() if self.is_required else self.default
+        model = create_model("Parameter", value=(kind, default))
         info = model.model_fields["value"]
         self.key = info.alias or self.name
         self.is_required = info.is_required()
         self.default = info.default
-        self.make_default = lambda: info.get_default(call_default_factory=True, validated_data={})
+        if not self.is_required:
+            self.make_default = partial(
+                info.get_default, call_default_factory=True, validated_data={}
+            )
         kept = ("title", "description", "examples", "json_schema_extra", "discriminator")
         rest = Field(**{name: getattr(info, name) for name in kept})
         return Annotated[info.annotation, *info.metadata, rest]

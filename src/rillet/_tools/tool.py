@@ -65,7 +65,9 @@ class Tool(Generic[P, R]):
         self.to_param()  # a schema that cannot be strict fails here, and not in a request
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.function(*args, **kwargs)
+        defaults = self._signature.field_defaults(len(args)) if self._signature else {}
+        function: Callable[..., R] = self.function
+        return function(*args, **defaults | kwargs)
 
     def to_param(self) -> Json:
         """The definition, as a request's `tools` holds it."""
