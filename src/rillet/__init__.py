@@ -11,10 +11,7 @@ from ._options import NOT_GIVEN, Retry, Timeouts
 from ._stream.sdk_events import InputJsonEvent, TextEvent, ThinkingEvent
 from ._stream.sdk_view import StreamEvent
 from ._sync.client import Client
-from ._sync.run import Run
 from ._sync.stream import Stream
-from ._tools.mcp import mcp_tools
-from ._tools.tool import Tool, tool
 from ._types.blocks import ContentBlock, TextBlock, ThinkingBlock, ToolUseBlock
 from ._types.errors import (
     AnthropicError,
@@ -68,9 +65,12 @@ if TYPE_CHECKING:
     from ._async.stream import AsyncStream
     from ._proxy.async_transport import AsyncTransport
     from ._proxy.transport import Transport
+    from ._sync.run import Run
     from ._targets.bedrock import Bedrock
     from ._targets.foundry import Foundry
     from ._targets.vertex import Vertex
+    from ._tools.mcp import mcp_tools
+    from ._tools.tool import Tool, tool
 else:
     # Loading these, asyncio above all, would slow the start of every program with no use for them.
     _LOADED_ON_USE = {
@@ -80,8 +80,12 @@ else:
         "AsyncTransport": "._proxy.async_transport",
         "Bedrock": "._targets.bedrock",
         "Foundry": "._targets.foundry",
+        "Run": "._sync.run",
+        "Tool": "._tools.tool",
         "Transport": "._proxy.transport",
         "Vertex": "._targets.vertex",
+        "mcp_tools": "._tools.mcp",
+        "tool": "._tools.tool",
     }
 
     def __getattr__(name):
@@ -90,6 +94,9 @@ else:
 
             return getattr(import_module(_LOADED_ON_USE[name], __name__), name)
         raise AttributeError(f"module 'rillet' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
 
 
 __all__ = [

@@ -7,6 +7,8 @@ import msgspec
 
 from ._types.errors import UsageError
 
+DEFAULT_MAX_TURNS = 50
+
 Recovery = Literal["continue", "prefill", "restart", "off"]
 Hold = Literal["auto", "all", "nothing"]
 

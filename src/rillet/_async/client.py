@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 from .._client import calls
 from .._client.base import BaseClient, Resource
 from .._http.async_httpx import ClientPool
-from .._tools.loop import DEFAULT_MAX_TURNS, ToolLoop
+from .._options import DEFAULT_MAX_TURNS
 from .._types.blocks import ToolUseBlock
 from .._types.message import Message, ModelInfo, ModelList, Output, TokenCount
-from .run import AsyncRun
 from .stream import AsyncRawStream, AsyncStream, Driver
 
 if TYPE_CHECKING:
     from .._client.params import CallOptions, MessageParams, PromptParams
+    from .run import AsyncRun
 
 
 class AsyncMessages(Resource[ClientPool]):
@@ -56,7 +56,10 @@ class AsyncMessages(Resource[ClientPool]):
         sequential: bool = False,
         output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
-    ) -> AsyncRun[Output]:
+    ) -> "AsyncRun[Output]":
+        from .._tools.loop import ToolLoop
+        from .run import AsyncRun
+
         arguments = {**params, "output_format": output_format} if output_format else params
         loop = ToolLoop(self._settings, arguments, approve, max_turns, sequential)
         return AsyncRun(loop, self._pool)

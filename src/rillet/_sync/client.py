@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 from .._client import calls
 from .._client.base import BaseClient, Resource
 from .._http.sync import ClientPool
-from .._tools.loop import DEFAULT_MAX_TURNS, ToolLoop
+from .._options import DEFAULT_MAX_TURNS
 from .._types.blocks import ToolUseBlock
 from .._types.message import Message, ModelList, Output, TokenCount
-from .run import Run
 from .stream import Driver, RawStream, Stream
 
 if TYPE_CHECKING:
     from .._client.params import CallOptions, MessageParams, PromptParams
+    from .run import Run
 
 
 class Messages(Resource[ClientPool]):
@@ -61,13 +61,16 @@ class Messages(Resource[ClientPool]):
         sequential: bool = False,
         output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
-    ) -> Run[Output]:
+    ) -> "Run[Output]":
         """Stream turn after turn, running `tools` for the model, until it is done.
 
         `approve` is asked before each call: true allows it, and false or a string, which tells
         the model why, refuses it. Past `max_turns`, reading raises `TurnLimitError`.
         `sequential` makes `AsyncClient` run a turn's calls in order, as this client always does.
         """
+        from .._tools.loop import ToolLoop
+        from .run import Run
+
         arguments = {**params, "output_format": output_format} if output_format else params
         loop = ToolLoop(self._settings, arguments, approve, max_turns, sequential)
         return Run(loop, self._pool)

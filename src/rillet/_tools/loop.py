@@ -22,7 +22,6 @@ from .execution import RunTools, ToolExecution
 from .history import History, Thread
 from .tool import Tool
 
-DEFAULT_MAX_TURNS = 50
 MAX_UNPARSED_TURNS = 3
 
 Tools = dict[str, Tool[..., Any]]
