@@ -263,3 +263,9 @@ def test_a_strict_tool_that_cannot_be_expressed_is_refused():
     with pytest.raises(rillet.UsageError, match=r"strict tool grow.*recursive"):
         rillet.tool(grow, strict=True)
     assert "Tree" in rillet.tool(grow).input_schema["$defs"]
+
+
+def test_a_run_that_ends_in_a_cut_turn_with_a_call_is_an_error(server):
+    server.add(Reply(ToolCall("look"), stop_reason="model_context_window_exceeded"))
+    with pytest.raises(rillet.OutputError, match="cut short"):
+        server.client().messages.run_tools(**ASK, tools=[look], output_format=Struct).until_done()

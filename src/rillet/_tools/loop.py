@@ -70,7 +70,7 @@ class ToolLoop:
             number += 1
             message = yield from turn.request
             executions = self._add_to_history(message)
-            invalid = None if executions else _parse(turn, message)
+            invalid = _parse(turn, message)
             yield WaitForReader()
             yield from self._answer(message, executions, turn.tools)
             length = len(self.history.messages)
