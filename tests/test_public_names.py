@@ -40,6 +40,6 @@ def test_importing_loads_no_library_of_the_command_or_of_an_extra():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "rillet" in loaded
     unwanted = {"click", "rich", "prompt_toolkit", "pygments", "markdown_it", "aiohttp", "pydantic"}
-    unwanted |= {"jsonschema", "docstring_parser", "mcp", "opentelemetry"}
+    unwanted |= {"jsonschema", "docstring_parser", "mcp", "opentelemetry", "rillet._tools"}
     unwanted |= {"botocore", "google.auth", "redis"}
     assert not unwanted & set(loaded)

@@ -1,12 +1,15 @@
+import asyncio
 import subprocess
 import sys
 
+import anthropic
+import httpx2
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from support.shells import eventually
+from support.shells import eventually, quick_retry
 from support.wire import ASK, STORY
 
 import rillet
@@ -131,3 +134,32 @@ print(*sys.modules)
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert "rillet._tools.loop" in loaded
     assert "opentelemetry" not in loaded
+
+
+def through_the_sdk(server):
+    http = httpx2.Client(transport=rillet.Transport(retry=quick_retry()))
+    sdk = anthropic.Anthropic(base_url=server.url, api_key="dummy", http_client=http)
+    with sdk, sdk.messages.stream(**ASK) as stream:
+        return stream.get_final_message()
+
+
+def through_the_async_sdk(server):
+    async def main():
+        http = httpx2.AsyncClient(transport=rillet.AsyncTransport(retry=quick_retry()))
+        sdk = anthropic.AsyncAnthropic(base_url=server.url, api_key="dummy", http_client=http)
+        async with sdk, sdk.messages.stream(**ASK) as stream:
+            return await stream.get_final_message()
+
+    return asyncio.run(main())
+
+
+@pytest.mark.parametrize("ask", [through_the_sdk, through_the_async_sdk])
+def test_under_the_transport_tokens_are_counted_once(server, spans, ask):
+    server.add(Cut(after="hills"), Reply(STORY))
+    message = ask(server)
+    (ours,) = [span for span in spans() if span.instrumentation_scope.name == "rillet"]
+    (counting,) = [span for span in spans() if "gen_ai.usage.output_tokens" in span.attributes]
+    assert counting.attributes["gen_ai.usage.output_tokens"] == message.usage.output_tokens
+    assert ours.parent.span_id == counting.context.span_id
+    assert not [name for name in ours.attributes if name.startswith("gen_ai.usage.")]
+    assert [event.name for event in ours.events] == ["rillet.retry"]
