@@ -9,6 +9,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from support.platforms import PlatformServer, platform
 from support.shells import eventually, quick_retry
 from support.wire import ASK, STORY
 
@@ -163,3 +164,16 @@ def test_under_the_transport_tokens_are_counted_once(server, spans, ask):
     assert ours.parent.span_id == counting.context.span_id
     assert not [name for name in ours.attributes if name.startswith("gen_ai.usage.")]
     assert [event.name for event in ours.events] == ["rillet.retry"]
+
+
+@pytest.mark.parametrize(
+    ("name", "provider"),
+    [("Bedrock", "aws.bedrock"), ("Vertex", "gcp.vertex_ai"), ("Foundry", "anthropic")],
+)
+def test_a_span_names_the_platform_that_answered(server, spans, name, provider):
+    server.add(Status(529), Status(529))
+    with PlatformServer(Reply("One"), Reply("Two")) as cloud:
+        cloud.client(platform=platform(name)).messages.create(**ASK)
+        route = rillet.Route(platform=platform(name), base_url=cloud.url)
+        server.client(failover=[route]).messages.create(**ASK)
+    assert [span.attributes["gen_ai.provider.name"] for span in spans()] == [provider] * 2

@@ -125,7 +125,7 @@ class _CallSpan(Observer):
         self._waiting_since = self._now() if spec.streamed else None
 
     def attempt_started(self, spec: CallSpec, request: Request) -> None:
-        self._span.set_attributes(_server(request.url))
+        self._span.set_attributes({"gen_ai.provider.name": request.provider} | _server(request.url))
 
     def attempt_ended(self, attempt: Attempt) -> None:
         self._attempts.append(attempt)

@@ -114,7 +114,7 @@ class Endpoint:
         query = f"?{urlencode(spelled, doseq=True, quote_via=quote)}" if params else ""
         secrets = Secrets([*credentials_in(headers, params), self._password])
         method = "GET" if spec.operation == "list_models" else "POST"
-        return Request(method, self.base_url + path + query, headers, body, secrets)
+        return Request(method, self.base_url + path + query, headers, body, secrets, self.provider)
 
 
 def credentials_in(headers: Mapping[str, Any], query: Mapping[str, Any]) -> list[str]:

@@ -80,6 +80,8 @@ class Request(msgspec.Struct, frozen=True):
     body: bytes
     secrets: Secrets
     """The credentials in the URL and the headers."""
+    provider: str = "anthropic"
+    """That of the target which made it."""
 
     @property
     def shown_url(self) -> str:
