@@ -2,12 +2,21 @@ import socket
 
 import pytest
 from support.platforms import PlatformServer
+from support.shells import Shell
 
 
 @pytest.fixture
 def server():
     with PlatformServer() as fake:
         yield fake
+
+
+@pytest.fixture(params=["sync", "async"])
+def connect(request, server):
+    """The other shells differ only in how they send a request, which one test here covers."""
+    shell = Shell(request.param, server)
+    yield shell
+    shell.close()
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import pytest
 from support.platforms import ARGUMENTS, ARN, is_signed, platform
+from support.shells import SHELLS
 from support.wire import ASK, STORY, folded_text
 
 import rillet
@@ -62,6 +63,7 @@ def test_pings_in_frames_are_no_progress(server):
         assert stream.get_final_message().attempts[0].outcome == "timeout"
 
 
+@pytest.mark.parametrize("connect", SHELLS, indirect=True)
 @pytest.mark.parametrize("model", [ARN, "a b;c+d@é"])
 def test_botocore_verifies_a_first_request_and_its_continuation(connect, server, model):
     server.add(Cut(after="March"), Reply(STORY))
