@@ -1,0 +1,48 @@
+"""When a stream's status line, its pings and what it holds go out, on a fake clock."""
+
+from proxy_harness import events_in
+from support import wire
+
+from rillet._proxy.body import StreamBody
+from rillet._stream.append_only import AppendOnlyView
+from rillet._stream.inbox import Inbox
+from rillet._wire.normalize import Normalizer
+from rillet._wire.sse import SSEDecoder
+
+
+class Timeline:
+    def __init__(self):
+        self.now = 0.0
+        self._inbox, self._normalizer = Inbox(), Normalizer("m")
+        events = AppendOnlyView(self._inbox, "auto", whole_calls_only=True)
+        self._body = StreamBody(self._inbox, events, lambda: self.now)
+
+    def arrive(self, *events):
+        self._normalizer.feed(SSEDecoder().feed(wire.sse(*events)))
+        self._inbox.queue.extend(self._normalizer.events)
+        self._normalizer.events.clear()
+        return events_in(self._body.next() or b"")
+
+    def wait(self):
+        self.now = self._body.keep_alive_due
+        return self.now, [event["type"] for event in events_in(self._body.keep_alive())]
+
+
+def test_pings_begin_after_15_seconds_and_follow_each_silence_of_10():
+    timeline = Timeline()
+    assert [timeline.wait(), timeline.wait()] == [(15, ["ping"]), (25, ["ping"])]
+    timeline.now = 31
+    assert timeline.arrive(wire.START, wire.start(0), wire.text(0, "Hello"))
+    assert timeline.wait() == (41, ["ping"])
+
+
+def test_what_is_held_goes_out_after_240_seconds_without_an_event():
+    timeline = Timeline()
+    timeline.arrive(wire.START, wire.start(0), wire.text(0, "Hello"))
+    timeline.now = 5
+    timeline.arrive(wire.text(0, " again"))
+    assert not timeline.arrive(wire.stop(0), wire.call(1), wire.fragment(1, '{"a": 1'))
+    assert [timeline.wait() for _ in range(23)] == [(at, ["ping"]) for at in range(15, 245, 10)]
+    let_go = ["content_block_stop", "content_block_start", "content_block_delta"]
+    assert timeline.wait() == (245, let_go)
+    assert timeline.arrive(wire.fragment(1, "0"))

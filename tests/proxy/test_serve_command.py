@@ -1,0 +1,127 @@
+"""How `rillet serve` starts and stops."""
+
+import sys
+
+import httpx2
+import pytest
+from proxy_harness import STREAMED, command, read_stream, text_in
+from support import wire
+from support.shells import eventually, in_thread
+from support.wire import ASK, STORY
+
+import rillet
+from rillet._cli.commands.serve import serve
+from rillet._cli.errors import CommandError
+from rillet._proxy import addresses
+from rillet.testing import Raw, Reply, Stall
+
+
+@pytest.fixture
+def listener():
+    with addresses.listen("127.0.0.1", 0) as listener:
+        yield listener
+
+
+@pytest.fixture
+def start(monkeypatch):
+    """Runs the command up to where it would begin to serve, and gives what it would serve with."""
+    given = []
+    monkeypatch.setattr("rillet._proxy.server.run", lambda *arguments: given.extend(arguments))
+    monkeypatch.setattr("rillet._cli.commands.serve._log_to_stderr", lambda log: None)
+
+    def start(flags):
+        serve.main(["--port", "0", *flags.split()], standalone_mode=False)
+        return given[1:]
+
+    return start
+
+
+def test_the_flags_reach_the_calls(start):
+    upstream, settings, grace = start(
+        "--upstream http://127.0.0.1:1/v1/ --hold all --recovery off --max-retries 0 --timeout 7 "
+        "--max-requests 5 --max-wait 6 --total-timeout 8 --rerun-server-tools --grace 9"
+    )
+    assert (upstream, grace) == ("http://127.0.0.1:1", 9)
+    assert (settings.hold, settings.recovery) == ("all", "off")
+    assert settings.retry == rillet.Retry(0, max_requests=5, max_wait=6, rerun_server_tools=True)
+    assert (settings.timeouts.read, settings.timeouts.total) == (7, 8)
+
+
+def test_the_defaults_are_the_librarys(start):
+    upstream, settings, _ = start("")
+    assert upstream == "https://api.anthropic.com"
+    assert (settings.retry, settings.timeouts) == (rillet.Retry(), rillet.Timeouts())
+
+
+def test_without_the_extra_the_install_command_is_given(start, monkeypatch):
+    monkeypatch.setitem(sys.modules, "aiohttp", None)
+    with pytest.raises(CommandError, match=r'pip install "rillet\[serve\]"'):
+        start("")
+
+
+def test_a_port_in_use_is_named(start, listener):
+    port = listener.getsockname()[1]
+    with pytest.raises(rillet.UsageError, match=f"Port {port} is already in use"):
+        start(f"--port {port}")
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "0.0.0.0"])
+def test_the_proxy_is_not_its_own_upstream(listener, monkeypatch, host):
+    itself = f"http://{host}:{listener.getsockname()[1]}/v1"
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", itself)
+    assert addresses.choose_upstream(None, listener) == "https://api.anthropic.com"
+    with pytest.raises(rillet.UsageError, match="is the proxy itself"):
+        addresses.choose_upstream(itself, listener)
+
+
+def test_the_upstream_comes_from_the_environment(listener, monkeypatch):
+    neighbour = f"http://127.0.0.2:{listener.getsockname()[1]}"
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", neighbour)
+    assert addresses.choose_upstream(None, listener) == neighbour
+
+
+@pytest.mark.parametrize(
+    "url", ["", "127.0.0.1:1", "http://me:secret@[::1]", "http://[::1]?secret"]
+)
+def test_an_upstream_that_is_no_url_or_has_a_credential_is_refused(listener, url):
+    with pytest.raises(rillet.UsageError, match="--upstream") as raised:
+        addresses.choose_upstream(url, listener)
+    assert "secret" not in str(raised.value)
+
+
+def test_after_sigterm_open_calls_finish_and_a_second_signal_ends_the_rest(server, tmp_path):
+    def slow_answer():
+        events = wire.saying("Before. ", "After.")
+        yield wire.sse(*events[:3])
+        eventually(lambda: "Stopping" in proxy.log())
+        yield wire.sse(*events[3:])
+
+    server.add(Raw(slow_answer()), Stall(after="hills"), Stall(before_headers=True), Reply(STORY))
+    with (
+        command(server.url, tmp_path, "--grace", "600") as proxy,
+        httpx2.Client(base_url=proxy.url, timeout=60) as http,
+        http.stream("POST", "/v1/messages", json=STREAMED) as finishing,
+        http.stream("POST", "/v1/messages", json=STREAMED) as stalled,
+    ):
+        plain = in_thread(lambda: http.post("/v1/messages", json=ASK))
+        eventually(lambda: len(server.requests) == 3)
+        proxy.terminate()
+        events, is_whole = read_stream(finishing)
+        assert is_whole and text_in(events) == "Before. After."
+        assert http.get("/health").status_code == 503
+        proxy.terminate()
+        events, is_whole = read_stream(stalled)
+        assert not is_whole and "shutting down" in events[-1]["error"]["message"]
+        assert plain.result().status_code == 503 and "x-should-retry" not in plain.result().headers
+        assert proxy.wait(30) == 0
+    assert "Traceback" not in proxy.log()
+
+
+@pytest.mark.parametrize("way", ["proxy"], indirect=True)
+def test_the_grace_period_runs_out(server, way):
+    server.add(Stall(after="hills"), Reply(STORY))
+    url = way.start_proxy(server.url)
+    with httpx2.stream("POST", f"{url}/v1/messages", json=STREAMED) as stalled:
+        way.stop()
+        events, is_whole = read_stream(stalled)
+    assert not is_whole and events[-1]["type"] == "error"

@@ -1,0 +1,106 @@
+"""What is particular to the transports."""
+
+import asyncio
+
+import anthropic
+import httpx2
+import pytest
+from proxy_harness import KEY, STREAMED, TURN
+from support.shells import eventually, in_thread, quick_retry
+from support.wire import ASK, STORY
+
+import rillet
+from rillet._proxy import body
+from rillet.testing import Cut, Reply, Stall, Status
+
+transports = pytest.mark.parametrize("way", ["transport", "async-transport"], indirect=True)
+
+
+@transports
+def test_the_sdks_timeout_applies(server, way):
+    server.add(Stall(after="hills"), Reply(STORY))
+    with way.sdk().messages.stream(**ASK, timeout=httpx2.Timeout(30, read=0.3)) as answer:
+        assert answer.get_final_text() == STORY
+
+
+@transports
+def test_given_timeouts_replace_the_sdks(server, way):
+    server.add(Stall(after="hills", seconds=0.3), Reply(STORY))
+    sdk = way.sdk(timeouts=rillet.Timeouts(), max_retries=0)
+    with sdk.messages.stream(**ASK, timeout=0.01) as answer:
+        assert answer.get_final_text() == STORY
+
+
+@transports
+def test_a_timeout_is_the_sdks_timeout_error(server, way):
+    server.add(Stall(before_headers=True), Reply(STORY))
+    sdk = way.sdk(timeouts=rillet.Timeouts(total=0.1)).with_options(max_retries=0)
+    with pytest.raises(anthropic.APITimeoutError, match=r"timed out$") as raised:
+        sdk.messages.create(**ASK)
+    assert "total timeout of 0.1 s" in str(raised.value.__cause__)
+
+
+@transports
+def test_no_connection_is_the_sdks_connection_error(way, closed_url):
+    with pytest.raises(anthropic.APIConnectionError, match="Could not connect"):
+        way.sdk(closed_url).with_options(max_retries=0).messages.create(**ASK)
+
+
+@transports
+def test_a_body_that_is_not_json_is_for_the_server_to_refuse(server, way):
+    assert way.http().post("/v1/messages", content=b"{").status_code == 400
+    assert len(server.requests) == 1
+
+
+@transports
+def test_a_long_thought_gives_a_response_that_can_be_closed(server, way, monkeypatch):
+    monkeypatch.setattr(body, "STATUS_SECONDS", 0)
+    server.add(Stall(after="towns"), TURN)
+    answer = way.sdk().messages.create(**STREAMED)
+    reading = in_thread(lambda: list(answer))
+    answer.close()
+    eventually(lambda: not server.open_connections)
+    assert reading.exception(20)
+
+
+@transports
+def test_closing_the_client_is_no_clean_end_for_its_streams(server, way):
+    server.add(Stall(after="hills"), Reply(STORY))
+    sdk = way.sdk()
+    answer = sdk.messages.create(**STREAMED)
+    sdk.close()
+    with pytest.raises(anthropic.APIError, match="closed before the answer was complete"):
+        list(answer)
+
+
+def test_one_transport_serves_one_client_after_another(server):
+    transport = rillet.Transport()
+    for _ in range(2):
+        server.add(Reply(STORY))
+        http = httpx2.Client(transport=transport)
+        with anthropic.Anthropic(api_key=KEY, base_url=server.url, http_client=http) as sdk:
+            assert sdk.messages.create(**ASK).content[0].text == STORY
+            assert sdk.models.list().data
+
+
+def test_the_async_sdk_recovers_and_can_be_cancelled(server):
+    async def main():
+        http = httpx2.AsyncClient(transport=rillet.AsyncTransport(retry=quick_retry()))
+        async with anthropic.AsyncAnthropic(
+            api_key=KEY, base_url=server.url, http_client=http
+        ) as sdk:
+            async with sdk.messages.stream(**ASK) as answer:
+                assert await answer.get_final_text() == STORY
+            waiting = asyncio.create_task(sdk.messages.create(**STREAMED))
+            await asyncio.to_thread(eventually, lambda: len(server.requests) == 4)
+            waiting.cancel()
+            await asyncio.to_thread(eventually, lambda: not server.open_connections)
+
+    server.add(Status(529), Cut(after="mills"), Reply(STORY), Stall(after="towns"), TURN)
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("name", ["api_key", "base_url", "hold", "colour"])
+def test_a_wrong_option_is_named(name):
+    with pytest.raises(rillet.UsageError, match=name):
+        rillet.Transport(**{name: "something"})
