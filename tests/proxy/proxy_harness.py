@@ -44,7 +44,7 @@ class Way:
             transport = _Blocking(self._loop, rillet.AsyncTransport(**options))
         else:
             transport, self.url = None, self.start_proxy(self.url, **options)
-        client = httpx2.Client(transport=transport, base_url=self.url, timeout=60)
+        client = httpx2.Client(transport=transport, base_url=self.url, timeout=60, verify=False)
         return self._cleanup.enter_context(client)
 
     def sdk(self, upstream=None, **options):

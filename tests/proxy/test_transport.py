@@ -56,11 +56,19 @@ def test_a_body_that_is_not_json_is_for_the_server_to_refuse(server, way):
 def test_a_long_thought_gives_a_response_that_can_be_closed(server, way, monkeypatch):
     monkeypatch.setattr(body, "STATUS_SECONDS", 0)
     server.add(Stall(after="towns"), TURN)
-    answer = way.sdk().messages.create(**STREAMED)
-    reading = in_thread(lambda: list(answer))
-    answer.close()
+    way.sdk().messages.create(**STREAMED).close()
     eventually(lambda: not server.open_connections)
-    assert reading.exception(20)
+
+
+@pytest.mark.parametrize("way", ["transport"], indirect=True)
+def test_another_thread_can_close_a_response_that_is_being_read(server, way):
+    server.add(Stall(after="hills"), Reply(STORY))
+    answer, events = way.sdk().messages.create(**STREAMED), []
+    reading = in_thread(lambda: events.extend(answer))
+    eventually(lambda: events)
+    answer.close()
+    assert isinstance(reading.exception(20), anthropic.APIError)
+    eventually(lambda: not server.open_connections)
 
 
 @transports
