@@ -9,10 +9,11 @@ from .job import CONTENDERS
 from .rows.continued import CONTINUED
 from .rows.delay import DELAY
 from .rows.memory import BACKPRESSURE, MANY_STREAMS, PEAK
+from .rows.proxy import PROXY
 from .rows.scaling import SCALING
 from .rows.speed import SPEED
 
-TABLES = (SPEED, CONTINUED, SCALING, PEAK, MANY_STREAMS, BACKPRESSURE, DELAY)
+TABLES = (SPEED, CONTINUED, SCALING, PEAK, MANY_STREAMS, BACKPRESSURE, DELAY, PROXY)
 ROWS = [name for table in TABLES for name in table.rows]
 
 

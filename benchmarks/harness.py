@@ -41,6 +41,8 @@ class Options:
 class Harness:
     def __init__(self, options: Options, port: int, home: Path) -> None:
         self.options = options
+        self.url = f"http://{_HOST}:{port}"
+        self.environment = _environment(home)
         self._port = port
         self._home = home
 
@@ -60,11 +62,12 @@ class Harness:
         report = self._home / "report.json"
         report.unlink(missing_ok=True)
         command = [*self.options.under, sys.executable, "-m", "benchmarks.worker"]
-        command += [f"http://{_HOST}:{self._port}", json.dumps(job), str(report)]
+        command += [self.url, json.dumps(job), str(report)]
         command += ["--profile"] * self.options.profile
-        environment = _environment(self._home)
         began = time.monotonic()
-        process = subprocess.run(command, env=environment, stdout=sys.stderr, timeout=_JOB_SECONDS)
+        process = subprocess.run(
+            command, env=self.environment, stdout=sys.stderr, timeout=_JOB_SECONDS
+        )
         if not report.exists():
             raise SystemExit(f"Exit status {process.returncode} and no figures from {job}")
         figures: Figures = json.loads(report.read_text())
@@ -72,11 +75,11 @@ class Harness:
         if job.probe == "start":
             figures["wall"] = figures["finished_at"] - began
         if job.probe == "arrivals":
-            times = zip(self._delta_times(), figures["arrivals"], strict=True)
+            times = zip(self.delta_times(), figures["arrivals"], strict=True)
             figures["delays"] = [arrived - written for written, arrived in times]
         return figures
 
-    def _delta_times(self) -> list[float]:
+    def delta_times(self) -> list[float]:
         connection = HTTPConnection(_HOST, self._port)
         try:
             connection.request("GET", "/delta-times")
