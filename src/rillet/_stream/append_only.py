@@ -11,6 +11,7 @@ from .._types.errors import RewindError
 from .._types.events import (
     BlockStopEvent,
     Event,
+    PlainDeltaEvent,
     RestartEvent,
     RewindEvent,
     block_stop,
@@ -35,11 +36,18 @@ class AppendOnlyView(View[Event]):
         super().__init__(inbox, self._blocks)
 
     def next(self) -> Event | None:
+        # Nearly every event is a delta of the block being delivered, and needs no holding.
+        if (index := self._blocks.flowing) is not None:
+            if not (queue := self._inbox.queue):
+                return None
+            if type(event := queue[0]) is PlainDeltaEvent and event.index == index:
+                self._inbox.deliver(queue.popleft())
+                return event
         return self._next_event()
 
     def let_go(self) -> None:
         """Hold as little as possible from now on, at the risk of a `RewindError`."""
-        self._blocks.hold = "nothing"
+        self._blocks.hold, self._blocks.flowing = "nothing", None
 
 
 class _Waiting:
@@ -60,6 +68,8 @@ class _HoldBlocks(Buffering):
         self._reset()
 
     def _reset(self) -> None:
+        self.flowing: int | None = None
+        """The open block that is being delivered, while nothing else can be released."""
         self._opening: list[Event] = []  # `message_start`, which a restart may yet replace
         self._waiting: dict[int, _Waiting] = {}
         self._closing: list[Event] = []
@@ -68,10 +78,13 @@ class _HoldBlocks(Buffering):
     def fill(self) -> bool:
         if self._error:
             raise self._error
-        queue = self._inbox.queue
+        queue, self.flowing = self._inbox.queue, None
         while not self.ready:
             if not self._release_first_block():
                 if not queue:
+                    delivered = self._inbox.delivered.blocks
+                    if delivered and not delivered[-1].closed:
+                        self.flowing = len(delivered) - 1
                     return False
                 self._take(queue[0])
                 queue.popleft()  # only now, as another view needs an event that raised
