@@ -46,7 +46,7 @@ _RETRY_FIELDS = ("max_retries", "max_requests", "max_wait", "rerun_server_tools"
     "--hold",
     type=click.Choice(["auto", "all", "nothing"]),
     default="auto",
-    metavar="WHAT",
+    metavar="MODE",
     help="What to keep back until it is certain: auto (everything but text; the default), "
     "all or nothing.",
 )
