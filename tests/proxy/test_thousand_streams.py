@@ -14,9 +14,6 @@ from proxy_harness import STREAMED, command, events_in, text_in
 from support import wire
 from support.shells import eventually
 
-from rillet.testing import Reply
-from rillet.testing._fake_model import RenderedReply
-
 STREAMS, WAVES = 1000, 4
 
 pytestmark = [
@@ -40,11 +37,14 @@ class Upstream:
     async def answer(self, request):
         body = await request.json()
         number = int(body["messages"][0]["content"])
-        events = [event for event, _ in RenderedReply(Reply(story(number)), body, 1).events()]
+        text = story(number)
+        if anchor := re.search("<anchor>(.*)</anchor>", str(body["messages"][-1])):
+            text = text[text.index(anchor[1]) :]
+        events = wire.saying(*re.findall(".{1,8}", text))
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
         await response.write(wire.sse(*events[:14]))
-        if len(body["messages"]) > 1:
+        if anchor:
             self.continued.append(number)
         else:
             await asyncio.shield(self.halfway.wait())
