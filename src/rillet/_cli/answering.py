@@ -48,7 +48,12 @@ class Answerer:
         with open_display(options.markdown and not _asks_for_json(self._conversation)) as display:
             if self._recording:
                 self._recording.warn = display.warn
-            reporter = Reporter(display, options.output, holds_all=options.hold == "all")
+            reporter = Reporter(
+                display,
+                options.output,
+                asked_model=self._conversation.body["model"],
+                holds_all=options.hold == "all",
+            )
             with reporter.usage_at_end(options.usage):
                 try:
                     self._send(messages, reporter, watch)
@@ -69,7 +74,9 @@ class Answerer:
             try:
                 reporter.whole(whole)
             finally:
-                self._conversation.add_answer(asked, asked, whole, reporter.display.warn)
+                self._conversation.add_answer(
+                    asked, asked, whole, reporter.display.warn, reporter.failed_over
+                )
             return
 
         run = calls.run_tools(tools=[tool], **arguments) if tool else None
@@ -85,7 +92,9 @@ class Answerer:
             sent = len(arguments["messages"])
             history = asked[:-1] + run.messages[sent - 1 :] if run else asked
             last = message or stream.snapshot
-            self._conversation.add_answer(asked, history, last, reporter.display.warn)
+            self._conversation.add_answer(
+                asked, history, last, reporter.display.warn, reporter.failed_over
+            )
 
     def _arguments(self, messages: list[Json]) -> Json:
         # As `extra_body`, no field of a file can be taken for one of the library's own keywords.

@@ -75,6 +75,7 @@ class Conversation:
         history: list[Json],
         last: rillet.Message,
         warn: Callable[[str], None],
+        failed_over: bool = False,
     ) -> None:
         """`history` is `asked` and any finished tool turns, which may include `last`."""
         said_something = last.text.strip() or (last.stop_reason and last.tool_calls)
@@ -84,6 +85,8 @@ class Conversation:
                 history = [*history, turn]
         if len(history) > len(asked):  # otherwise the question can be asked again
             self._thinking_from = min(self._thinking_from, len(asked))
+            if failed_over:  # the next run could not tell which model signed what
+                self._thinking_from = len(history)
             self.attachments = []
             self.replace_history(history, warn)
 

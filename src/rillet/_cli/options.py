@@ -1,6 +1,6 @@
 """The command line's options, and the client and request that they describe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -42,6 +42,7 @@ class Options:
     recovery: Literal["continue", "prefill", "restart", "off"] = "continue"
     hold: Literal["auto", "all", "nothing"] = "auto"
     platform: Literal["bedrock", "vertex", "foundry"] | None = None
+    failover: tuple[str, ...] = ()
     base_url: str | None = None
     max_retries: int | None = None
     timeout: float | None = None
@@ -88,11 +89,21 @@ class Options:
     def client(self) -> rillet.Client:
         platform = self.platform and getattr(rillet, self.platform.title())(base_url=self.base_url)
         client = rillet.Client(
-            platform=platform, base_url=self.base_url, recovery=self.recovery, hold=self.hold
+            platform=platform,
+            base_url=self.base_url,
+            recovery=self.recovery,
+            hold=self.hold,
+            failover=routes_to(self.failover),
         )
         if self.max_retries is not None:
             client = client.with_options(max_retries=self.max_retries)
         return client if self.timeout is None else client.with_options(timeout=self.timeout)
+
+
+def routes_to(models: Sequence[str]) -> list[rillet.Route]:
+    if not all(model.strip() for model in models):
+        raise CommandError("--failover was given an empty model name.")
+    return [rillet.Route(model=model) for model in models]
 
 
 _CONFLICTS = [
@@ -173,6 +184,12 @@ request_options = _group(
         default="auto",
         metavar="MODE",
         help="With `all`, print the answer only once it is whole. Default: auto.",
+    ),
+    click.option(
+        "--failover",
+        multiple=True,
+        metavar="MODEL",
+        help="The model to ask if the first one keeps failing. May be repeated.",
     ),
 )
 endpoint_options = _group(

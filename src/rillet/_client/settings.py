@@ -60,8 +60,8 @@ class Settings:
             values["default_query"],
         )
         self.target: Target = make_target(*where)
-        values["failover"] = checked_routes(values["failover"])
-        self.failover = [fallback_for(route, where, self.target) for route in values["failover"]]
+        self.routes = values["failover"] = checked_routes(values["failover"])
+        self.failover = [fallback_for(route, where, self.target) for route in self.routes]
         self.signers: Signers | None = base.signers if base else None
         if self.signers is None and any(fallback.model for fallback in self.failover):
             self.signers = Signers()

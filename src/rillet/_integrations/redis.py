@@ -26,7 +26,7 @@ from .._types.errors import UsageError
 
 T = TypeVar("T")
 
-log = logging.getLogger("rillet")
+log = logging.getLogger("rillet.redis")
 
 # The number is the version of what is stored.
 _PREFIX = "rillet:limit:1:"
@@ -214,5 +214,6 @@ def _client_for(url: object) -> Any:
         )
     except ValueError:  # its text may quote the password
         raise UsageError(
-            'redis= takes a URL such as "redis://localhost:6379/0", "rediss://..." or "unix://...".'
+            "The address of Redis must be a URL such as redis://localhost:6379/0. "
+            "It may also begin with rediss:// or unix://."
         ) from None

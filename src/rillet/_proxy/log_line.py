@@ -21,6 +21,8 @@ def log_line(client: Downstream, relay: Relay | None, seconds: float) -> str:
     if relay:
         attempts = relay.inbox.attempts
         fields["requests"] = len(attempts)
+        if attempts and attempts[-1].model != relay.spec.model:
+            fields["failover"] = attempts[-1].model
     fields["time"] = f"{seconds:.2f}s"
     if relay:
         usage = total_usage(attempts)

@@ -75,7 +75,11 @@ class Relay:
             max_error_bytes=_MAX_REFUSAL_BYTES,
         )
         context = call_context(settings, {}, inbox)
-        context = context._replace(target=target, observers=[*context.observers, self._refusal])
+        context = context._replace(
+            target=target,
+            failover=target.fallbacks(settings.routes),
+            observers=[*context.observers, self._refusal],
+        )
         if tracing := tracing_for(settings):
             context = tracing.call(context, counts_tokens=False)  # the caller's own span has them
         flow = operations.create_message(self.spec, context)

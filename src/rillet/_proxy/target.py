@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from urllib.parse import parse_qsl
 
+from .._client.route import Route, TargetOptions, fallback_for
+from .._core.context import Fallback
 from .._core.spec import CallSpec
 from .._core.steps import Flow
 from .._secrets import Secrets
@@ -30,6 +32,14 @@ class CallerTarget(Endpoint):
     def signs_the_body(self) -> bool:
         """Whether the credential is good for no other body than the caller's."""
         return str(self._headers.get("authorization")).startswith("AWS4-")
+
+    def fallbacks(self, routes: Iterable[Route]) -> list[Fallback]:
+        """What a route leaves unsaid comes from the caller's request."""
+        caller = TargetOptions(None, self.base_url, "", None, self._headers, self._query)
+        fallbacks = [fallback_for(route, caller, self) for route in routes]
+        if self.signs_the_body:  # a signature is good for nothing else
+            return [fallback for fallback in fallbacks if fallback.withholds("authorization")]
+        return fallbacks
 
     def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
         yield from ()

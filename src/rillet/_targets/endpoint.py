@@ -75,6 +75,7 @@ class Endpoint:
     @cached_property
     def key(self) -> str:
         parts = [self.base_url, *self._identity(), *credentials_in(self._headers, self._query)]
+        parts.append(self._headers.get("anthropic-workspace-id"))
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
     def _identity(self) -> Iterable[object]:

@@ -10,7 +10,7 @@ import click
 import rillet
 
 from ..errors import CommandError
-from ..options import flag
+from ..options import flag, routes_to
 from .ask import ask
 
 DEFAULT_PORT = 7455
@@ -18,7 +18,7 @@ DEFAULT_PORT = 7455
 DEFAULT_GRACE_SECONDS = 25
 
 _SECONDS = click.FloatRange(min=0, max=1e6)
-_SHARED_OPTIONS = ("recovery", "max_retries", "timeout")
+_SHARED_OPTIONS = ("recovery", "failover", "max_retries", "timeout")
 _RETRY_FIELDS = ("max_retries", "max_requests", "max_wait", "rerun_server_tools")
 
 
@@ -73,6 +73,18 @@ _RETRY_FIELDS = ("max_retries", "max_requests", "max_wait", "rerun_server_tools"
     help="Recover even if the server would then repeat an MCP call or a code execution.",
 )
 @click.option(
+    "--requests-per-minute",
+    type=click.FloatRange(min=0, max=1e9, min_open=True),
+    metavar="N",
+    help="The most requests to send for each API key and model. Default: learn the limit.",
+)
+@click.option(
+    "--redis",
+    envvar="RILLET_REDIS_URL",
+    metavar="URL",
+    help="Share rate limits with other proxies through this Redis. Default: $RILLET_REDIS_URL.",
+)
+@click.option(
     "--grace",
     type=_SECONDS,
     default=DEFAULT_GRACE_SECONDS,
@@ -92,6 +104,7 @@ def serve(host: str, port: int, upstream: str | None, grace: float, **given: Any
     settings = relay.relay_settings(_client_options(given))
     _allow_many_sockets()
     _log_to_stderr(app.log)
+    _log_to_stderr(logging.getLogger("rillet.redis"))
     with addresses.listen(host, port) as listener:
         server.run(listener, addresses.choose_upstream(upstream, listener), settings, grace)
 
@@ -101,6 +114,8 @@ def _client_options(given: dict[str, Any]) -> dict[str, Any]:
     return {
         "recovery": given["recovery"],
         "hold": given["hold"],
+        "failover": routes_to(given["failover"]),
+        "limiter": rillet.Limiter(given["requests_per_minute"], given["redis"]),
         "retry": rillet.Retry(**retry),
         "timeouts": rillet.Timeouts(total=given["total_timeout"]),
         "timeout": rillet.NOT_GIVEN if given["timeout"] is None else given["timeout"],

@@ -48,10 +48,14 @@ class Reporter:
         display: Display,
         output: Format = "text",
         *,
+        asked_model: str | None = None,
         holds_all: bool = False,
         counts_fragments: bool = False,
     ) -> None:
         self.display = display
+        self.failed_over = False
+        """Whether any request went to another model than `asked_model`."""
+        self._asked_model = asked_model
         self._holds_all = holds_all
         self._usages: list[rillet.Usage] = []
         """One for each request."""
@@ -129,7 +133,12 @@ class Reporter:
             self._count(partial.attempts)
 
     def _count(self, attempts: Iterable[Any]) -> None:
-        self._usages += [attempt.usage for attempt in attempts]
+        for attempt in attempts:
+            self._usages.append(attempt.usage)
+            self.failed_over |= self._is_other_model(attempt.model)
+
+    def _is_other_model(self, model: str | None) -> bool:
+        return self._asked_model not in (None, model)
 
     def event(self, event: rillet.Event) -> None:
         if event.type == "content_block_delta":
@@ -152,7 +161,9 @@ class Reporter:
         elif event.type == "retry":
             self._end_thought()
             why = one_line(cause(event.error))
-            self.display.note(f"retry {event.attempt} in {event.delay:.1f} s: {why}", "warning")
+            whom = f" with {one_line(event.model)}" * self._is_other_model(event.model)
+            line = f"retry {event.attempt}{whom} in {event.delay:.1f} s: {why}"
+            self.display.note(line, "warning")
             self.display.status("retrying", event.delay)
         elif event.type == "notice":
             self.display.note(one_line(f"notice ({event.kind}): {event.message}"), "warning")
@@ -233,6 +244,8 @@ class Reporter:
         if self._output == "text":
             for line in source_lines(message):
                 self.display.note(line)
+        if message.attempts and self._is_other_model(model := message.attempts[-1].model):
+            self.display.note(one_line(f"{model} answered in place of {self._asked_model}."))
         for call in message.tool_calls:
             if call.status != "complete":
                 warning = f"The input of the {call.name} call is {call.status}: {call.reason}."
