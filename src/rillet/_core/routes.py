@@ -106,11 +106,10 @@ class Routes(Observer):
         route, retry = self.current, self.current.spec.retry
         if failure.kind != "rate_limit" or not retry.max_retries:
             route.place.report_other_failure()
-        elif isinstance(decision, RetryAfter):
-            route.place.report_refusal(decision.least, decision.delay - decision.least)
         else:
             asked = failure.retry_after or 0
-            route.place.report_refusal(asked if asked <= retry.max_wait else 0, 0)
+            backoff = decision.delay if isinstance(decision, RetryAfter) else 0
+            route.place.report_refusal(asked if asked <= retry.max_wait else 0, backoff)
         if isinstance(decision, Switch):
             route.pass_over()
             self._move()

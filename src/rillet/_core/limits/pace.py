@@ -200,14 +200,18 @@ class Pace(msgspec.Struct):
             return max(self.refused_rounds, 1)
         return 1 if permit.number > self.sent_before_round + 1 else self.refused_rounds + 1
 
-    def refuse(self, permit: Permit, pause: float, jitter: float, now: float) -> None:
-        """The server answered `permit` with a 429. The first of a round adds its `jitter`."""
-        self.recent = max(self.recent - 1, 0)
+    def refuse(self, permit: Permit, asked: float, backoff: float, now: float) -> None:
+        """The server answered `permit` with a 429, and `asked` for a pause of so many seconds.
+
+        The round's first refusal makes the pause last as long as its call's own `backoff`.
+        """
+        faded = math.exp(min(permit.sent_at - self.last_sent_at, 0) / _RECENT_SECONDS)
+        self.recent, pause = max(self.recent - faded, 0), asked
         if permit.round == self.round:
             self.measured_rate = self._measure(permit)
             self.refused_rounds = self.rounds_refused(permit)
             self.round, self.sent_before_round = self.round + 1, self.sent
-            pause += jitter
+            pause = max(asked, backoff)
         self.empty_at = max(self.empty_at, permit.sent_at)
         self.first_rate = max(self.recent / _RECENT_SECONDS, _LEAST_FIRST_RATE)
         self.paused_until = max(self.paused_until, now + pause)

@@ -125,11 +125,11 @@ class Place:
             return before
         return min(rounds, max(permit.round - (self._first_round or 0), 0) + 1)
 
-    def report_refusal(self, pause: float, jitter: float) -> None:
+    def report_refusal(self, asked: float, backoff: float) -> None:
         permit = self._permit
         if self.limit.pace.rounds_refused(permit) > 1:  # the fault may lie with this very request
             self._go_to_the_back()
-        self._tell(lambda pace, now: pace.refuse(permit, pause, jitter, now))
+        self._tell(lambda pace, now: pace.refuse(permit, asked, backoff, now))
 
     def report_other_failure(self) -> None:
         permit = self._permit
