@@ -164,6 +164,7 @@ def test_under_the_transport_tokens_are_counted_once(server, spans, ask):
     assert ours.parent.span_id == counting.context.span_id
     assert not [name for name in ours.attributes if name.startswith("gen_ai.usage.")]
     assert [event.name for event in ours.events] == ["rillet.retry"]
+    assert ours.events[0].attributes["input_tokens"] > 0
 
 
 @pytest.mark.parametrize(

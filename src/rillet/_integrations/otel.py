@@ -108,6 +108,8 @@ class _CallSpan(Observer):
         self._now = context.clock.now
         self._counts_tokens = counts_tokens
         self._attempts: list[Attempt] = []
+        # A retry may follow no request at all, as when credentials could not be fetched.
+        self._unreported: Attempt | None = None
         self._waiting_since: float | None = None
 
     def call_started(self, spec: CallSpec, target: Target) -> None:
@@ -129,18 +131,22 @@ class _CallSpan(Observer):
 
     def attempt_ended(self, attempt: Attempt) -> None:
         self._attempts.append(attempt)
+        self._unreported = attempt
 
     def event_queued(self, event: Event) -> None:
         if event.type == "message_start" and self._waiting_since is not None:
             waited, self._waiting_since = self._now() - self._waiting_since, None
             self._span.set_attribute("gen_ai.response.time_to_first_chunk", waited)
         elif event.type == "retry":
-            fields = {
+            fields: Json = {
                 "attempt": event.attempt,
                 "delay": event.delay,
-                "outcome": self._attempts[-1].outcome if self._attempts else None,
                 "error.type": type(event.error).__name__,
+                "next_model": event.get("model"),
             }
+            if failed := self._unreported:
+                usage, self._unreported = failed.usage, None
+                fields |= {"outcome": failed.outcome, "input_tokens": usage.input_tokens}
             self._span.add_event("rillet.retry", without_nulls(fields))
         elif event.type == "rewind":
             self._span.add_event("rillet.rewind", {"index": event.index})
