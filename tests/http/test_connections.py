@@ -7,6 +7,7 @@ import json
 import socket
 import threading
 import time
+from contextlib import suppress
 
 import aiohttp
 import httpx2
@@ -43,6 +44,20 @@ def test_eight_stale_connections_do_not_fail_a_call(listen, client_for, call):
     else:
         assert [model.id for model in client.models.list()] == ["Hi"]
     assert server.connections == 9
+
+
+@pytest.mark.parametrize("client_for", ["sync"], indirect=True)
+def test_one_calls_deadline_does_not_reach_the_next_on_its_connection(listen, client_for):
+    def answer(sock):
+        for delay in (0, 0.6):
+            read_body(sock, read_head(sock))
+            time.sleep(delay)
+            respond(sock)
+
+    messages = client_for(listen(answer).url, retry=rillet.Retry(max_retries=0)).messages
+    with suppress(rillet.APITimeoutError):  # on a loaded machine
+        messages.create(**ASK, timeout=rillet.Timeouts(total=0.5))
+    assert messages.create(**ASK).text == "Hi"
 
 
 def test_a_new_connection_that_dies_is_counted(listen, client_for):

@@ -69,6 +69,11 @@ def test_a_refused_connection_is_retried_and_then_names_the_url(connect):
     assert [attempt.outcome for attempt in caught.value.attempts] == ["unreachable"] * 3
 
 
+def test_a_url_that_httpx2_cannot_parse_is_a_usage_error(ask):
+    with pytest.raises(rillet.UsageError, match="Invalid IPv4"):
+        ask(base_url="http://127.0.0.999", api_key="dummy-key")
+
+
 def test_a_connection_is_reused_after_a_finished_answer(server, connect, monkeypatch):
     # On a loaded machine the body's end may come later than the usual moment.
     monkeypatch.setattr("rillet._core.deadlines._LINGER_SECONDS", 10)

@@ -63,7 +63,7 @@ class ClientPool:
         key = asyncio.get_running_loop(), origin_of(url)
         if key not in self._own:
             self._own = {old: client for old, client in self._own.items() if not old[0].is_closed()}
-            pool = AsyncPool(network_settings(httpx2.URL(url), self.uses_proxies))
+            pool = AsyncPool(network_settings(url, self.uses_proxies))
             self._own[key] = httpx2.AsyncClient(transport=pool)
         return self._own[key]
 

@@ -3,6 +3,7 @@
 httpx2's stock transport hides a socket while it connects, and until the headers when it is reused.
 """
 
+import math
 import socket
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -79,6 +80,7 @@ class _Connection:
         backend, extensions = self._backend, request.extensions
         backend.interrupter = extensions["rillet_interrupter"]
         if backend.stream:
+            backend.stream.deadline = math.inf
             backend.interrupter.attach(backend.stream.socket)
 
         def trace(event: str, info: dict[str, Any]) -> None:

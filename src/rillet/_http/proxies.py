@@ -9,6 +9,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx2
 
 from .._types.errors import UsageError
+from .common import failure_of
 
 
 class NetworkSettings(NamedTuple):
@@ -16,8 +17,12 @@ class NetworkSettings(NamedTuple):
     ssl_context: ssl.SSLContext
 
 
-def network_settings(url: httpx2.URL, uses_proxies: bool) -> NetworkSettings:
-    proxy = proxy_for(url) if uses_proxies else None
+def network_settings(address: str, uses_proxies: bool) -> NetworkSettings:
+    try:
+        url = httpx2.URL(address)
+        proxy = proxy_for(url) if uses_proxies else None
+    except (httpx2.InvalidURL, UnicodeError) as error:
+        raise failure_of(error, "misuse") from error
     https_proxy = proxy is not None and proxy.url.scheme == "https"
     if url.scheme == "http" and not https_proxy:
         # Loading the certificates takes longer than a local answer does.

@@ -3,6 +3,7 @@
 httpcore's own stream makes its socket out of reach, and keeps it there until it has connected.
 """
 
+import math
 import re
 import selectors
 import socket
@@ -62,6 +63,8 @@ class SocketStream(httpcore2.NetworkStream):
         self.socket = sock
         self.reading_head = False
         """While it is set, a `read` stops at a blank line, so that the body stays unread."""
+        self.deadline = math.inf
+        """When a read gives up, on the monotonic clock, however long its timeout is."""
         self._layers: list[_TLS] = []  # the outermost first
         self._unread = b""
         self._ended = False
@@ -78,6 +81,10 @@ class SocketStream(httpcore2.NetworkStream):
         data, self._unread = self._unread, b""
         try:
             while not (data or self._ended):
+                if self.deadline != math.inf:
+                    timeout = min(timeout or math.inf, self.deadline - time.monotonic())
+                    if timeout <= 0:
+                        raise TimeoutError
                 for layer in self._layers:
                     if layer.outgoing.pending:  # TLS owes an answer of its own, as to a new key
                         self._send(b"", timeout)

@@ -18,6 +18,7 @@ from .common import origin_of
 from .interrupter import SocketInterrupter
 from .pool import Pool
 from .proxies import network_settings
+from .socket_stream import SocketStream
 from .trace import SOCKS_FAILED, RequestTrace
 
 
@@ -49,7 +50,7 @@ class ClientPool:
         origin = origin_of(url)
         with self._lock:
             if (key := (os.getpid(), origin)) not in self._own:
-                settings = network_settings(httpx2.URL(url), self.uses_proxies)
+                settings = network_settings(url, self.uses_proxies)
                 self._own[key] = httpx2.Client(transport=Pool(settings))
             return self._own[key]
 
@@ -70,6 +71,7 @@ class Exchange:
         self._interrupter = SocketInterrupter()
         self._response: httpx2.Response | None = None
         self._chunks: Iterator[bytes] = iter(())
+        self._own_stream: SocketStream | None = None
         self._socket_timeout = math.inf
 
     def interrupt(self) -> None:
@@ -100,6 +102,7 @@ class Exchange:
         network = response.extensions.get("network_stream")
         if network and response.http_version != "HTTP/2" and not response.is_closed:
             interrupter.attach(network.get_extra_info("socket"))
+        self._own_stream = network if isinstance(network, SocketStream) else None
         self._chunks = response.iter_bytes()
         return trace.response(response)
 
@@ -108,21 +111,27 @@ class Exchange:
         if step.optional and not interrupter.can_interrupt:
             return b""
         deadline = step.begin()
-        # The socket's own timeout serves for silence; only a nearer deadline needs a watchdog.
-        watched = deadline < step.began + self._socket_timeout
-        if watched:
-            interrupter.watch(deadline)
+        # The socket's own timeout serves for silence; only a nearer deadline needs more.
+        is_near = deadline < step.began + self._socket_timeout
+        if is_near:
+            self._give_up_at(deadline)
         try:
             chunk = next(self._chunks, b"")
         except Exception as error:
-            late = interrupter.timed_out
-            raise TransportFailure("deadline") if late else self._trace.failure(error) from error
+            late = is_near and time.monotonic() >= deadline
+            raise (TransportFailure("deadline") if late else self._trace.failure(error)) from error
         finally:
-            if watched:
-                interrupter.watch(math.inf)
+            if is_near:
+                self._give_up_at(math.inf)
         if interrupter.timed_out and not chunk:
             raise TransportFailure("deadline")
         return chunk
+
+    def _give_up_at(self, deadline: float) -> None:
+        if self._own_stream is None:  # it takes a thread to end a read of the caller's client
+            self._interrupter.watch(deadline)
+        elif self._interrupter.can_interrupt:  # else the connection is back in the pool
+            self._own_stream.deadline = deadline
 
     def release(self) -> None:
         self._interrupter.finish()

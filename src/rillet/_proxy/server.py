@@ -71,7 +71,7 @@ async def serve(
 
 def _session(upstream: str) -> aiohttp.ClientSession:
     """It keeps no cookie and reads no .netrc, either of which would lend a credential."""
-    proxy, ssl_context = network_settings(httpx2.URL(upstream), uses_proxies=True)
+    proxy, ssl_context = network_settings(upstream, uses_proxies=True)
     if proxy and proxy.url.scheme not in ("http", "https"):
         raise UsageError("rillet serve cannot use a SOCKS proxy. Set HTTPS_PROXY to an HTTP one.")
     return aiohttp.ClientSession(
