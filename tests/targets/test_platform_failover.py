@@ -58,4 +58,5 @@ def test_the_official_sdk_fails_over_to_a_platform_through_the_transport(failing
         assert "".join(stream.text_stream) == STORY
     [request] = server.received
     assert "sk-ant" not in repr(request) and "?" not in request.path
+    assert "a-beta" in (request.headers.get("anthropic-beta") or request.body["anthropic_beta"])
     assert name != "Bedrock" or is_signed(request)
