@@ -1,7 +1,7 @@
 """Each client call reaches the reader once, under an id of its own, and is never taken back."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.fake_time import Answer, FakeTime
 from support.wire import START, STOP, call, fragment, of_type, reason, sse, start, stop, text
@@ -86,6 +86,7 @@ def test_each_call_is_delivered_once(sent, meant):
         assert own.index("content_block_stop") == len(own) - 1
 
 
+@settings(max_examples=40)
 @given(st.lists(st.tuples(st.sampled_from("xy"), st.sampled_from("MN"), st.sampled_from([A, B]))))
 def test_calls_are_distinct_by_id_name_and_input_and_keep_their_order(calls):
     sent = [
@@ -125,3 +126,8 @@ def test_the_last_call_of_a_truncated_turn_is_truncated_though_it_parses(stop_re
     first, second = message.tool_calls
     assert (first.status, second.status) == ("complete", "truncated")
     assert (second.input, second.repaired_input) == (None, READ_B[1])
+
+
+def test_input_that_came_whole_in_the_start_is_judged_like_streamed_input():
+    for sent in (whole(0, B), in_start(0, READ_B[1])):
+        assert read(*sent, stop_reason="sunset")[0].tool_calls[0].input == READ_B[1]

@@ -78,3 +78,14 @@ def test_what_adds_nothing_leaves_the_stop_reason_alone(ending):
 )
 def test_a_routine_reason_does_not_erase_a_telling_one(first, second, wins):
     assert shell(*SAID, call(1), reason(first), reason(second), STOP).run().stop_reason == wins
+
+
+def test_blocks_still_close_and_are_signed_after_an_early_message_stop():
+    thought = [START, start(0, "thinking"), delta(0, "thinking_delta", thinking="Hm.")]
+    signed = [delta(0, "signature_delta", signature="s"), stop(0)]
+    reader = shell(*thought, reason(), STOP, *signed, start(1), text(1, "a"), reason(), STOP)
+    assert reader.run().content[0].signature == "s"
+    edges = [
+        e.type for e in reader.events if e.type in ("content_block_start", "content_block_stop")
+    ]
+    assert edges == ["content_block_start", "content_block_stop"] * 2

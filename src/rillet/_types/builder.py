@@ -68,7 +68,8 @@ class BlockBuilder:
         if self.text and not self.text.isspace():
             return parse_tool_input(self.text) if finished else ToolInput(self.text)
         whole = self.fields["input"]
-        usable = finished and not may_lack_input and not nests_deeper(whole, MAX_DEPTH)
+        has_input = bool(whole) or not may_lack_input
+        usable = finished and has_input and not nests_deeper(whole, MAX_DEPTH)
         return ToolInput(dump_json(whole).decode() if whole else "", whole if usable else None)
 
 

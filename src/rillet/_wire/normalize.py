@@ -118,13 +118,13 @@ class Normalizer:
                 case "content_block_delta":
                     if self._before_block_event(event):
                         self.router.delta(event)
+                case "content_block_stop" if not self._stream_repeats:
+                    self.router.stop(event)
                 case "error":
                     raise InStreamError(event)
                 case kind if self.stopped:
                     self._stream_repeats |= kind == "message_start"
                     self.idle_frames += 1
-                case "content_block_stop":
-                    self.router.stop(event)
                 case "message_start":
                     self._message_start(event)
                 case "message_delta":
@@ -149,7 +149,7 @@ class Normalizer:
             self.stopped = self.stop_came_early = False
             if self._garbled:
                 raise self._garbled
-        return not self.stopped
+        return not self._stream_repeats
 
     def _ensure_start(self) -> None:
         if not self.begun:
