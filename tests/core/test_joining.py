@@ -131,6 +131,11 @@ def test_at_a_new_cut_the_held_text_is_kept_but_for_a_doubtful_end(held, kept):
     assert error.partial.text == KEPT + kept
 
 
+def test_at_a_new_cut_nothing_is_kept_on_the_word_of_a_tiny_anchor():
+    error = FakeTime(cut_text("I"), cut_text("I was "), status(401)).error()
+    assert error.partial.text == "I"
+
+
 READ, WRITE, OTHER_WRITE = ("Read", '{"a": 1}'), ("Write", '{"b": 2}'), ("Write", '{"b": 3}')
 IN_THE_THIRD_CALL = cut(*blocks(KEPT, WRITE, READ, OTHER_WRITE)[:-2])
 

@@ -9,6 +9,8 @@ TAGS = ("<anchor>", "</anchor>")
 CHECKED_LENGTH = 200
 
 _BEGINNING_LENGTH = 24
+# Any reply may begin with a shorter anchor by chance, as "I was cut off" begins with "I".
+_TELLING_ANCHOR_LENGTH = 8
 # Our request's words. Each group is a sign of trouble only in an answer that has had none of it.
 _WORDS_ABOUT_THE_CUT = (
     ("cut off", "network fault", "interruption", "interrupted", "last message"),
@@ -39,6 +41,7 @@ class ReplyCheck:
 class AnchorReplyCheck(ReplyCheck):
     def __init__(self, kept: str, anchor: str) -> None:
         super().__init__()
+        self._anchor_tells = len(anchor) >= _TELLING_ANCHOR_LENGTH
         self._fence = open_fence(kept)
         self._last_line = kept[kept.rfind("\n") + 1 :]
         self._signs = {
@@ -73,6 +76,8 @@ class AnchorReplyCheck(ReplyCheck):
 
     def length_to_keep(self) -> int:
         """All but an end that could have become one of the signs."""
+        if not self._anchor_tells:
+            return 0
         signs = [*self._signs, *[f"{self._fence}x"] * bool(self._fence)]
         for at in range(len(self.text)):
             tail = self.text[at:]
