@@ -3,36 +3,12 @@
 import json
 from typing import NamedTuple
 
-WORDS = [
-    "the",
-    "a",
-    "river",
-    "of",
-    "and",
-    "stone",
-    "to",
-    "is",
-    "water",
-    "runs",
-    "under",
-    "it",
-    "bridge",
-    "slowly",
-    "when",
-    "light",
-    "falls,",
-    "over.",
-    "Then",
-    "again;",
-    "naïve",
-    "don't",
-    '"so"',
-    "(see)",
-    "3.14",
-    "—",
-    "*very*",
-    "end.\n\n",
-]
+WORDS = (
+    *("the", "a", "I", "river", "of", "and", "stone", "to", "is", "water", "runs", "under", "it"),
+    *("bridge", "slowly", "when", "light", "falls,", "over.", "Then", "again;", "naïve", "don't"),
+    *('"so"', "(see)", "3.14", "—", "*very*", "end.\n\n"),
+)
+TOOLS = ("save_file", "read_file")
 CODE = (
     "def total(rows):\n",
     "    for row in rows:\n",
@@ -40,7 +16,6 @@ CODE = (
     "    return {'a': \"b\\n\"}\n",
     "\n\n",
     "\t}\r\n",
-    "```python\n",
     "# " + "-" * 50 + "\n",
     " " * 45 + "x\n",
     "data: </anchor>\n",
@@ -59,7 +34,13 @@ def prose(rng, size):
 
 
 def code(rng, size):
-    return "".join(rng.choices(CODE, k=size // 20 + 1))
+    lines = "".join(rng.choices(CODE, k=size // 20 + 1))
+    return f"\n```python\n{lines}\n```\n" if rng.random() < 0.7 else lines
+
+
+def outage(rng, size):
+    """An answer that has its own reasons to use the words of the request to go on."""
+    return f"{prose(rng, size // 2)} a network fault cut off the mill {prose(rng, size // 2)}"
 
 
 def chinese(rng, size):
@@ -80,8 +61,11 @@ def song(rng, size):
     return "".join(f"{prose(rng, 60)}\n{refrain}\n" for _ in range(size // 150 + 2))
 
 
+STYLES = (prose, prose, prose, code, code, chinese, emoji, loop, song, outage)
+
+
 def random_text(rng):
-    styles = rng.choices((prose, prose, code, chinese, emoji, loop, song), k=rng.choice((1, 1, 2)))
+    styles = rng.choices(STYLES, k=rng.choice((1, 1, 2)))
     text = "".join(style(rng, rng.choice((3, 40, 120, 300))) for style in styles)
     return text if text.strip() else text + "x"
 
@@ -101,9 +85,10 @@ def thinking_block(rng, signed_for):
     }
 
 
-def call_block(rng, kind="tool_use", name="save"):
+def call_block(rng, kind="tool_use", name=None):
     value = rng.choice(({}, {"n": 1200}, {"text": random_text(rng)[:60], "at": [1, {"b": None}]}))
     raw = json.dumps(value, ensure_ascii=rng.random() < 0.5) if value else rng.choice(("", "{}"))
+    name = name or rng.choice(TOOLS)
     return {"type": kind, "id": f"call_{rng.getrandbits(32)}", "name": name, "input": raw}
 
 
@@ -126,13 +111,13 @@ def random_answer(rng, thinks):
     blocks = [thinking_block(rng, "first")] if thinks else []
     for _ in range(rng.choice((1, 1, 1, 2, 3, 4))):
         blocks += _passage(rng, thinks)
-    calls = [call_block(rng) for _ in range(rng.choice((0, 0, 0, 1, 2)))]
+    calls = [call_block(rng) for _ in range(rng.choice((0, 0, 0, 1, 1, 2, 3)))]
     if not calls:
         whole = blocks[-1]["type"] != "text" or rng.random() < 0.9
         return Answer(blocks, "end_turn" if whole else "max_tokens")
     raw, luck = calls[-1]["input"], rng.random()
     if luck < 0.2:
-        calls[-1]["input"] = raw[: rng.randrange(len(raw) or 1)]
+        calls[-1]["input"] = rng.choice((raw, raw[: rng.randrange(len(raw) or 1)]))
         return Answer(blocks + calls, "max_tokens")
     if luck < 0.3:
         calls[-1]["input"] = '{"n": 12,}'
@@ -161,7 +146,21 @@ def _spelling(block):
         return block["text"]
     if "thinking" in block["type"]:
         return ""
+    if block["type"] == "tool_use":  # a gateway may have lost its id
+        return f"\0{block['name']}\0"
     return f"\0{block['type']}:{block.get('id') or block['tool_use_id']}\0"
+
+
+def text_in(blocks):
+    return "".join(block.get("text", "") for block in blocks)
+
+
+def calls_in(blocks):
+    return [block for block in blocks if block["type"] == "tool_use"]
+
+
+def is_speech(block):
+    return block["type"] == "text" or "thinking" in block["type"]
 
 
 def citations_of(blocks):
@@ -177,3 +176,14 @@ def split_at(blocks, position):
             return [*before, text_block(head)], [block | {"text": tail}, *after]
         position -= len(_spelling(block))
     raise ValueError("the position is not within text")
+
+
+def beginning(blocks, length):
+    """The blocks that make up the first `length` characters of their spelling."""
+    taken = []
+    for block in blocks:
+        if length <= 0:
+            break
+        taken.append(block | {"text": block["text"][:length]} if "text" in block else block)
+        length -= len(_spelling(block))
+    return taken

@@ -4,15 +4,18 @@ import json
 import math
 from collections import deque
 
-from sim_promise import require
-from sim_wire import PING, Dialect, error_body, stop_event, whole_message
+from invariants import require
+from sim_wire import PING, Dialect, adds_content, error_body, stop_event, whole_message
 
 from rillet._core.steps import Clock, Read, Release, Send, Sleep, TransportFailure
 from rillet._types.http import Headers, Response
 
 BEFORE_THE_BODY = ("unreachable", "status")
 AT_ANY_BYTE = ("drop", "clean cut", "stall", "hiccup")
-IN_A_STREAM = ("error event", "error mid-event", "only pings", "failed stop", "garbled event")
+IN_A_STREAM = (
+    *("error event", "error mid-event", "only pings", "failed stop", "garbled event"),
+    *("error after a stop", "content after a stop"),
+)
 FAULTS = (*BEFORE_THE_BODY, *AT_ANY_BYTE, *IN_A_STREAM)
 _ERROR_TYPES = {
     529: "overloaded_error",
@@ -31,16 +34,14 @@ class Network:
         self.streamed = streamed
         self.now = 0.0
         self.clock = Clock(lambda: self.now, lambda: self.now, rng.random)
-        self.held = list
-        """Gives the caller's blocks, by which the model knows where it was cut."""
         self.log = []
-        """The manner and the fault of each request."""
+        """The behaviour and the fault of each request."""
         self.hopeless = False
         """Whether the latest request was told of an error that no retry can mend."""
         self.connected = False
         self._dialect = Dialect(rng)
         self._faults_left = rng.choice((0, 1, 1, 1, 2, 2, 3, 5, 8))
-        self._longest_chunk = rng.choices((3, 100, 1000, 100_000), (1, 10, 20, 10))[0]
+        self._longest_chunk = rng.choices((3, 100, 1000, 100_000), (1, 15, 60, 80))[0]
         self._not_before = 0.0
         self._body = deque()  # bytes, seconds of silence, or a failure
 
@@ -75,20 +76,22 @@ class Network:
         if self._faults_left and (not self.log or rng.random() < 0.8):
             self._faults_left -= 1
             fault = rng.choice(FAULTS if self.streamed else BEFORE_THE_BODY + AT_ANY_BYTE)
-        reply = self.model.reply(request, self.held)
+        reply = self.model.reply(request)
         if reply is None:
             self.log.append(("refuses prefill", None))
             return self._status(400, error_body("invalid_request_error"))
-        self.log.append((self.model.manner, fault))
+        self.log.append((self.model.behaviour, fault))
         if fault == "unreachable":
             return TransportFailure(rng.choice(("unreachable", "connect_timeout", "dropped")))
         if fault == "status":
             return self._status(*self._error(), wait=rng.choice((0, 0, 1, 45)))
         if self.streamed and (fault in IN_A_STREAM or rng.random() < 0.97):
-            frames = self._dialect.frames(reply, len(self.log))
+            events = self._dialect.events(reply, len(self.log))
+            frames = self._dialect.frames(events)
         else:
-            frames = [whole_message(reply, len(self.log))]
-        self._play(self._spoiled(frames, fault))
+            events, frames = [], [whole_message(reply, len(self.log))]
+        spoil = self._stopped_early if fault and "stop" in fault else self._spoiled
+        self._play(spoil(events, frames, fault))
         return Response(200, Headers([("request-id", f"req_{len(self.log)}")]))
 
     def _error(self):
@@ -100,7 +103,7 @@ class Network:
         self._play([json.dumps(body).encode()])
         return Response(status, Headers([("retry-after", str(wait))] * bool(wait)))
 
-    def _spoiled(self, frames, fault):
+    def _spoiled(self, _, frames, fault):
         rng, frame, data = self.rng, self._dialect.frame, b"".join(frames)
         at, count = rng.randint(0, len(data)), rng.randrange(len(frames))
         whole_events = b"".join(frames[:count])
@@ -119,12 +122,25 @@ class Network:
                 return [data[: max(at, len(frames[0]))] + frame(error_body("api_error"))]
             case "only pings":
                 return [whole_events, *[_PING_SECONDS, frame(PING)] * 12, math.inf]
-            case "failed stop":
-                count = min(count, max(0, len(frames) - 6))  # before the true stop
-                return [b"".join(frames[:count]) + frame(stop_event("network_error"))]
             case "garbled event":
                 return [whole_events + b'data: {"type": "cont\n\n' + b"".join(frames[count + 1 :])]
         return [data]
+
+    def _stopped_early(self, events, frames, fault):
+        """A stop reason that is not the model's, and then the sign that it is not."""
+        rng, frame = self.rng, self._dialect.frame
+        true_stop = [event["type"] for event in events].index("message_delta")
+        count = rng.randint(0, true_stop)
+        before = b"".join(frames[:count])
+        if fault == "failed stop":
+            return [before + frame(stop_event("network_error"))]
+        before += frame(stop_event(rng.choice(("end_turn", "tool_use"))))
+        before += frame({"type": "message_stop"}) * (rng.random() < 0.3)
+        content = [at for at in range(max(count, 1), true_stop) if adds_content(events[at])]
+        if fault == "error after a stop" or not (content and count):
+            return [before + frame(self._error()[1])]
+        after = b"".join(frames[count : rng.randint(content[0] + 1, true_stop)])
+        return [before + after, *[TransportFailure("dropped")] * rng.randint(0, 1)]
 
     def _play(self, parts):
         self._body.clear()

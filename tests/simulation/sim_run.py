@@ -1,38 +1,61 @@
-"""One seed: a random call, read through a random view, and held to the promise."""
+"""One seed: a random call, read by a random reader, and held to the promise."""
 
 import random
+from collections import deque
 
+import msgspec
+from invariants import Fold, check_answer, check_partial, require
 from sim_model import Model
 from sim_network import Network
-from sim_promise import Fold, WrongText, check_answer, check_partial, require
+from sim_readers import READERS
 
 import rillet
-from rillet._client import calls
+from rillet._client.arguments import call_spec
+from rillet._client.calls import call_context
 from rillet._client.settings import Settings
+from rillet._core.operations import create_message
 from rillet._core.steps import Step, TransportFailure
-from rillet._stream.state import END, Reader
-from rillet._stream.views import EventView
-from rillet._types.builder import MessageBuilder
+from rillet._stream.inbox import Inbox
+from rillet._stream.state import END, Reader, StreamState
+from rillet._stream.views import DrainView
 
 MODES = ("continue", "prefill", "restart", "off")
-VIEWS = ("event", "text", "sdk_event")
+HOLDS = ("auto", "all", "nothing")
 _MOST_STEPS = 1_000_000
 _QUESTION = {"role": "user", "content": "Go on."}
 _REQUEST_EXTRAS = (
-    ({}, 20),
-    ({"thinking": {"type": "adaptive"}}, 5),
-    ({"thinking": {"type": "enabled", "budget_tokens": 1024}}, 2),
+    ({}, 30),
+    ({"thinking": {"type": "adaptive"}}, 8),
+    ({"thinking": {"type": "enabled", "budget_tokens": 1024}, "max_tokens": 1100}, 3),
     ({"output_config": {"format": {"type": "json_schema", "schema": {}}}}, 1),
     ({"tool_choice": {"type": "any"}}, 1),
+    ({"thread": {"type": "create"}}, 1),
     ({"messages": [_QUESTION, {"role": "assistant", "content": "Well,"}]}, 1),
 )
+
+
+class _WatchedQueue(deque):
+    """Folds each event as the core gives it, whatever the reader holds back."""
+
+    def __init__(self, fold):
+        super().__init__()
+        self._fold = fold
+
+    def append(self, event):
+        self._fold.take(event.to_dict())
+        super().append(event)
+
+    def extend(self, events):
+        for event in events:
+            self.append(event)
 
 
 class Run:
     def __init__(self, seed):
         rng = self.rng = random.Random(seed)
-        self.mode = rng.choices(MODES, (5, 3, 1, 1))[0]
-        self.view = rng.choice(VIEWS)
+        self.mode = rng.choices(MODES, (12, 4, 1, 1))[0]
+        self.hold = rng.choices(HOLDS, (3, 1, 1))[0]
+        self.reader_name = rng.choice(list(READERS))
         self.streamed = rng.random() < 0.97
         self.pausing = rng.choice((0, 0, 0.5, 1))
         self.retry = rillet.Retry(
@@ -42,140 +65,105 @@ class Run:
         extras = rng.choices(*zip(*_REQUEST_EXTRAS, strict=True))[0]
         request = {"model": "simulated", "max_tokens": 2048, "messages": [_QUESTION]} | extras
 
-        self.model = Model(rng, request | ({"stream": True} if self.streamed else {}))
+        self.received = Fold()
+        self.model = Model(
+            rng, request | ({"stream": True} if self.streamed else {}), self.received
+        )
         self.network = Network(rng, self.model, self.streamed)
+        self.state = self._begin(request)
+        self.reader = READERS[self.reader_name](self.state, rng)
+        self.met_rewind_error = False
+
+    def _begin(self, request):
         options = {"recovery": self.mode, "retry": self.retry, "timeouts": self.timeouts}
         settings = Settings({"base_url": "http://127.0.0.1", "api_key": "dummy", **options})
         settings.clock = self.network.clock
-        self.session = calls.message(settings, request, self.streamed)
-        self.network.held = self._held
-        self.fold = Fold()
-        self.delivered = []
-        self.shown = ""
-        self.view_refused = False
-        self._tap_events()
-
-    def _held(self):
-        """The caller's blocks, once it has read all that is queued."""
-        inbox, builder = self.session.inbox, MessageBuilder()
-        for event in [*self.delivered, *inbox.queue]:
-            builder.apply(event)
-        return builder.build().to_dict()["content"]
-
-    def _tap_events(self):
-        """Every view folds the events that it takes, so one run checks the view and the events."""
-        librarys_fold = self.session.inbox.delivered.apply
-
-        def tapped(event):
-            self.fold.take(event.to_dict())
-            self.delivered.append(event)
-            librarys_fold(event)
-
-        self.session.inbox.delivered.apply = tapped
+        inbox = Inbox()
+        inbox.queue = _WatchedQueue(self.received)
+        spec = call_spec(settings, "messages", request, self.streamed)
+        spec = msgspec.structs.replace(spec, retry_broken_calls=self.reader_name == "relay")
+        flow = create_message(spec, call_context(settings, request, inbox))
+        return StreamState(inbox, flow, self.hold)
 
     def outcome(self):
         """How the call ended. Raises `Broken`."""
-        try:
-            return self._judge()
-        except WrongText:
-            if self.model.may_have_fooled:
-                return "fooled"
-            raise
-
-    def _judge(self):
         try:
             message = self._read_answer()
         except rillet.Error as error:
             self._check_error(error)
             return "error"
-        check_answer(message, self.fold, self.model)
+        check_answer(message, self.received, self.model)
         self._check_requests(message.attempts)
-        if self.view != "event" and not self.view_refused:
-            require(self.shown == message.text, f"the {self.view} view showed {self.shown!r}")
+        if not self.met_rewind_error:
+            self.reader.check_answer(message)
         if len(message.attempts) == 1:
             return "whole at once"
-        return "continued" if self.model.manner else "restarted"
+        if self.model.behaviour is None:
+            return "restarted"
+        return "calls made again" if self.model.was_asked_for_calls else "continued"
 
     def _read_answer(self):
         try:
-            self._read(self.view)
+            self._read(self.reader.view, self.reader.take)
         except rillet.RewindError as error:
-            require(self.view != "event", "events() refused a rewind")
-            require(error.partial.text == self.shown, "a refused rewind's partial was not shown")
-            require(self.shown, "a rewind was refused before any text was shown")
-            self.view_refused = True
-            self._read("event")  # as its message advises
-        return self.session.final()
+            self.reader.check_rewind_error(error.partial, self.received)
+            self.met_rewind_error = True
+            self._read(DrainView(self.state.inbox), None)  # get_final_message(), as it advises
+        return self.state.final()
 
-    def _read(self, view_name):
+    def _read(self, view, take):
         """What a shell does. A step taken while events wait stands for reading on in a pause."""
-        state, queue = self.session, self.session.inbox.queue
-        views = {
-            "event": EventView(state.inbox),
-            "text": state.text_view,
-            "sdk_event": state.sdk_view,
-        }
-        reader = Reader(views[view_name], is_running=bool)
+        state, reader = self.state, Reader(view, is_running=bool)
         for _ in range(_MOST_STEPS):
-            state.paused = bool(queue) and self.rng.random() < self.pausing
+            state.paused = bool(state.inbox.queue) and self.rng.random() < self.pausing
             if (action := state.next_read_ahead()) is END:
                 state.paused = False
                 action = state.next_action(reader, "simulation")
             if action is END:
                 return
             if not isinstance(action, Step):
-                self._show(action)
+                take(action)
             elif isinstance(outcome := self.network.perform(action), TransportFailure):
                 state.fail(outcome)
             else:
                 state.advance(outcome)
         require(False, "the call does not end")
 
-    def _show(self, item):
-        if isinstance(item, str):
-            self.shown += item
-        elif item is not None and item.type == "text":
-            self.shown += item.text
-            require(item.snapshot == self.fold.blocks[item.index]["text"], "a wrong snapshot")
-
     def _check_error(self, error):
         self._check_requests(error.attempts)
         require(self._may_give_up(error), f"gave up without cause: {error}")
-        require(not self.fold.stopped, "an error follows message_stop")
-        if self.fold.fields is None:
+        require(not self.received.stopped, "an error follows message_stop")
+        if self.received.fields is None:
             require(error.partial is None, "a partial message before message_start")
             return
-        partial = error.partial
-        check_partial(partial, self.model)
-        if self.view != "event" and not self.view_refused:
-            require(partial.text == self.shown, "the partial message is not what the view showed")
-        if partial.to_dict() != self.fold.message():
-            # Where the text view is ahead of a restart, or refused it, its older text stands.
-            left_behind = self.view == "text" and (
-                self.view_refused or self.shown != self.fold.text
-            )
-            require(left_behind and partial.text == self.shown, "the events do not fold to partial")
+        check_partial(error.partial, self.model)
+        if not self.met_rewind_error:
+            self.reader.check_error(error.partial, self.received)
 
     def _may_give_up(self, error):
         """Without this, a client that always raised would keep the promise."""
         faults = sum(fault is not None for _, fault in self.network.log)
+        faults += sum("does not parse" in cause for cause in [*self.received.causes, error.cause])
         return (
             isinstance(error, rillet.AuthenticationError)
             or faults > self.retry.max_retries
-            or (self.mode == "off" and self.streamed and faults and self.fold.blocks)
+            or len(self.network.log) == self.retry.max_requests
+            or (self.mode == "off" and self.streamed and faults and self.received.blocks)
             or (self.timeouts.total and "total timeout" in str(error))
             or (not self.streamed and isinstance(error, rillet.APITimeoutError))
-            or (not self.retry.rerun_server_tools and self._may_have_run_code())
+            or (error.remedy == "allow_server_tool_rerun" and self._may_have_run_code())
         )
 
     def _may_have_run_code(self):
-        blocks = (block for answer in self.model.answers for block in answer.blocks)
-        return any(block.get("name") == "code_execution" for block in blocks)
+        return not self.retry.rerun_server_tools and self.model.has_run_code
 
     def _check_requests(self, attempts):
-        log, runs = self.network.log, self.fold.code_runs
+        log = self.network.log
         require(len(attempts) == len(log), "attempts do not match the requests")
         require(not self.network.connected, "the last response was not released")
-        require(self.retry.rerun_server_tools or len(set(runs)) == len(runs), "code ran twice")
+        redone = any(block.get("name") == "code_execution" for block in self.received.taken_back)
+        require(self.retry.rerun_server_tools or not redone, "code that had run was taken back")
         if self.mode in ("restart", "off"):
-            require(not any(manner for manner, _ in log), f"{self.mode!r} sent a continuation")
+            require(
+                not any(behaviour for behaviour, _ in log), f"{self.mode!r} sent a continuation"
+            )

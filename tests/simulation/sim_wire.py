@@ -4,6 +4,8 @@ import json
 import re
 from contextlib import suppress
 
+from sim_answers import calls_in
+
 QUIRKS = (
     "crlf",
     "no names",
@@ -16,6 +18,7 @@ QUIRKS = (
     "no message_stop",
     "done marker",
 )
+CALL_QUIRKS = ("repeats calls", "one id for all calls", "no call ids")
 PING = {"type": "ping"}
 _ASTRAL = re.compile("[\U00010000-\U0010ffff]")
 _as_ascii = json.JSONEncoder().encode
@@ -51,7 +54,8 @@ class Dialect:
     def __init__(self, rng):
         self.rng = rng
         self.quirks = rng.sample(QUIRKS, rng.choice((0, 0, 1, 3)))
-        self.longest_delta = rng.choice((8, 40, 40, 200))
+        self.quirks += rng.sample(CALL_QUIRKS, rng.choice((0, 0, 1)))
+        self.longest_delta = rng.choices((8, 40, 200), (1, 4, 6))[0]
 
     def frame(self, event):
         data = (_as_ascii if "split surrogates" in self.quirks else _as_utf8)(event)
@@ -59,9 +63,11 @@ class Dialect:
         frame = f"{name}data: {data}\n\n".encode()
         return frame.replace(b"\n", b"\r\n") if "crlf" in self.quirks else frame
 
-    def frames(self, reply, number):
+    def events(self, reply, number):
         events = [{"type": "message_start", "message": _header(number)}]
-        for index, block in enumerate(reply.blocks, "index from 1" in self.quirks):
+        for index, block in enumerate(
+            self._with_call_quirks(reply.blocks), "index from 1" in self.quirks
+        ):
             at = {} if "no index" in self.quirks else {"index": int(index)}
             start, deltas = self._streamed(block)
             events.append({"type": "content_block_start", **at, "content_block": start})
@@ -72,7 +78,23 @@ class Dialect:
             events.append({"type": "message_stop"})
         for _ in range(3 * ("pings" in self.quirks)):
             events.insert(self.rng.randrange(len(events)), PING)
+        return events
+
+    def frames(self, events):
         return [*map(self.frame, events), *[b"data: [DONE]\n\n"] * ("done marker" in self.quirks)]
+
+    def _with_call_quirks(self, blocks):
+        calls = calls_in(blocks)
+        if "repeats calls" in self.quirks:
+            whole = [call for call in calls if call["input"][-1:] in ("", "}") and _value(call)]
+            return blocks + self.rng.sample(whole, self.rng.randint(0, len(whole)))
+        # Without indexes too, or with equal inputs, nothing would tell the calls apart.
+        distinct = len({(call["name"], _value(call)) for call in calls}) == len(calls)
+        if "one id for all calls" in self.quirks and distinct and "no index" not in self.quirks:
+            return [block | {"id": "call_0"} if block in calls else block for block in blocks]
+        if "no call ids" in self.quirks:
+            return [block | {"id": ""} if block in calls else block for block in blocks]
+        return blocks
 
     def _streamed(self, block):
         if "input" in block:
@@ -99,6 +121,18 @@ class Dialect:
             deltas.append({"type": kind, field: text[at : at + size]})
             at += size
         return deltas
+
+
+def _value(call):
+    """One spelling for each input; `None` for one that does not parse."""
+    with suppress(ValueError):
+        return json.dumps(json.loads(call["input"] or "{}"))
+    return None
+
+
+def adds_content(event):
+    part = event.get("content_block") or event.get("delta") or {}
+    return "input" in part or any(part.get(key) for key in ("text", "thinking", "partial_json"))
 
 
 def _surrogate_pair(match):

@@ -1,16 +1,17 @@
-"""Drive rillet's core through random answers, faults and model manners, and check its promise.
+"""Drive rillet's core through random answers, faults, models and readers, and check its promise.
 
 Each run is fixed by its seed: `--first SEED --runs 1` repeats one, with its traceback.
 """
 
 import argparse
+import logging
 import sys
 import traceback
 from collections import Counter
 
 from sim_run import Run
 
-OUTCOMES = ("whole at once", "continued", "restarted", "error", "fooled", "BROKEN")
+OUTCOMES = ("whole at once", "continued", "calls made again", "restarted", "error", "BROKEN")
 
 
 class Tally:
@@ -18,10 +19,13 @@ class Tally:
         self.outcomes = Counter()
         """By recovery mode and outcome."""
         self.met = Counter()
-        """The requests that met each manner and each fault."""
-        self.temptations = 0
-        """Runs in which the model skipped the anchor, in a reply whose own text passes for it."""
-        self.refused_rewinds = 0
+        """The requests that met each behaviour and each fault."""
+        self.readers = Counter()
+        """The runs, by reader and `hold`."""
+        self.rewind_errors = Counter()
+        """The runs that raised one, by `hold`."""
+        self.look_alikes = Counter()
+        """The runs in which a wayward reply was just what an obedient model could have written."""
         self.broken = {}
         for seed in seeds:
             self._add(seed)
@@ -32,12 +36,16 @@ class Tally:
             outcome = run.outcome()
         except Exception as error:
             outcome = "BROKEN"
-            error.add_note(f"seed {seed}: {run.mode}, {run.view} view, {run.network.log}")
+            setting = f"{run.mode}, {run.reader_name}, hold {run.hold}"
+            error.add_note(f"seed {seed}: {setting}, {run.network.log}")
+            print(f"Seed {seed} breaks the promise.", file=sys.stderr)
             self.broken[seed] = "".join(traceback.format_exception(error, limit=-3))
         self.outcomes[run.mode, outcome] += 1
         self.met.update(name for request in run.network.log for name in request if name)
-        self.temptations += run.model.may_have_fooled
-        self.refused_rewinds += run.view_refused
+        self.readers[run.reader_name, run.hold] += 1
+        if run.met_rewind_error:
+            self.rewind_errors[run.reader.hold] += 1
+        self.look_alikes.update(run.model.look_alikes)
 
     def count(self, outcome):
         return sum(count for (_, kind), count in self.outcomes.items() if kind == outcome)
@@ -48,7 +56,7 @@ class Tally:
         for outcome in OUTCOMES:
             counts = (self.outcomes[mode, outcome] for mode in modes)
             rows.append((outcome, *counts, self.count(outcome)))
-        return "\n".join(f"{name:14}" + "".join(f"{n:>10}" for n in row) for name, *row in rows)
+        return "\n".join(f"{name:16}" + "".join(f"{n:>10}" for n in row) for name, *row in rows)
 
 
 def main():
@@ -56,12 +64,17 @@ def main():
     parser.add_argument("--runs", type=int, default=20_000)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
     options = parser.parse_args()
+    logging.disable(logging.WARNING)  # nobody reads the retries, and logging them takes time
     tally = Tally(range(options.first, options.first + options.runs))
     for report in list(tally.broken.values())[:5]:
         print(report)
     print(tally.table())
-    print(f"\nRuns where the model skipped an anchor that its text repeats: {tally.temptations}")
-    print(f"Runs where a view raised RewindError rather than repeat text: {tally.refused_rewinds}")
+    print("\nRuns in which the reader got a RewindError:")
+    for hold, count in sorted(tally.rewind_errors.items()):
+        print(f"{count:8} with hold={hold!r}")
+    print("\nRuns with a wayward reply that an obedient model could have written:")
+    for kind, count in tally.look_alikes.most_common():
+        print(f"{count:8} {kind}")
     return bool(tally.broken)
 
 

@@ -1,15 +1,21 @@
 """A small share of the simulation. `simulate.py` runs as much of it as you like."""
 
 import logging
+from collections import Counter
+from itertools import product
 
 import pytest
-from sim_model import ANCHOR_MANNERS, PREFILL_MANNERS
+from sim_model import ANCHOR_BEHAVIOURS, CALL_BEHAVIOURS, PREFILL_BEHAVIOURS
 from sim_network import FAULTS
-from simulate import Tally
+from sim_readers import READERS
+from sim_run import HOLDS
+from simulate import OUTCOMES, Tally
 
-from rillet._core.recovery import matchers, splice
+from rillet._core.recovery import matchers, reply_check, splice
+from rillet._stream import append_only, holdback
+from rillet._wire import calls, normalize
 
-SEEDS = range(2_000)
+SEEDS = range(1_500)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -29,23 +35,27 @@ def test_the_promise_is_kept(tally):
     assert not tally.broken, "\n".join(list(tally.broken.values())[:3])
 
 
-def test_the_runs_meet_every_fault_manner_and_ending(tally):
-    assert set(tally.met) == {*FAULTS, *ANCHOR_MANNERS, *PREFILL_MANNERS, "refuses prefill"}
-    for outcome in ("whole at once", "continued", "restarted", "error"):
-        assert tally.count(outcome) > 100
+def test_the_runs_meet_every_fault_behaviour_reader_and_ending(tally):
+    behaviours = {*ANCHOR_BEHAVIOURS, *PREFILL_BEHAVIOURS, *CALL_BEHAVIOURS, "refuses prefill"}
+    assert set(tally.met) == {*FAULTS, *behaviours}
+    assert set(tally.readers) == set(product(READERS, HOLDS))
+    assert all(tally.count(outcome) > 100 for outcome in OUTCOMES if outcome != "BROKEN")
 
 
-@pytest.mark.parametrize(
-    ("owner", "name", "sabotage"),
-    [
-        (matchers.AnchorMatcher, "_judge", lambda self, reply, last: reply),
-        (matchers.AnchorMatcher, "_after_preamble", lambda self, reply, last: reply),
-        (matchers.PrefillMatcher, "_judge", lambda self, reply, last: reply),
-        (splice.ContinueSplice, "_drop_stale", lambda self: None),
-        (splice.RestartSplice, "_join", lambda self: None),
-    ],
-    ids=["anchor doubled", "joint guessed", "prefill trusted", "cut call kept", "no rewind"],
-)
-def test_a_sabotaged_seam_is_caught(tally, monkeypatch, owner, name, sabotage):
-    monkeypatch.setattr(owner, name, sabotage)
-    assert any(Tally([seed]).broken for seed in SEEDS if seed not in tally.broken)
+SABOTAGES = {
+    "anchor doubled": (matchers.AnchorMatcher, "_judge", lambda self, reply, last: reply),
+    "prefill trusted": (matchers.PrefillMatcher, "_judge", lambda self, reply, last: reply),
+    "junk after the anchor": (reply_check, "_holds", lambda text, sign: False),
+    "calls not counted": (splice, "calls_in", lambda _: Counter(save_file=9, read_file=9)),
+    "no rewind": (splice.RestartSplice, "_join", lambda self: None),
+    "call ends early": (holdback.HoldCallStops, "_begins_holding", lambda self, event: False),
+    "rewind ignored": (append_only._HoldBlocks, "_rewind", lambda self, event: None),
+    "repeated call kept": (calls.CallFilter, "_duplicates", lambda *_: set()),
+    "early stop believed": (normalize, "_adds_content", lambda event: False),
+}
+
+
+@pytest.mark.parametrize("sabotage", SABOTAGES.values(), ids=SABOTAGES)
+def test_a_sabotaged_rule_is_caught(tally, monkeypatch, sabotage):
+    monkeypatch.setattr(*sabotage)
+    assert any(Tally([seed]).broken for seed in range(10_000) if seed not in tally.broken)

@@ -1,8 +1,9 @@
 """The promise, as checks. The fold here shares no code with the library's."""
 
 import json
+from collections import Counter
 
-from sim_answers import citations_of, spelled
+from sim_answers import calls_in, citations_of, spelled, text_in
 from sim_rules import turn_objection
 
 _GROWS = {
@@ -33,13 +34,16 @@ class Fold:
         self.blocks = []
         self.open = set()
         self.stopped = False
-        self.retries = 0
-        self.code_runs = []
-        """The id of every code execution that was begun, rewound or not."""
+        self.causes = []
+        """Of each retry."""
+        self.taken_back = []
+        """Every block that a rewind has removed."""
+        self.calls_begun = Counter()
+        """By name, since the answer last started from the top."""
 
     @property
     def text(self):
-        return "".join(block.get("text", "") for block in self.blocks)
+        return text_in(self.blocks)
 
     def take(self, event):
         kind, index = event["type"], event.get("index")
@@ -48,11 +52,13 @@ class Fold:
             require(index in self.open, f"a delta for block {index}, which is not open")
             self._grow(self.blocks[index], event["delta"])
         elif kind == "retry":
-            self.retries += 1
-            require(event["attempt"] == self.retries, "retries are numbered wrongly")
+            self.causes.append(event["cause"])
+            require(event["attempt"] == len(self.causes), "retries are numbered wrongly")
         elif kind == "message_start":
             require(self.fields is None, "a second message_start")
             self.fields = event["message"]
+        elif kind == "restart":
+            self.calls_begun = Counter()
         elif kind != "notice":
             require(self.fields is not None, f"{kind} before message_start")
             self._shape(kind, index, event)
@@ -64,15 +70,16 @@ class Fold:
             block = event["content_block"]
             if "input" in block:
                 block["input"] = json.dumps(block["input"]) if block["input"] else ""
-            if block.get("name") == "code_execution":
-                self.code_runs.append(block["id"])
             self.blocks.append(block)
+            if block["type"] == "tool_use":
+                self.calls_begun |= names_of(self.blocks)
             self.open.add(index)
         elif kind == "content_block_stop":
             require(index in self.open, f"a stop for block {index}, which is not open")
             self.open.remove(index)
         elif kind == "rewind":
             require(0 <= index < len(self.blocks), f"a rewind to {index}, which is no block")
+            self.taken_back += self.blocks[index:]
             del self.blocks[index:]
             self.open = {kept for kept in self.open if kept < index}
         elif kind == "message_delta":
@@ -100,32 +107,46 @@ class Fold:
         return self.fields | {"content": content}
 
 
+def names_of(blocks):
+    return Counter(call["name"] for call in calls_in(blocks))
+
+
 def parsed(blocks, stop_reason):
     """The blocks, with each call's input as a value, or `None` where it is not whole."""
     content = [dict(block) for block in blocks]
-    for block in content:
+    for at, block in enumerate(content):
         if "input" in block:
-            ended = block is not content[-1] or stop_reason in ("tool_use", "end_turn")
+            last = all(later.get("text") == "" for later in content[at + 1 :])
+            ended = not last or stop_reason in ("tool_use", "end_turn")
             try:
                 block["input"] = json.loads(block["input"] or "{}" * ended)
             except ValueError:
                 block["input"] = None
+            if last and stop_reason == "max_tokens":
+                block["input"] = None
     return content
+
+
+def _without_ids(blocks):
+    """A client call's id may be one that rillet supplied."""
+    return [block | {"id": None} if block["type"] == "tool_use" else block for block in blocks]
 
 
 def check_answer(message, fold, model):
     require(fold.stopped, "a whole answer has no message_stop")
     require(message.to_dict() == fold.message(), "the events do not fold to the final message")
-    meant, content = model.meant, message.to_dict()["content"]
+    meant, content = model.meant, _without_ids(message.to_dict()["content"])
     if meant is None or spelled(content) != spelled(meant.blocks):
         raise WrongText(f"got {spelled(content)!r}, not {meant and spelled(meant.blocks)!r}")
     require(message.stop_reason == meant.stop_reason, "the stop reason is not the model's")
     require(citations_of(content) == citations_of(meant.blocks), "the citations differ")
-    if model.manner is None:
-        require(content == parsed(meant.blocks, meant.stop_reason), "the blocks differ")
-    elif meant in model.answers:
-        calls = [block for block in parsed(meant.blocks, meant.stop_reason) if "input" in block]
+    expected = _without_ids(parsed(*meant))
+    if model.behaviour is None:
+        require(content == expected, "the blocks differ")
+    elif meant.stop_reason != "refusal":
+        calls = [block for block in expected if "input" in block]
         require([block for block in content if "input" in block] == calls, "the calls differ")
+        require(not fold.calls_begun - names_of(content), "a call that had begun is lost")
     _check_parts(message, model)
 
 
@@ -138,11 +159,13 @@ def check_partial(partial, model):
 
 
 def _check_parts(message, model):
-    meant = [block for answer in model.answers for block in parsed(*answer)]
+    # In a partial message, nothing says yet that a call which parses was cut by max_tokens.
+    meant = _without_ids([b for answer in model.answers for b in parsed(answer.blocks, "tool_use")])
     for block in message.content:
         if "input" in block:
             require((block.input is None) != (block.status == "complete"), "status belies input")
-            require(block.input is None or block.to_dict() in meant, "a cut call has an input")
+            (call,) = _without_ids([block.to_dict()])
+            require(block.input is None or call in meant, "a cut call has an input")
         elif block.get("signature"):
             require(block.to_dict() in meant, "signed thinking is not as the model wrote it")
     objection = turn_objection(message.to_param()["content"])
