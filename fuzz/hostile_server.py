@@ -22,10 +22,14 @@ _TEXTS = (
     '"',
     "\ud83c",
     "\udf0a",
+    "```python\n",
+    "Sorry, I was cut off.",
+    "</anchor>",
 )
 _FRAGMENTS = ('{"a": ', '"b', '"', "}", "[1, ", "]", "12", "\\", "u00e9", "tru", "{}", "[" * 250)
 _REASONS = ("end_turn", "tool_use", "max_tokens", "refusal", "pause_turn", "network_error", None)
 _ERRORS = ("overloaded_error", "rate_limit_error", "invalid_request_error", "new_error")
+_CAUSES = ("No", "prompt is too long", "Too many requests", '{"error": {"code": "400"}}', "<h1>")
 _BLOCKS = (
     {"type": "text", "text": ""},
     {"type": "text", "text": _STORY, "citations": [{"type": "char_location"}]},
@@ -33,6 +37,8 @@ _BLOCKS = (
     {"type": "redacted_thinking", "data": "x"},
     {"type": "tool_use", "id": "a", "name": "save", "input": {}},
     {"type": "tool_use", "id": "b", "name": "save", "input": {"n": 1}},
+    {"type": "tool_use", "id": "a", "name": "load", "input": {}},
+    {"type": "tool_use", "id": "", "name": "save", "input": {}},
     {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}},
     {"type": "web_search_tool_result", "tool_use_id": "s", "content": []},
     {"type": "mcp_tool_use", "id": "m", "name": "deploy", "input": {}},
@@ -44,6 +50,7 @@ _KEYS = (
     *("type", "index", "id", "text", "thinking", "signature", "partial_json", "input", "content"),
     *("citation", "citations", "delta", "message", "usage", "stop_reason", "stop_details", "error"),
     *("content_block", "incomplete", "replayed", "model", "role", "status", "details", "new"),
+    *("name", "code", "metadata", "cause", "detail", "choices", "container"),
 )
 _JUNK = (
     *(None, True, False, 0, 1, -1, 429, 10**30, 1.5, float("nan"), "", "0", "²", "x", "\ud800"),
@@ -166,7 +173,8 @@ class HostileServer:
                 delta = {"stop_reason": choose.among(_REASONS), "stop_sequence": None}
                 return {"type": "message_delta", "delta": delta, "usage": {"output_tokens": 9}}
             case 5:
-                return {"type": choose.among(("message_stop", "ping", "new_event", "retry"))}
+                kind = choose.among(("message_stop", "ping", "new_event", "retry", "restart", ""))
+                return {"type": kind} if kind else self._message()
             case 6:
                 return self._error()
         return self._block_event("delta", delta=self._delta())
@@ -205,4 +213,5 @@ class HostileServer:
         }
 
     def _error(self):
-        return {"type": "error", "error": {"type": self._choose.among(_ERRORS), "message": "No"}}
+        report = {"type": self._choose.among(_ERRORS), "message": self._choose.among(_CAUSES)}
+        return {"type": "error", "error": report}

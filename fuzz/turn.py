@@ -6,18 +6,31 @@ Usage: python fuzz/turn.py -max_total_time=600
 import sys
 
 import atheris
+import msgspec
 
 with atheris.instrument_imports(include=["rillet", "hostile_server"]):
     from hostile_server import Choices, HostileServer
 
     import rillet
-    from rillet._client import calls
+    from rillet._client.arguments import call_spec
+    from rillet._client.calls import call_context
     from rillet._client.settings import Settings
+    from rillet._core.operations import create_message
     from rillet._core.steps import Step, TransportFailure
-    from rillet._stream.state import END, Reader
+    from rillet._stream.append_only import AppendOnlyView
+    from rillet._stream.inbox import Inbox
+    from rillet._stream.state import END, Reader, StreamState
     from rillet._stream.views import EventView
+    from rillet._wire.sse import encode_frame
 
 _REQUEST = {"model": "m", "max_tokens": 100, "messages": [{"role": "user", "content": "Hello"}]}
+_READERS = {
+    "events": lambda state: EventView(state.inbox),
+    "text": lambda state: state.text_view,
+    "loop": lambda state: state.sdk_view,
+    "raw": lambda state: state.append_only_view,
+    "relay": lambda state: AppendOnlyView(state.inbox, state.hold, whole_calls_only=True),
+}
 
 
 class Fold:
@@ -38,7 +51,8 @@ class Fold:
                 self.blocks.append("")
             case "content_block_delta" | "content_block_stop" | "rewind":
                 assert 0 <= event.index < len(self.blocks), f"{event.type} names no block"
-                if event.type == "rewind":
+                withdrawn = event.type == "content_block_stop" and event.get("incomplete") is True
+                if event.type == "rewind" or withdrawn:
                     del self.blocks[event.index :]
                 elif event.type == "content_block_delta" and event.delta.type == "text_delta":
                     self.blocks[event.index] += event.delta.text
@@ -56,6 +70,24 @@ class Fold:
         builder.apply = tapped
 
 
+class AppendOnlyCheck:
+    """Blocks come one after another, and nothing is added to one that has ended."""
+
+    def __init__(self):
+        self.count, self.is_open = 0, False
+
+    def take(self, event):
+        assert event.type != "rewind", "a rewind in the append-only view"
+        encode_frame(event.to_dict())
+        if event.type in ("content_block_start", "message_stop"):
+            assert not self.is_open, f"{event.type} while a block is open"
+            self.count, self.is_open = self.count + 1, True
+        elif event.type in ("content_block_delta", "content_block_stop"):
+            assert self.is_open and event.index == self.count - 1, "its block has ended"
+            self.is_open = event.type == "content_block_delta"
+            self.count -= event.to_dict().get("incomplete") is True and not self.is_open
+
+
 def use_event(event):
     event.to_dict()
     if event.type == "input_json":
@@ -68,18 +100,23 @@ def use_message(message):
     message.to_json()
     message.to_param()
     message.total_usage.to_dict()
+    ids = [block.id for block in message.content if block.type == "tool_use"]
+    assert all(ids) and len(set(ids)) == len(ids), "a call lacks an id of its own"
     for call in message.tool_calls:
+        assert call.name, "a call has no name"
         assert (call.input is not None) == (call.status == "complete"), "status belies input"
         assert isinstance(call.repaired_input, dict | None)
 
 
 def read(state, server, view):
-    reader = Reader(view, is_running=bool)
+    reader, appends = Reader(view, is_running=bool), AppendOnlyCheck()
     while (action := state.next_action(reader, "fuzzer")) is not END:
         if isinstance(action, str):
             action.encode()
         elif not isinstance(action, Step):
             use_event(action)
+            if isinstance(view, AppendOnlyView):
+                appends.take(action)
         elif isinstance(outcome := server.perform(action), TransportFailure):
             state.fail(outcome)
         else:
@@ -87,19 +124,28 @@ def read(state, server, view):
     return state.final()
 
 
-def check(data):
-    choose = Choices(data)
-    server, fold = HostileServer(choose), Fold()
+def begin(choose, server, relayed):
     recovery = choose.among(("continue", "continue", "prefill", "restart", "off"))
     settings = Settings({"base_url": "http://127.0.0.1", "api_key": "dummy", "recovery": recovery})
     settings.clock = server.clock
-    state = calls.message(settings, _REQUEST, streamed=choose.below(8) < 7)
+    inbox, spec = Inbox(), call_spec(settings, "messages", _REQUEST, choose.below(8) < 7)
+    spec = msgspec.structs.replace(spec, retry_broken_calls=relayed)
+    flow = create_message(spec, call_context(settings, _REQUEST, inbox))
+    return StreamState(inbox, flow, choose.among(("auto", "auto", "all", "nothing")))
+
+
+def check(data):
+    choose = Choices(data)
+    server, reader = HostileServer(choose), choose.among(tuple(_READERS))
+    state, fold = begin(choose, server, reader == "relay"), Fold()
     fold.tap(state.inbox.delivered)
-    view = choose.among((EventView(state.inbox), state.text_view, state.sdk_view))
+    view = _READERS[reader](state)
     try:
         message = read(state, server, view)
     except rillet.Error as error:
         str(error).encode()
+        if isinstance(error, rillet.RewindError):
+            assert reader != "events" and state.hold != "all", "a needless RewindError"
         if error.partial is not None:
             use_message(error.partial)
     else:
