@@ -183,6 +183,7 @@ def test_the_recipe_for_a_key_in_a_header_sends_no_other_key(server, monkeypatch
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_mypy_passes_the_examples_and_the_pages(tmp_path):
     """`tests/types/slips.py` goes with them, as mypy is slow to start."""
     for page in PAGES:
