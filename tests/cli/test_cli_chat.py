@@ -23,6 +23,7 @@ def test_each_piped_line_is_a_turn(server, run):
     assert last_sent(server) == ["one", "A", "two"]
 
 
+@pytest.mark.slow
 def test_a_piped_chat_saves_each_turn_and_ends_at_a_failure(server, start, tmp_path):
     server.add(Reply("A"), Status(400))
     process = start("chat", "--conversation", "c.json", stdin=PIPE)
@@ -34,6 +35,7 @@ def test_a_piped_chat_saves_each_turn_and_ends_at_a_failure(server, start, tmp_p
     assert texts(json.loads((tmp_path / "c.json").read_bytes())["messages"]) == ["one", "A"]
 
 
+@pytest.mark.slow
 def test_attachments_go_with_the_first_question_and_files_can_be_read(server, run, tmp_path):
     (tmp_path / "a.txt").write_text("text")
     server.add(Reply("A"), Reply(ToolCall("Read", {"file_path": "a.txt"})), Reply("B"))
@@ -42,6 +44,7 @@ def test_attachments_go_with_the_first_question_and_files_can_be_read(server, ru
     assert (len(first), second, results[0]["content"]) == (2, "two", "text")
 
 
+@pytest.mark.slow
 def test_editing_history_and_several_lines(server, chat):
     server.add(*(Reply(f"**Answer {number}**") for number in range(4)))
     terminal = chat()
@@ -70,6 +73,7 @@ def test_space_pauses_and_resumes(server, chat):
     assert "paused" not in terminal.text
 
 
+@pytest.mark.slow
 def test_typing_during_an_answer_waits_for_the_prompt(server, chat):
     answer = Stepped(server, "first")
     server.add(Reply("second"))
@@ -84,6 +88,7 @@ def test_typing_during_an_answer_waits_for_the_prompt(server, chat):
     assert last_sent(server) == ["hi", "first", "and then a\nb"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("paused", [False, True])
 def test_ctrl_c_stops_the_answer_and_keeps_what_arrived(server, chat, paused):
     server.add(Stall(after="half"), Reply("half of it", delta_size=4))
@@ -101,6 +106,7 @@ def test_ctrl_c_stops_the_answer_and_keeps_what_arrived(server, chat, paused):
     assert last_sent(server) == ["one", "half", "two"]
 
 
+@pytest.mark.slow
 def test_a_failed_question_can_be_asked_again(server, chat):
     server.add(Status(400), Reply("fine"))
     terminal = chat()
@@ -113,6 +119,7 @@ def test_a_failed_question_can_be_asked_again(server, chat):
     assert last_sent(server) == ["one"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shell", ["{} > log", "{} 2> log", "TERM=dumb {}"])
 def test_the_prompt_stays_on_the_terminal(server, on_terminal, tmp_path, shell):
     server.add(Reply("fine"))
@@ -128,6 +135,7 @@ def test_the_prompt_stays_on_the_terminal(server, on_terminal, tmp_path, shell):
         assert "fine" in terminal.lines
 
 
+@pytest.mark.slow
 def test_a_wrong_key_ends_the_chat(server, chat):
     server.add(Status(401))
     terminal = chat()
@@ -135,6 +143,7 @@ def test_a_wrong_key_ends_the_chat(server, chat):
     assert terminal.finish() == 3
 
 
+@pytest.mark.slow
 def test_a_saved_conversation_goes_on_with_its_history(server, run, chat):
     server.add(Reply("A"), Reply("Again"))
     run("earlier", "--conversation", "c.json")

@@ -62,6 +62,7 @@ def test_a_command_that_fails_loses_nothing(server, chat, tmp_path):
     assert (tmp_path / "notes").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_ctrl_x_ctrl_e_opens_the_editor(server, chat, tmp_path):
     (tmp_path / "edit.py").write_text("import sys; open(sys.argv[1], 'a').write(' edited')")
     server.add(Reply("Alpha"))
@@ -87,6 +88,7 @@ def test_a_missing_key_is_said_before_the_first_prompt(on_terminal):
     assert terminal.text.endswith("Set the environment variable ANTHROPIC_API_KEY.")
 
 
+@pytest.mark.slow
 def test_in_a_pipe_every_line_is_a_question(server, run):
     server.add(Reply("A"), Reply("B"))
     run("chat", "first", stdin=b"/clear\n")

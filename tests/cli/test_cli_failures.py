@@ -4,10 +4,12 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
-from cli_harness import END, PATIENCE, START, delta, fickle_server, frames
+from cli_harness import END, PATIENCE, START, delta, environment, fickle_server, frames
 
 from rillet.testing import Cut, ErrorEvent, FakeServer, Raw, Reply, Stall, Status, ToolCall
 
@@ -22,6 +24,29 @@ def test_ctrl_c_ends_a_shell_loop_quietly(server, on_terminal):
     terminal.type("\x03")
     assert terminal.finish() == -signal.SIGINT
     assert (terminal.lines, len(server.requests)) == (["one"], 1)
+
+
+def test_a_signal_that_does_not_wake_the_read_is_still_acted_on(server, home):
+    """A signal that another thread takes stands in for one that comes just before the read."""
+    program = """
+import signal, sys, threading
+from rillet._cli.main import main
+def interrupt():
+    sys.stdin.buffer.raw.read(1)
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+threading.Thread(target=interrupt, daemon=True).start()
+main()
+"""
+    server.add(Stall(after="one"), Reply("one two", delta_size=3))
+    command, env = [sys.executable, "-c", program, "-n", "hi"], environment(server, home)
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, env=env) as process:
+        try:
+            process.stdout.read(3)
+            time.sleep(0.2)  # for the command to block in its next read
+            process.communicate(b"x", timeout=PATIENCE)
+        finally:
+            process.kill()
+    assert process.returncode == -signal.SIGINT
 
 
 @pytest.mark.parametrize("program", [["-m", "rillet"], ["bin/rillet"], ["bin/other"]])

@@ -1,7 +1,9 @@
 """`-c`, and what a saved conversation sends back."""
 
 import json
+import shutil
 import stat
+from pathlib import Path
 
 import pytest
 from cli_harness import last_sent
@@ -29,6 +31,25 @@ def thoughts(body):
     return [block["thinking"] for block in of_type("thinking", body)]
 
 
+def test_a_released_conversation_goes_on_whole(server, run, tmp_path):
+    file = Path(shutil.copy(Path(__file__).parents[1] / "released/conversation.json", tmp_path))
+    released = json.loads(file.read_bytes())
+    server.add(Reply("ok"))
+    assert run("?", "--conversation", file.name).stdout == "ok\n"
+    asked = [*released["messages"], QUESTION]
+    assert server.requests[0].body == released | {"messages": asked, "stream": True}
+    answer = {"role": "assistant", "content": [{"type": "text", "text": "ok"}]}
+    assert json.loads(file.read_bytes()) == released | {"messages": [*asked, answer]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("flags", "sent"), [([], ["Hmm."]), (["-s", "New."], [])])
+def test_a_request_file_has_its_thinking_treated_alike(run, flags, sent):
+    request = {"messages": [QUESTION, {"role": "assistant", "content": [THOUGHT, TEXT]}]}
+    done = run("?", "--request", "-", "--dry-run", *flags, stdin=json.dumps(request).encode())
+    assert thoughts(json.loads(done.stdout)) == sent
+
+
 def test_c_goes_on_from_the_last_answer_on_a_terminal(server, run, on_terminal, home):
     server.add(*map(Reply, "ABCD"))
     on_terminal("old").finish()
@@ -41,6 +62,7 @@ def test_c_goes_on_from_the_last_answer_on_a_terminal(server, run, on_terminal, 
     assert len(json.loads(file.read_bytes())["messages"]) == 4
 
 
+@pytest.mark.slow
 def test_a_script_stores_a_conversation_only_with_c(server, run, home):
     server.add(*map(Reply, "ABC"))
     run("unseen")

@@ -31,6 +31,7 @@ def media(kind, media_type, data):
     return {"type": kind, "source": source}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "piped", ["一\ntwo\n".encode(), from_windows("一\ntwo\n"), "一\r\ntwo\r\n".encode("utf-16")]
 )
@@ -70,6 +71,7 @@ def test_a_pattern_after_attach_draws_a_warning(server, run, tmp_path):
     assert sent(server)[-1]["text"] == "b.py c.py review"
 
 
+@pytest.mark.slow
 def test_piped_input_can_be_left_unread(server, run):
     server.add(Reply("ok"))
     run("-n", "Why?", stdin=b"for another program")
@@ -91,6 +93,7 @@ def test_attachments_are_known_by_their_content(server, run, tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "name", "data", "cause"),
     [
@@ -121,6 +124,7 @@ def test_a_bad_file_is_one_sentence_and_is_left_alone(
     assert data is None or (tmp_path / name).read_bytes() == data
 
 
+@pytest.mark.slow
 def test_a_request_file_is_sent_whole(server, run, tmp_path):
     server.add(Reply("ok"))
     body = {"model": "m", "max_tokens": 9, "messages": [QUESTION], "timeout": 1, "stream": False}
@@ -129,6 +133,7 @@ def test_a_request_file_is_sent_whole(server, run, tmp_path):
     assert server.requests[0].body == body | {"max_tokens": 5, "stream": True}
 
 
+@pytest.mark.slow
 def test_a_conversation_goes_on_and_is_a_request_body(server, run, tmp_path):
     server.add(Reply("Oui."), Reply("Non."), Reply("Bon."))
     run("café?", "--conversation", "c.json", "-m", "mine", "-s", "In French.")
@@ -145,6 +150,7 @@ def test_a_conversation_goes_on_and_is_a_request_body(server, run, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["c.json"]
 
 
+@pytest.mark.slow
 def test_a_conversation_keeps_a_partial_answer_but_no_unanswered_question(server, run, tmp_path):
     server.add(Status(400), Cut(after="Ou"), Reply("Oui.", delta_size=1))
     run("lost", "--conversation", "c.json")
@@ -152,6 +158,7 @@ def test_a_conversation_keeps_a_partial_answer_but_no_unanswered_question(server
     assert json.loads((tmp_path / "c.json").read_bytes())["messages"] == [QUESTION, said("Ou")]
 
 
+@pytest.mark.slow
 def test_a_conversation_goes_on_past_a_call_that_nobody_ran(server, run):
     server.add(Reply(ToolCall("look")), Reply("ok"))
     run("one", "--conversation", "c.json")
@@ -172,6 +179,7 @@ def test_a_conversation_that_changes_meanwhile_is_not_overwritten(server, start,
     assert (tmp_path / "c.json").read_text() == "an edit"
 
 
+@pytest.mark.slow
 def test_a_recording_cannot_replace_an_input(run, tmp_path):
     (tmp_path / "notes").write_text("mine")
     assert run("hi", "-a", "notes", "--record", "./notes").returncode == 2

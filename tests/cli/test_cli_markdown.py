@@ -89,6 +89,7 @@ def test_a_long_string_is_highlighted_to_its_end():
     assert {style for _, style in rows[-2]} == {""}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("opening", "item"),
     [

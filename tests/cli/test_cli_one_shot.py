@@ -30,6 +30,7 @@ def test_no_delta_waits_for_the_next(server, start):
     assert process.stdout.read() == b" two\n"
 
 
+@pytest.mark.slow
 def test_options_beat_the_environment_which_beats_the_defaults(server, run):
     server.add(Reply("a"), Reply("b"), Reply("c"))
     run("two", "words")
@@ -46,6 +47,7 @@ def test_options_beat_the_environment_which_beats_the_defaults(server, run):
     assert (given["model"], given["system"], given["max_tokens"]) == ("mine", "Be brief.", 7)
 
 
+@pytest.mark.slow
 def test_a_command_name_can_begin_a_prompt(server, run):
     server.add(Reply("ok"))
     assert "quote it or put --" in run("models", "of", "dogs").stderr
@@ -69,6 +71,7 @@ def test_all_but_the_answer_goes_to_stderr(server, run, flags):
     assert bool(server.requests[0].body.get("stream")) == (not flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reason", ["max_tokens", "refusal"])
 def test_an_early_stop_is_reported(server, run, reason):
     server.add(Reply("Half", stop_reason=reason))
@@ -84,6 +87,7 @@ def test_a_cut_answer_is_mended(server, run):
     assert done.stderr.startswith("retry 1")
 
 
+@pytest.mark.slow
 def test_what_arrived_stays_when_it_cannot_be_mended(server, run):
     server.add(Cut(after="old mill"), Reply(SENTENCE, delta_size=1))
     done = run("hi", "--recovery", "off")
@@ -106,6 +110,7 @@ def test_json_is_the_final_message_and_is_safe_to_print(server, run):
     assert done.stdout.removesuffix("\n").isprintable()
 
 
+@pytest.mark.slow
 def test_json_of_a_broken_answer_has_no_stop_reason(server, run):
     server.add(ErrorEvent(after="ab"), Reply("abcd", delta_size=2))
     done = run("hi", "--json", "--max-retries", "0")
@@ -114,6 +119,7 @@ def test_json_of_a_broken_answer_has_no_stop_reason(server, run):
     assert message["content"] == [{"type": "text", "text": "ab"}]
 
 
+@pytest.mark.slow
 def test_events_are_one_a_line(server, run):
     server.add(Status(500, retry_after=0.01), Reply("a\nb\x9b", delta_size=2))
     output = run("hi", "--events").stdout
@@ -127,6 +133,7 @@ def test_events_are_one_a_line(server, run):
     assert "\x9b" not in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("status", "code"), [(400, 1), (401, 3), (403, 3), (429, 4), (503, 6)])
 def test_a_status_is_one_sentence_and_an_exit_code(server, run, status, code):
     server.add(Status(status, f"Not with {KEY}\n\x1b[2J"))
@@ -136,6 +143,7 @@ def test_a_status_is_one_sentence_and_an_exit_code(server, run, status, code):
     assert done.stderr.removesuffix("\n").isprintable()
 
 
+@pytest.mark.slow
 def test_a_refused_connection_is_a_network_failure(run):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -144,12 +152,14 @@ def test_a_refused_connection_is_a_network_failure(run):
     assert done.returncode == 5 and url in done.stderr
 
 
+@pytest.mark.slow
 def test_a_timeout_names_its_option(server, run):
     server.add(Stall(before_headers=True), Reply("late"))
     done = run("hi", "--timeout", "0.2", "--max-retries", "0")
     assert done.returncode == 5 and "--timeout" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -166,6 +176,7 @@ def test_wrong_usage_sends_nothing(server, run, arguments, cause):
     assert cause in done.stderr and done.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_what_arrived(server, start):
     server.add(Stall(after="one"), Reply("one two", delta_size=3))
     process = start("hi")
@@ -175,6 +186,7 @@ def test_ctrl_c_keeps_what_arrived(server, start):
     assert process.returncode == -signal.SIGINT
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_quietly_and_hangs_up(server, start):
     server.add(Reply("word " * 100_000, delay=0.01))
     process = start("hi")
@@ -184,6 +196,7 @@ def test_a_closed_pipe_ends_quietly_and_hangs_up(server, start):
     eventually(lambda: server.open_connections == 0)
 
 
+@pytest.mark.slow
 def test_a_pipe_loads_nothing_for_terminals(server, run):
     server.add(Reply("ok"))
     imports = run("hi", PYTHONPROFILEIMPORTTIME="1").stderr
@@ -192,6 +205,7 @@ def test_a_pipe_loads_nothing_for_terminals(server, run):
     assert not loaded & {"rich", "prompt_toolkit", "pygments", "markdown_it"}
 
 
+@pytest.mark.slow
 def test_version(run):
     assert run("--version").stdout == f"rillet {rillet.__version__}\n"
 

@@ -29,6 +29,7 @@ def read(server, run, project):
     return read
 
 
+@pytest.mark.slow
 def test_files_and_listings_inside(read, project, server, tmp_path):
     (project / "link").symlink_to("src/a.txt")
     results = read("src/a.txt", "src/../link", project / "src/a.txt", ".")
@@ -58,6 +59,7 @@ def test_no_path_leads_outside(read, project, tmp_path):
     assert "classified" not in str(results)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_read_says_why(read, project):
     (project / "fits").write_bytes(b"x" * (256 << 10))
     (project / "large").write_bytes(b"x" * ((256 << 10) + 1))

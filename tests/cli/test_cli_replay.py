@@ -12,6 +12,7 @@ STREAM = frames(*START, delta("Héllo"), *END)
 SENTENCE = "The river runs past an old mill and under two stone bridges before it meets the sea."
 
 
+@pytest.mark.slow
 def test_a_recording_is_the_bytes_as_they_came(server, run, tmp_path):
     server.add(Raw(STREAM))
     run("hi", "--record", "r.sse")
@@ -27,6 +28,7 @@ def test_a_troubled_call_replays_as_it_went(server, run, tmp_path):
     assert done.stderr.count("retry ") == 2 and len(server.requests) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "saved",
     [
@@ -41,6 +43,7 @@ def test_a_saved_stream_replays(run, saved):
     assert (done.returncode, done.stdout, done.stderr) == (0, "Héllo\n", "")
 
 
+@pytest.mark.slow
 def test_replay_lists_notices_and_prints_json(run):
     without_block_start = frames(START[0], delta("Héllo"), *END)
     done = run("replay", "-", "--json", stdin=without_block_start)
@@ -50,6 +53,7 @@ def test_replay_lists_notices_and_prints_json(run):
     assert "notice" in [json.loads(line)["type"] for line in events]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("saved", "code", "shown", "cause"),
     [
@@ -65,6 +69,7 @@ def test_a_broken_recording_says_why(run, saved, code, shown, cause):
     assert cause in done.stderr
 
 
+@pytest.mark.slow
 def test_models_lists_every_page(run):
     names = [f"model-{number}" for number in range(1100)]
     with FakeServer(models=[*names, "odd\x1b[2J\nname"]) as endpoint:
@@ -74,6 +79,7 @@ def test_models_lists_every_page(run):
     assert json.loads(records.splitlines()[-1])["id"] == "odd\x1b[2J\nname"
 
 
+@pytest.mark.slow
 def test_the_demo_needs_no_key_and_no_terminal(server, run):
     done = run("demo", ANTHROPIC_API_KEY="not a key")
     assert (done.returncode, server.requests) == (0, [])

@@ -41,6 +41,7 @@ def test_a_value_is_json_if_it_parses_and_otherwise_text(dry_run):
     assert body["max_tokens"] == 5 and "stream" not in body
 
 
+@pytest.mark.slow
 def test_an_older_model_gets_a_thinking_budget(dry_run):
     body = dry_run("hi", "--thinking", "-m", "claude-haiku-4-5")
     assert body["thinking"] == {"type": "enabled", "budget_tokens": 4096}
@@ -56,6 +57,7 @@ def test_a_request_file_sets_fields_of_a_conversation(server, run, tmp_path):
     assert (body["top_k"], "top_p" in body, len(body["messages"])) == (3, False, 5)
 
 
+@pytest.mark.slow
 def test_json_for_a_schema_is_not_rendered_as_markdown(server, on_terminal, tmp_path):
     (tmp_path / "s.json").write_text(json.dumps(SCHEMA))
     server.add(Reply('{"n": "*a*"}'))

@@ -39,6 +39,7 @@ def test_formulas_paths_and_code_in_a_list_are_shown_as_written(server, on_termi
     assert (terminal.lines[0], *terminal.lines[3:5]) == (line, "if a:", "    b")
 
 
+@pytest.mark.slow
 def test_no_color(server, on_terminal):
     server.add(Status(500, retry_after=0.01), Reply(MARKDOWN))
     terminal = on_terminal("hi", NO_COLOR="1")
@@ -48,6 +49,7 @@ def test_no_color(server, on_terminal):
     assert set(styles.split(b";")) == {b"0", b"1", b"2", b"4"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arguments", "env"), [(["--plain"], {}), ([], {"TERM": "dumb"})])
 def test_plain_text_on_a_terminal(server, on_terminal, arguments, env):
     server.add(Reply(MARKDOWN))
@@ -57,6 +59,7 @@ def test_plain_text_on_a_terminal(server, on_terminal, arguments, env):
     assert arguments or b"\x1b" not in terminal.raw
 
 
+@pytest.mark.slow
 def test_no_delta_waits_for_the_next(server, on_terminal):
     answer = Stepped(server, "Some **bo", "ld**\n```sh\nech", "o\n```\n| a | b |\n|-|-|\n| cel")
     terminal = on_terminal("hi")
@@ -66,6 +69,7 @@ def test_no_delta_waits_for_the_next(server, on_terminal):
     assert terminal.finish() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [40, 80])
 def test_an_answer_longer_than_the_screen_is_there_once(server, on_terminal, columns):
     shapes = [("", "w{} "), ("\n\n", "字字字w{}"), ("\n\n", "- w{}\n"), ("\n```py\n", "w{} = 1\n")]
@@ -81,6 +85,7 @@ def test_an_answer_longer_than_the_screen_is_there_once(server, on_terminal, col
     assert not re.search(rb"\x1b\[(2J|H)", terminal.raw)
 
 
+@pytest.mark.slow
 def test_typing_and_resizing_double_nothing(server, on_terminal):
     answer = Stepped(server, "First words", " and " + SENTENCE)
     terminal = on_terminal("hi")
@@ -108,6 +113,7 @@ def test_control_sequences_never_reach_the_terminal(server, on_terminal, flags):
     assert "abcdef" in terminal.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shell", [None, "{} > answer.txt", "{} | cat"])
 def test_a_sign_of_life_and_a_countdown_leave_no_trace(server, on_terminal, shell, tmp_path):
     server.add(Status(429, retry_after=20))
@@ -119,6 +125,7 @@ def test_a_sign_of_life_and_a_countdown_leave_no_trace(server, on_terminal, shel
     assert terminal.is_as_found
 
 
+@pytest.mark.slow
 def test_a_stall_shows_a_sign_of_life_and_ctrl_c_keeps_the_text(server, on_terminal):
     server.add(Stall(after="one"), Reply("one two", delta_size=3))
     terminal = on_terminal("hi")
@@ -128,6 +135,7 @@ def test_a_stall_shows_a_sign_of_life_and_ctrl_c_keeps_the_text(server, on_termi
     assert terminal.lines == ["one"]
 
 
+@pytest.mark.slow
 def test_a_mended_sentence_is_not_split_by_its_note(server, on_terminal):
     server.add(Cut(after="two stone"), Reply(SENTENCE + "\nNext."))
     terminal = on_terminal("hi", columns=200)
@@ -136,6 +144,7 @@ def test_a_mended_sentence_is_not_split_by_its_note(server, on_terminal):
     assert (sentence, note[:7], after) == (SENTENCE, "retry 1", "Next.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("--plain",)])
 def test_a_restart_is_marked(on_terminal, flags):
     with fickle_server() as fickle:
@@ -144,6 +153,7 @@ def test_a_restart_is_marked(on_terminal, flags):
     assert re.fullmatch(r"First\n.*answer restarted.*\nSecond try", terminal.text, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_notes_follow_stderr(server, on_terminal, tmp_path):
     server.add(Reply(Thinking("Hmm."), "**Yes.**"))
     terminal = on_terminal("hi", shell="{} 2> notes")
@@ -151,6 +161,7 @@ def test_notes_follow_stderr(server, on_terminal, tmp_path):
     assert (terminal.lines, (tmp_path / "notes").read_text()) == (["Yes."], "thinking: Hmm.\n")
 
 
+@pytest.mark.slow
 def test_the_terminal_is_restored_on_termination(server, on_terminal):
     server.add(Stall(after="one"), Reply("one two", delta_size=3))
     terminal = on_terminal("hi")
@@ -161,6 +172,7 @@ def test_the_terminal_is_restored_on_termination(server, on_terminal):
     assert terminal.is_as_found and terminal.lines == ["one"]
 
 
+@pytest.mark.slow
 def test_ctrl_z_hands_the_terminal_back_and_fg_goes_on(server, on_terminal):
     answer = Stepped(server, "one", " two")
     terminal = on_terminal("hi", shell="set -m; {}; echo shell; read; fg > /dev/null")

@@ -15,6 +15,7 @@ from .output.choose import open_display
 from .output.display import Display
 from .output.recording import RecordingFile
 from .output.reporter import Reporter
+from .signals import waking_on_signals
 
 Watcher = Callable[[rillet.Stream, Display], AbstractContextManager[object]]
 
@@ -54,7 +55,7 @@ class Answerer:
                 asked_model=self._conversation.body["model"],
                 holds_all=options.hold == "all",
             )
-            with reporter.usage_at_end(options.usage):
+            with reporter.usage_at_end(options.usage), waking_on_signals():
                 try:
                     self._send(messages, reporter, watch)
                 except rillet.BadRequestError as error:

@@ -16,6 +16,7 @@ from .input.conversation_file import (
     save_last_conversation,
 )
 from .input.read_tool import is_read_tool, read_tool
+from .input.request_file import read_request
 from .options import Options
 from .output.display import say
 from .request import request_body
@@ -33,16 +34,18 @@ class Conversation:
         saved = self.file.load() if self.file else {}
         if options.continue_last and not (saved := load_last_conversation()):
             say("There is no earlier conversation, so this is a new one.")
+        request = read_request(options.request) if options.request else {}
         self.tool = read_tool(options.read) if options.read else None
-        self.body = _with_tool(request_body(options, saved), self.tool)
+        self.body = _with_tool(request_body(options, saved, request), self.tool)
         self.attachments = [attachment(path) for path in options.attach]
         """They wait for the first question that gets an answer."""
 
         position = self.body.pop(_THINKING_FROM, 0)
         self._thinking_from = position if isinstance(position, int) else 0
         """The thinking of earlier messages is saved, but no longer sent."""
-        if _signed_part({"model": self.body["model"]} | saved) != _signed_part(self.body):
-            self._thinking_from = max(self._thinking_from, len(saved.get("messages", [])))
+        earlier = saved if saved.get("messages") else request
+        if _signed_part({"model": self.body["model"]} | earlier) != _signed_part(self.body):
+            self._thinking_from = max(self._thinking_from, len(earlier.get("messages", [])))
         turned_off = options.no_history or os.environ.get("RILLET_NO_HISTORY")
         self._is_remembered = not turned_off and (options.continue_last or sys.stdout.isatty())
 

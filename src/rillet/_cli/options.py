@@ -118,6 +118,12 @@ _CONFLICTS = [
 PATH = click.Path(readable=False)
 
 
+class _NumberOption(click.Option):
+    def get_help_extra(self, ctx: click.Context) -> Any:
+        """Leaves out the range, which click writes as [x>=1]."""
+        return {}
+
+
 def _group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
@@ -145,6 +151,7 @@ request_options = _group(
     click.option("-s", "--system", metavar="TEXT", help="The system prompt."),
     click.option(
         "--max-tokens",
+        cls=_NumberOption,
         type=click.IntRange(min=1),
         metavar="N",
         help=f"The most tokens that the answer may have. Default: {DEFAULT_MAX_TOKENS}.",
@@ -206,12 +213,14 @@ endpoint_options = _group(
     ),
     click.option(
         "--max-retries",
+        cls=_NumberOption,
         type=click.IntRange(min=0),
         metavar="N",
         help="How many times to retry after consecutive failures. Default: 3.",
     ),
     click.option(
         "--timeout",
+        cls=_NumberOption,
         type=click.FloatRange(min=0, max=1e6, min_open=True),
         metavar="SECONDS",
         help="How long to wait for a silent server. Default: 30 to connect, 300 to read.",

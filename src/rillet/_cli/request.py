@@ -5,7 +5,7 @@ import re
 
 from .history import Json
 from .input.files import argument_text, json_or_text
-from .input.request_file import checked, read_request, read_schema
+from .input.request_file import checked, read_schema
 from .options import DEFAULT_BEDROCK_MODEL, DEFAULT_MAX_TOKENS, DEFAULT_MODEL, Options
 
 # Models from 4.6 on decide for themselves how long to think. Earlier ones need a budget.
@@ -13,9 +13,9 @@ _NEEDS_THINKING_BUDGET = re.compile(r"(?:haiku|sonnet|opus)-4-5")
 _LEAST_THINKING_BUDGET = 1024
 
 
-def request_body(options: Options, saved: Json) -> Json:
-    """Each of these beats the one before: the defaults, `saved`, --request, -o, other options."""
-    body = _merged(saved, read_request(options.request)) if options.request else saved
+def request_body(options: Options, saved: Json, request: Json) -> Json:
+    """Each of these beats the one before: the defaults, `saved`, `request`, -o, other options."""
+    body = _merged(saved, request) if request else saved
     for field, text in options.option:
         value = argument_text(text, f"The value of -o {field}")
         body = _with_field(body, field, json_or_text(value), remove=not value)

@@ -21,7 +21,7 @@ from ..options import (
     request_options,
 )
 from ..output.display import Display
-from ..output.reporter import error_event
+from ..output.error_event import error_event
 
 _EPILOG = """\b
 Other commands, each with its own --help:

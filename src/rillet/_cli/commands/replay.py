@@ -11,7 +11,8 @@ from ..input.files import as_utf8, name_of, read_bytes
 from ..options import PATH, Options, display_options, json_options
 from ..output.choose import open_display
 from ..output.display import say
-from ..output.reporter import Reporter, error_event
+from ..output.error_event import error_event
+from ..output.reporter import Reporter
 
 
 @click.command()

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import rillet
 
-from ..errors import CommandError, cause, exit_code, sentence
+from ..errors import cause
 from .citations import source_lines
 from .display import Bookmark, Display
 from .sanitize import json_text, one_line
@@ -252,26 +252,6 @@ class Reporter:
                 self.display.note(one_line(warning), "warning")
         if stop := _stop_warning(message):
             self.display.note(one_line(stop), "warning")
-
-
-@contextmanager
-def error_event(output: Format) -> Iterator[None]:
-    """With --events, the last line says that the answer failed, in the shape of the API's own."""
-    try:
-        yield
-    except (rillet.Error, CommandError) as error:
-        kind = error.type if isinstance(error, rillet.APIStatusError) else None
-        _print_error(output, kind or f"{exit_code(error).name.lower()}_error", sentence(error))
-        raise
-    except KeyboardInterrupt:
-        _print_error(output, "interrupted", "The answer was stopped with Ctrl-C.")
-        raise
-
-
-def _print_error(output: Format, kind: str, message: str) -> None:
-    if output == "events":
-        with suppress(OSError):  # the failure itself matters more
-            Display().json({"type": "error", "error": {"type": kind, "message": message}})
 
 
 def _usage_line(usages: list[rillet.Usage]) -> str:
