@@ -45,7 +45,6 @@ class Harness:
         self.environment = _environment(home)
         self._port = port
         self._home = home
-        self.environment = _environment(home)
 
     def interleave(
         self, jobs: Sequence[Job], rounds: int | None = None

@@ -109,6 +109,12 @@ def test_a_route_that_is_passed_over_is_still_the_last_resort():
     assert (shell.run().text, models(shell)[2:]) == ("Hi", ["other", "m"])
 
 
+def test_two_failures_do_not_send_a_call_back_to_a_route_that_has_just_failed():
+    shell = FakeTime(status(402), OK, *[status(529)] * 3, OK, failover=OTHER)
+    shell.run()
+    assert (shell.run().text, models(shell)[2:]) == ("Hi", ["other"] * 4)
+
+
 def test_an_answer_goes_on_at_the_next_route_without_the_first_models_thinking(connect, server):
     server.add(Cut(after="counties"), Status(529), Reply(Thinking("Hm."), STORY))
     with connect(failover=OTHER).messages.stream(**ASK | THINKS) as stream:

@@ -183,6 +183,15 @@ def test_a_thousand_calls_outlast_an_outage_of_their_first_route():
         assert sum(attempt.outcome == "complete" for attempt in caller.outcome.attempts) == 1
 
 
+@pytest.mark.parametrize("working_one_is_first", [True, False])
+def test_no_call_is_stranded_on_a_dead_route_by_a_busy_one(working_one_is_first):
+    servers = [Server(outage=(529, 0, math.inf)), Server(2, 4)]
+    crowd = with_two_routes(*(reversed(servers) if working_one_is_first else servers))
+    for number in range(120):
+        crowd.call(at=number // 40 * 10)
+    assert crowd.run().failures == []
+
+
 def test_calls_that_wait_for_a_route_leave_when_it_fails():
     first, second = Server(outage=(529, 0, math.inf)), Server()
     crowd = with_two_routes(first, second, limiter=rillet.Limiter(requests_per_minute=600))

@@ -49,7 +49,7 @@ def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandle
         history = routes.record(failure, recovery)
         time_left = deadlines.total - clock.now()
         decision = decide(
-            failure, history, recovery, spec.retry, time_left, clock.random(), routes.has_another
+            failure, history, recovery, spec.retry, time_left, clock.random(), routes.best_other
         )
         routes.follow(decision, failure)
         match decision:

@@ -1,6 +1,6 @@
 """Whether to send another request, and when. Everything here is a pure function."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .._options import Retry
 from .._types.errors import APIStatusError
@@ -10,6 +10,9 @@ from .failures import Failure
 _JITTER_SHARE = 0.25
 _MAX_JITTER = 2.0
 _FAILURES_TO_MOVE = 2
+
+OtherRoute = Literal["ready", "failed_lately"] | None
+"""The best of the routes that a call could still move to."""
 
 
 class RecoveryOutlook(NamedTuple):
@@ -85,7 +88,7 @@ def decide(
     retry: Retry,
     time_left: float,
     chance: float,
-    has_another_route: bool = False,
+    other_route: OtherRoute = None,
 ) -> Decision:
     """`chance` is a random number from 0 to 1, for the jitter."""
     at_once = recovery.follow_up_failed or failure.kind == "stale_connection"
@@ -98,9 +101,9 @@ def decide(
         return give_up
     wait = RetryAfter(0.0, 0.0) if at_once else _wait(failure, history, retry, chance)
     is_spent, is_late = history.counted > retry.max_retries, wait.least >= time_left
-    if has_another_route and time_left > 0 and not at_once:
-        is_down = failure.kind == "route_closed" or history.failures_in_a_row >= _FAILURES_TO_MOVE
-        if is_down or is_spent or is_late:
+    if other_route and time_left > 0 and not at_once:
+        is_better = other_route == "ready" and history.failures_in_a_row >= _FAILURES_TO_MOVE
+        if is_better or failure.kind == "route_closed" or is_spent or is_late:
             return Switch()
     if is_spent:
         return give_up

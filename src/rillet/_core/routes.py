@@ -11,7 +11,7 @@ from .context import CallContext, Fallback
 from .failures import Failure
 from .limits.place import Place
 from .observer import Observer
-from .retry import Decision, History, RecoveryOutlook, RetryAfter, Switch, closes_route
+from .retry import Decision, History, OtherRoute, RecoveryOutlook, RetryAfter, Switch, closes_route
 from .spec import CallSpec, Target
 from .steps import Flow
 
@@ -35,7 +35,7 @@ class Route:
 
 
 class Routes(Observer):
-    """A call never returns to a route that it has given up."""
+    """A call returns to a route that failed it only if other calls were getting through there."""
 
     def __init__(self, spec: CallSpec, context: CallContext, handler: ResponseHandler[Any]) -> None:
         self._handler, self._signers, self._asked_model = handler, context.signers, spec.model
@@ -48,8 +48,10 @@ class Routes(Observer):
         self._history = History()
 
     @property
-    def has_another(self) -> bool:
-        return bool(self._others)
+    def best_other(self) -> OtherRoute:
+        if any(not route.is_passed_over for route in self._others):
+            return "ready"
+        return "failed_lately" if self._others else None
 
     def wait_for_turn(self, deadline: float) -> Flow[bool]:
         """Until a request may go on `current`. False if none can by `deadline`."""
@@ -65,8 +67,7 @@ class Routes(Observer):
                 self._move()
 
     def _should_move(self) -> bool:
-        has_better = any(not route.is_passed_over for route in self._others)
-        return has_better and self.current.is_passed_over
+        return self.best_other == "ready" and self.current.is_passed_over
 
     def _move(self) -> Route:
         """Returns the route that was left."""
@@ -111,8 +112,11 @@ class Routes(Observer):
             backoff = decision.delay if isinstance(decision, RetryAfter) else 0
             route.place.report_refusal(asked if asked <= retry.max_wait else 0, backoff)
         if isinstance(decision, Switch):
+            is_only_busy = failure.kind == "rate_limit" and not self._history.counted
             route.pass_over()
             self._move()
+            if is_only_busy:
+                self._others.append(route)
 
 
 def serves(fallback: Fallback, spec: CallSpec) -> bool:
