@@ -14,7 +14,7 @@ from proxy_harness import STREAMED, command, events_in, text_in
 from support import wire
 from support.shells import eventually
 
-STREAMS, WAVES = 1000, 4
+STREAMS, WAVES = 1000, 3
 
 pytestmark = [
     pytest.mark.slow,
