@@ -1,6 +1,8 @@
 """How `rillet serve` starts and stops."""
 
+import re
 import sys
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -45,6 +47,12 @@ def test_the_flags_reach_the_calls(start):
     assert (settings.hold, settings.recovery) == ("all", "off")
     assert settings.retry == rillet.Retry(0, max_requests=5, max_wait=6, rerun_server_tools=True)
     assert (settings.timeouts.read, settings.timeouts.total) == (7, 8)
+
+
+def test_the_page_lists_every_flag():
+    page = (Path(__file__).parents[2] / "docs/proxy.md").read_text()
+    listed = re.findall(r"^\| `(--[a-z-]+)", page, re.MULTILINE)
+    assert sorted(listed) == sorted(option.opts[0] for option in serve.params)
 
 
 def test_the_defaults_are_the_librarys(start):

@@ -22,7 +22,7 @@ _SHARED_OPTIONS = ("recovery", "failover", "max_retries", "timeout")
 _RETRY_FIELDS = ("max_retries", "max_requests", "max_wait", "rerun_server_tools")
 
 
-@click.command(params=[option for option in ask.params if option.name in _SHARED_OPTIONS])
+@click.command()
 @click.option(
     "--host",
     default="127.0.0.1",
@@ -107,6 +107,9 @@ def serve(host: str, port: int, upstream: str | None, grace: float, **given: Any
     _log_to_stderr(logging.getLogger("rillet.redis"))
     with addresses.listen(host, port) as listener:
         server.run(listener, addresses.choose_upstream(upstream, listener), settings, grace)
+
+
+serve.params += [option for option in ask.params if option.name in _SHARED_OPTIONS]
 
 
 def _client_options(given: dict[str, Any]) -> dict[str, Any]:
