@@ -4,10 +4,12 @@ import gzip
 import json
 import logging
 import socket
+import ssl
 from urllib.parse import urlsplit
 
 import httpx2
 import pytest
+import trustme
 from proxy_harness import KEY, STREAMED, TURN, events_in, read_stream, text_in
 from support import wire
 from support.shells import eventually
@@ -123,6 +125,28 @@ def test_no_cookie_or_login_is_lent(server, way, monkeypatch, tmp_path):
     http.post("/v1/messages", json=ASK)
     http.get("/v1/models")
     assert not any({"cookie", "authorization"} & sent.headers.keys() for sent in server.requests)
+
+
+def test_a_private_ca_is_trusted_only_through_the_environment(way, monkeypatch, tmp_path):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with FakeServer(Reply(STORY), tls=tls) as secure:
+        refusal = way.http(secure.url).post("/v1/messages", json=ASK)
+        assert refusal.status_code == 502 and "SSL_CERT_FILE" in refusal.text
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        assert way.http(secure.url).post("/v1/messages", json=ASK).is_success
+
+
+def test_the_upstream_is_reached_through_the_environments_proxy(
+    server, way, closed_url, monkeypatch
+):
+    server.add(Reply(STORY))
+    monkeypatch.setenv("HTTP_PROXY", server.url.replace("//", "//me:pass@"))
+    url = way.start_proxy(closed_url)
+    assert httpx2.post(f"{url}/v1/messages", json=ASK, trust_env=False).is_success
+    assert server.requests[0].path == f"{closed_url}/v1/messages"
+    assert server.requests[0].headers["proxy-authorization"] == "Basic bWU6cGFzcw=="
 
 
 def test_a_header_that_is_not_ascii_does_no_harm(server, way):
