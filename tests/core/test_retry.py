@@ -82,6 +82,13 @@ def test_a_429_holds_back_other_requests_for_that_model(model, sent_at):
     assert shell.sent_at == [0, sent_at]
 
 
+def test_a_429_after_some_progress_counts_once():
+    limited = {"type": "error", "error": {"type": "rate_limit_error", "message": "No"}}
+    begun = Answer([sse(START, start(0), text(0, "x"), limited)])
+    shell = FakeTime(begun, status(429), "dropped", OK, recovery="restart")
+    assert len(shell.run().attempts) == 4
+
+
 def test_progress_renews_the_retries_but_twenty_requests_end_it():
     further = [Answer([sse(START, start(0), text(0, "x" * count))]) for count in range(1, 30)]
     shell = FakeTime(*further, recovery="restart")

@@ -49,7 +49,9 @@ class History(NamedTuple):
             return self._replace(requests=self.requests + 1)
         is_fault = failure.kind != "rate_limit"
         if recovery.progress > self.furthest:
-            return History(self.requests + 1, recovery.progress, 1, 1)
+            return History(
+                self.requests + 1, recovery.progress, 1, int(is_fault), int(not is_fault)
+            )
         in_a_row, faults = self.failures_in_a_row + 1, self.faults + is_fault
         return History(self.requests + 1, self.furthest, in_a_row, faults, refusals)
 
