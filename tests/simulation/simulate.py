@@ -1,6 +1,7 @@
 """Drive rillet's core through random answers, faults, models and readers, and check its promise.
 
 Each run is fixed by its seed: `--first SEED --runs 1` repeats one, with its traceback.
+Ctrl-C gives the results so far.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import logging
 import sys
 import traceback
 from collections import Counter
+from contextlib import suppress
 
 from sim_run import Run
 
@@ -15,7 +17,7 @@ OUTCOMES = ("whole at once", "continued", "calls made again", "restarted", "erro
 
 
 class Tally:
-    def __init__(self, seeds):
+    def __init__(self, seeds=()):
         self.outcomes = Counter()
         """By recovery mode and outcome."""
         self.met = Counter()
@@ -28,9 +30,9 @@ class Tally:
         """The runs in which a wayward reply was just what an obedient model could have written."""
         self.broken = {}
         for seed in seeds:
-            self._add(seed)
+            self.add(seed)
 
-    def _add(self, seed):
+    def add(self, seed):
         run = Run(seed)
         try:
             outcome = run.outcome()
@@ -65,7 +67,11 @@ def main():
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
     options = parser.parse_args()
     logging.disable(logging.WARNING)  # nobody reads the retries, and logging them takes time
-    tally = Tally(range(options.first, options.first + options.runs))
+    tally = Tally()
+    with suppress(KeyboardInterrupt):
+        for seed in range(options.first, options.first + options.runs):
+            tally.add(seed)
+    print(f"{tally.outcomes.total()} runs\n")
     for report in list(tally.broken.values())[:5]:
         print(report)
     print(tally.table())

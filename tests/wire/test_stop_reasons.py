@@ -89,3 +89,7 @@ def test_blocks_still_close_and_are_signed_after_an_early_message_stop():
         e.type for e in reader.events if e.type in ("content_block_start", "content_block_stop")
     ]
     assert edges == ["content_block_start", "content_block_stop"] * 2
+
+
+def test_an_empty_message_does_not_hide_the_one_that_follows_it():
+    assert shell(reason(), STOP, *saying("a", "b")).run().text == "ab"

@@ -123,7 +123,7 @@ class Normalizer:
                 case "error":
                     raise InStreamError(event)
                 case kind if self.stopped:
-                    self._stream_repeats |= kind == "message_start"
+                    self._stream_repeats |= kind == "message_start" and bool(self.router.blocks)
                     self.idle_frames += 1
                 case "message_start":
                     self._message_start(event)
