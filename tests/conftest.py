@@ -1,10 +1,15 @@
+import compileall
 import os
 
 import pytest
 from hypothesis import settings
 from support.shells import SHELLS, Shell
 
+import rillet
 from rillet.testing import FakeServer
+
+# Where Python is told to write no bytecode, each child process would compile the package anew.
+compileall.compile_dir(os.path.dirname(rillet.__file__), quiet=2)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

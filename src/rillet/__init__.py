@@ -6,10 +6,7 @@ from typing import TYPE_CHECKING
 from . import _startup  # noqa: F401
 from ._client.limiter import Limiter
 from ._client.route import Route
-from ._integrations.recorder import Recorder
 from ._options import NOT_GIVEN, Retry, Timeouts
-from ._stream.sdk_events import InputJsonEvent, TextEvent, ThinkingEvent
-from ._stream.sdk_view import StreamEvent
 from ._sync.client import Client
 from ._sync.stream import Stream
 from ._types.blocks import ContentBlock, TextBlock, ThinkingBlock, ToolUseBlock
@@ -55,7 +52,6 @@ from ._types.events import (
     TurnEndEvent,
 )
 from ._types.message import Attempt, Message, Usage
-from ._types.partial_json import InputPreview
 from ._types.tool_input import parse_tool_input
 from ._version import __version__
 
@@ -63,14 +59,18 @@ if TYPE_CHECKING:
     from ._async.client import AsyncClient
     from ._async.run import AsyncRun
     from ._async.stream import AsyncStream
+    from ._integrations.recorder import Recorder
     from ._proxy.async_transport import AsyncTransport
     from ._proxy.transport import Transport
+    from ._stream.sdk_events import InputJsonEvent, TextEvent, ThinkingEvent
+    from ._stream.sdk_view import StreamEvent
     from ._sync.run import Run
     from ._targets.bedrock import Bedrock
     from ._targets.foundry import Foundry
     from ._targets.vertex import Vertex
     from ._tools.mcp import mcp_tools
     from ._tools.tool import Tool, tool
+    from ._types.partial_json import InputPreview
 else:
     # Loading these, asyncio above all, would slow the start of every program with no use for them.
     _LOADED_ON_USE = {
@@ -80,7 +80,13 @@ else:
         "AsyncTransport": "._proxy.async_transport",
         "Bedrock": "._targets.bedrock",
         "Foundry": "._targets.foundry",
+        "InputJsonEvent": "._stream.sdk_events",
+        "InputPreview": "._types.partial_json",
+        "Recorder": "._integrations.recorder",
         "Run": "._sync.run",
+        "StreamEvent": "._stream.sdk_view",
+        "TextEvent": "._stream.sdk_events",
+        "ThinkingEvent": "._stream.sdk_events",
         "Tool": "._tools.tool",
         "Transport": "._proxy.transport",
         "Vertex": "._targets.vertex",

@@ -7,7 +7,9 @@ import msgspec
 
 Json = dict[str, Any]
 
-# Well above the limit on tool input, and well below what would overflow a later copy.
+MAX_INPUT_DEPTH = 200
+"""How deeply a tool call's input may be nested."""
+# Well above that, and well below what would overflow a later copy.
 _MAX_DEPTH = 500
 
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._core import operations
 from .._core.context import CallContext
+from .._core.observer import Observer
 from .._core.spec import CallSpec, Operation
 from .._core.steps import Flow
-from .._integrations.recorder import RecordingObserver
 from .._options import is_given
 from .._stream.inbox import Inbox
 from .._stream.state import StreamState
@@ -87,8 +87,11 @@ def _document_call(
 
 
 def call_context(settings: Settings, arguments: Arguments, inbox: Inbox) -> CallContext:
-    recorder = arguments.get("recorder")
-    observers = [inbox, RecordingObserver(recorder)] if recorder else [inbox]
+    observers: list[Observer] = [inbox]
+    if recorder := arguments.get("recorder"):
+        from .._integrations.recorder import RecordingObserver
+
+        observers.append(RecordingObserver(recorder))
     return CallContext(
         settings.target,
         settings.limiter,

@@ -5,17 +5,19 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from .._core.steps import Invoke, Read, Release, Send, Sleep, Step
 from .._http.sync import ClientPool, Exchange
 from .._stream.base import BaseStream
-from .._stream.sdk_view import StreamEvent
 from .._stream.state import END, WAIT, Reader, StreamState
 from .._stream.text_view import TextAndEventsView
 from .._stream.views import DrainView, EventView, View
 from .._types.events import Event
 from .._types.message import Message, Output
+
+if TYPE_CHECKING:
+    from .._stream.sdk_view import StreamEvent
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -191,12 +193,12 @@ class Stream(Driver[Message[Output]]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __iter__(self) -> Iterator[StreamEvent]:
+    def __iter__(self) -> Iterator["StreamEvent"]:
         """The official SDK's events. Raises `RewindError` rather than show text twice."""
         state = self._state
         return self._read(state.sdk_view if self._adds_sdk_events else state.append_only_view)
 
-    def __next__(self) -> StreamEvent:
+    def __next__(self) -> "StreamEvent":
         return next(iter(self))
 
     def events(self) -> Iterator[Event]:

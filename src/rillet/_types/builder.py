@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._json import Json, as_object, dump_json, nests_deeper
+from .._json import MAX_INPUT_DEPTH, Json, as_object, dump_json, nests_deeper
 from .blocks import Block, block_class, takes_input
 from .events import Event
 from .http import Headers
 from .message import Attempt, Message
-from .partial_json import MAX_DEPTH
 from .record import Record, wire_of
 from .tool_input import ToolInput, parse_tool_input
 
@@ -69,7 +68,7 @@ class BlockBuilder:
             return parse_tool_input(self.text) if finished else ToolInput(self.text)
         whole = self.fields["input"]
         has_input = bool(whole) or not may_lack_input
-        usable = finished and has_input and not nests_deeper(whole, MAX_DEPTH)
+        usable = finished and has_input and not nests_deeper(whole, MAX_INPUT_DEPTH)
         return ToolInput(dump_json(whole).decode() if whole else "", whole if usable else None)
 
 

@@ -9,10 +9,9 @@ import re
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from .._json import Json
+from .._json import MAX_INPUT_DEPTH, Json
 
-MAX_DEPTH = 200
-TOO_DEEP = f"it is nested deeper than {MAX_DEPTH} levels"
+TOO_DEEP = f"it is nested deeper than {MAX_INPUT_DEPTH} levels"
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _STRING_RUN = re.compile(r'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
@@ -98,7 +97,7 @@ class InputPreview:
             self._put("", "")
             self._string, self._string_is_key = [], False
         elif char in "{[":
-            if len(self._open) == MAX_DEPTH:
+            if len(self._open) == MAX_INPUT_DEPTH:
                 raise _Malformed(TOO_DEEP)
             container: Any = {} if char == "{" else []
             self._put(container, container.copy())

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal, NoReturn
 
-from .._json import Json, nests_deeper
-from .partial_json import MAX_DEPTH, InputPreview
+from .._json import MAX_INPUT_DEPTH, Json, nests_deeper
 
 Status = Literal["complete", "truncated", "invalid"]
 
@@ -25,6 +24,8 @@ class ToolInput:
 
     @cached_property
     def _examined(self) -> tuple[Json | None, str | None]:
+        from .partial_json import InputPreview  # here, since few inputs ever need it
+
         preview = InputPreview()
         for start in range(0, len(self.raw_input), _SLICE):
             preview.feed(self.raw_input[start : start + _SLICE])
@@ -73,7 +74,7 @@ def parse_tool_input(fragments: Iterable[str]) -> ToolInput:
         value = json.loads(raw, parse_constant=_refuse)
     except (ValueError, RecursionError):
         return ToolInput(raw)
-    acceptable = isinstance(value, dict) and not nests_deeper(value, MAX_DEPTH)
+    acceptable = isinstance(value, dict) and not nests_deeper(value, MAX_INPUT_DEPTH)
     return ToolInput(raw, value if acceptable else None)
 
 
