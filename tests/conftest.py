@@ -1,5 +1,6 @@
 import compileall
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,9 @@ from rillet.testing import FakeServer
 
 # Where Python is told to write no bytecode, each child process would compile the package anew.
 compileall.compile_dir(os.path.dirname(rillet.__file__), quiet=2)
+
+# A shell's background job ignores Ctrl-C, and the tests' child processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
