@@ -34,6 +34,7 @@ def question(number):
     return ASK | {"messages": [{"role": "user", "content": str(number)}]}
 
 
+@pytest.mark.slow
 def test_every_stream_on_one_client_ends_right(server, connect):
     client = connect()
 

@@ -51,6 +51,7 @@ def apply(root, change):
         root[key] = change.value
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(DOCUMENTS)
 def test_an_object_cut_at_every_position(document):

@@ -70,6 +70,7 @@ def test_byte_by_byte_gives_the_same_events(body):
     assert events_of(split(body, range(len(body)))) == EXPECTED
 
 
+@pytest.mark.slow
 def test_a_split_at_each_byte_gives_the_same_events():
     assert all(events_of(split(BODY, [at])) == EXPECTED for at in range(len(BODY)))
 

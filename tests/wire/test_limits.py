@@ -67,7 +67,10 @@ FLOODS = {
 }
 
 
-@pytest.mark.parametrize("shell", ["sync", "async", "aiohttp"])
+@pytest.mark.parametrize(
+    "shell",
+    ["sync", *[pytest.param(shell, marks=pytest.mark.slow) for shell in ("async", "aiohttp")]],
+)
 @pytest.mark.parametrize(("flood", "expected", "most_mib"), FLOODS.values(), ids=FLOODS)
 def test_a_flood_is_refused(server, shell, flood, expected, most_mib):
     server.add(flood())
