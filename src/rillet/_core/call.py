@@ -9,7 +9,7 @@ from .context import CallContext
 from .deadlines import Deadlines
 from .failures import timeout_error
 from .retry import GiveUp, RetryAfter, Switch, TooLate, decide
-from .routes import Route, Routes
+from .routes import CallRoute, Routes
 from .spec import CallSpec
 from .steps import Flow, Sleep
 
@@ -68,11 +68,11 @@ def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandle
                 yield Sleep(clock.now() + min(wait, time_left))
 
 
-def _retry_event(attempts: Attempts, delay: float, error: Error, route: Route) -> RetryEvent:
+def _retry_event(attempts: Attempts, delay: float, error: Error, route: CallRoute) -> RetryEvent:
     fields = {"type": "retry", "attempt": len(attempts.made), "delay": delay, "cause": str(error)}
     where = {"model": route.spec.model, "base_url": route.target.base_url}
     return RetryEvent(fields | where, error=error)
 
 
-def _out_of_time(route: Route, why: str) -> Error:
+def _out_of_time(route: CallRoute, why: str) -> Error:
     return timeout_error("total", route.target.base_url, route.spec.timeouts)._extended(why)

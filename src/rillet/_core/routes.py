@@ -18,7 +18,9 @@ from .steps import Flow
 PASS_OVER_SECONDS = 30.0
 
 
-class Route:
+class CallRoute:
+    """One route, as one call uses it."""
+
     def __init__(self, spec: CallSpec, target: Target, context: CallContext) -> None:
         self.spec, self.target = spec, target
         self.place = Place(context.limiter, spec, target, context.clock)
@@ -39,9 +41,9 @@ class Routes(Observer):
 
     def __init__(self, spec: CallSpec, context: CallContext, handler: ResponseHandler[Any]) -> None:
         self._handler, self._signers, self._asked_model = handler, context.signers, spec.model
-        self.current = Route(spec, context.target, context)
+        self.current = CallRoute(spec, context.target, context)
         self._others = [
-            Route(spec_for(spec, fallback), fallback.target, context)
+            CallRoute(spec_for(spec, fallback), fallback.target, context)
             for fallback in context.failover
             if serves(fallback, spec)
         ]
@@ -69,7 +71,7 @@ class Routes(Observer):
     def _should_move(self) -> bool:
         return self.best_other == "ready" and self.current.is_passed_over
 
-    def _move(self) -> Route:
+    def _move(self) -> CallRoute:
         """Returns the route that was left."""
         left = self.current
         self.current = min(self._others, key=lambda route: route.is_passed_over)

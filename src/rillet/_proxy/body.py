@@ -78,7 +78,7 @@ class StreamBody(View[bytes]):
         return self._take_frames() or _PING
 
 
-class MessageBody(View[bytes]):
+class WholeMessageBody(View[bytes]):
     """One whole message, for a call that is not streamed."""
 
     def next(self) -> bytes | None:

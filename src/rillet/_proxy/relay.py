@@ -24,7 +24,7 @@ from .._targets.endpoint import DEFAULT_BASE_URL
 from .._types.errors import APIStatusError, Error
 from .._types.http import Request, Response
 from .._wire.sse import encode_frame
-from .body import MessageBody, StreamBody
+from .body import StreamBody, WholeMessageBody
 from .errors import JSON_TYPE, NO_RETRY, Advice, ErrorResponse, document_of, status_of
 from .headers import OF_ENCODED_BODY, HeaderList, end_to_end
 from .target import CallerTarget
@@ -84,7 +84,7 @@ class Relay:
             context = tracing.call(context, counts_tokens=False)  # the caller's own span has them
         flow = operations.create_message(self.spec, context)
         self.state = StreamState(inbox, flow, settings.hold)
-        self.body: StreamBody | MessageBody = MessageBody(inbox)
+        self.body: StreamBody | WholeMessageBody = WholeMessageBody(inbox)
         if self.spec.streamed:
             events = AppendOnlyView(inbox, settings.hold, whole_calls_only=True)
             self.body = StreamBody(inbox, events, settings.clock.now)
