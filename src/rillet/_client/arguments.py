@@ -83,7 +83,9 @@ def _copy(value: Any) -> Any:
         for key, item in copy.items():
             if type(key) is not str:
                 _check_key(key)
-            if type(item) is not str:
+            if type(item) is list:
+                copy[key] = list(map(_copy, item))
+            elif type(item) is not str:
                 copy[key] = _copy(item)
         return copy
     if isinstance(value, (list, tuple)):

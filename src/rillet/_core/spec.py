@@ -22,7 +22,7 @@ class RequestBody:
         """`as_received` is the JSON text of `fields`, where a relay has it already."""
         self.fields = fields
         self._as_received = as_received
-        # Each turn's JSON, filled in at the first encoding and shared with every variant.
+        # The turns' JSON without its brackets, so that more can follow. Every variant shares it.
         self._history: list[msgspec.Raw] = []
         self._added_turns: Sequence[Json] = ()
 
@@ -56,8 +56,8 @@ class RequestBody:
     def _turns(self, messages: object) -> Any:
         if not isinstance(messages, list):  # the server will say what is wrong with it
             return _raw(messages)
-        if not self._history:
-            self._history.extend(map(_raw, messages))
+        if messages and not self._history:
+            self._history.append(msgspec.Raw(memoryview(encode_json(messages))[1:-1]))
         return [*self._history, *map(_raw, self._added_turns)]
 
 
