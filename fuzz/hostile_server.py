@@ -6,7 +6,8 @@ Bytes mutated blindly would nearly always fail as JSON, and never reach the rule
 import json
 import re
 
-from rillet._core.steps import Clock, Read, Send, Sleep, TransportFailure
+from rillet._core.steps import Clock, Read, Send, Sleep
+from rillet._core.transport_failure import TransportFailure
 from rillet._types.http import Headers, Response
 
 _STORY = "The river left the hills in March, and crossed two counties under a low grey sky. "
@@ -94,7 +95,7 @@ class HostileServer:
 
     def perform(self, step):
         if isinstance(step, Read):
-            return self._read(step.begin())
+            return self._read(step.deadlines.begin_read())
         if isinstance(step, Send):
             return self._open(json.loads(step.request.body))
         if isinstance(step, Sleep):

@@ -16,7 +16,8 @@ with atheris.instrument_imports(include=["rillet", "hostile_server"]):
     from rillet._client.calls import call_context
     from rillet._client.settings import Settings
     from rillet._core.operations import create_message
-    from rillet._core.steps import Step, TransportFailure
+    from rillet._core.steps import Step
+    from rillet._core.transport_failure import TransportFailure
     from rillet._stream.append_only import AppendOnlyView
     from rillet._stream.inbox import Inbox
     from rillet._stream.state import END, Reader, StreamState

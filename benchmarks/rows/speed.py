@@ -18,7 +18,7 @@ class Race(NamedTuple):
 
     def __call__(self, harness: Harness) -> list[list[str]]:
         jobs = [self.job._replace(contender=contender) for contender in CONTENDERS]
-        runs = harness.interleave(jobs, rounds=3 if self.job.order.pace_ms else None)
+        runs = harness.interleave(jobs)
         figure, measure = ("wall", "wall") if self.job.probe == "start" else ("cpu", "CPU")
         rillet, sdk, floor = (
             [run[figure] / job.repeats for run in runs.get(job, [])] for job in jobs

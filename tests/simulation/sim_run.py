@@ -14,7 +14,8 @@ from rillet._client.arguments import call_spec
 from rillet._client.calls import call_context
 from rillet._client.settings import Settings
 from rillet._core.operations import create_message
-from rillet._core.steps import Step, TransportFailure
+from rillet._core.steps import Step
+from rillet._core.transport_failure import TransportFailure
 from rillet._stream.inbox import Inbox
 from rillet._stream.state import END, Reader, StreamState
 from rillet._stream.views import DrainView

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from rillet import Error
 from rillet._client import calls
 from rillet._client.settings import Settings
-from rillet._core.steps import Clock, Read, Send, Sleep, Step, TransportFailure
+from rillet._core.steps import Clock, Read, Send, Sleep, Step
+from rillet._core.transport_failure import TransportFailure
 from rillet._stream.state import END, Reader
 from rillet._stream.views import EventView
 from rillet._types.http import Headers, Response
@@ -85,7 +86,7 @@ class FakeTime:
             self._body = deque(answer.body)
             return Response(answer.status, Headers(answer.headers.items()))
         elif isinstance(step, Read):
-            return self._read(step.begin())
+            return self._read(step.deadlines.begin_read())
         return None
 
     def _read(self, deadline):

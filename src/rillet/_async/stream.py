@@ -6,7 +6,8 @@ import math
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Self, TypeVar
 
-from .._core.steps import Invoke, Read, Release, Send, Sleep, Step, TransportFailure
+from .._core.steps import Invoke, Read, Release, Send, Sleep, Step
+from .._core.transport_failure import TransportFailure
 from .._http.async_httpx import ClientPool, Exchange
 from .._stream.base import BaseStream
 from .._stream.sdk_view import StreamEvent
@@ -95,7 +96,7 @@ class Driver(BaseStream[T]):
         state, deadline = self._state, self._deadline
         try:
             if type(step) is Read and self._exchange:
-                deadline.set(task, step.begin())
+                deadline.set(task, step.deadlines.begin_read())
                 outcome: Any = await self._exchange.read()
             else:
                 outcome = await self._perform(step, task)

@@ -17,7 +17,8 @@ from .failures import Failure
 from .observer import Observer
 from .retry import RecoveryOutlook
 from .spec import CallSpec, Target, Translator
-from .steps import Flow, Read, Release, Send, TransportFailure
+from .steps import Flow, Read, Release, Send
+from .transport_failure import TransportFailure
 
 T = TypeVar("T", covariant=True)
 
@@ -131,11 +132,10 @@ class Attempts:
         return _Observed(body, observers) if observers else body
 
     def _read(self, body: BodyReader, stage: Stage) -> Flow[None]:
-        read = Read(self._deadlines, body.feed)
         self._deadlines.enter(stage)
         try:
-            while chunk := (yield read):
-                read.accept(chunk)
+            while chunk := (yield Read(self._deadlines, body.feed)):
+                self._deadlines.end_read(body.feed(chunk))
         except (TransportFailure, IncompleteResponse):
             if not body.can_end:
                 raise

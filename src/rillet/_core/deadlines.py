@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import Literal
 
 from .._options import Timeouts
+from .transport_failure import TransportFailure
 
 # After a stop reason alone: long enough for a late usage report.
 _GRACE_SECONDS = 1.0
@@ -57,15 +58,19 @@ class Deadlines:
         end = now + (idle if idle < read else read)
         return end if end < self.total else self.total
 
-    def allow_another_read(self, progress: Stage | None) -> bool:
-        """`progress` is the stage that the last chunk reached, or `None` if it added nothing."""
+    def end_read(self, progress: Stage | None) -> None:
+        """Raises if no time is left for another read.
+
+        `progress` is the stage that the chunk reached, or `None` if it added nothing.
+        """
         if progress is self.stage:
             self._idle_left = self._stage_timeout
         elif progress is None:
             self._idle_left -= self._now() - self.read_began
         else:
             self.enter(progress)
-        return self._idle_left > 0 and (self.total == math.inf or self._now() < self.total)
+        if self._idle_left <= 0 or (self.total != math.inf and self._now() >= self.total):
+            raise TransportFailure("deadline")
 
     def exceeded(self) -> Literal["read", "progress", "total"]:
         """The limit that has run out."""

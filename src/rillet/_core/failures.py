@@ -27,7 +27,7 @@ from .._wire.errors import (
 )
 from .deadlines import Deadlines
 from .spec import CallSpec, Target
-from .steps import TransportFailure
+from .transport_failure import TransportFailure
 
 Kind = Literal[
     "network",

@@ -7,7 +7,7 @@ raised. It reads no clock but the `Clock` that it was given.
 import math
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -47,23 +47,14 @@ class Send(Step, frozen=True):
 
 
 class Read(Step, frozen=True):
-    """Read some of the body; the result is bytes, empty at its end."""
+    """Read some of the body; the result is bytes, empty at its end.
+
+    Give up at the time that `deadlines.begin_read()` returns. All that the flow does with a chunk
+    before it asks for this step again is `deadlines.end_read(feed(chunk))`.
+    """
 
     deadlines: Deadlines
     feed: Callable[[bytes], Stage | None]
-
-    def accept(self, chunk: bytes) -> None:
-        """All that the flow does with a chunk before it asks for this step again."""
-        if not self.deadlines.allow_another_read(self.feed(chunk)):
-            raise TransportFailure("deadline")
-
-    def begin(self) -> float:
-        """The time at which to give up. Call it just before reading."""
-        return self.deadlines.begin_read()
-
-    @property
-    def began(self) -> float:
-        return self.deadlines.read_began
 
     @property
     def optional(self) -> bool:
@@ -104,25 +95,3 @@ class Invoke(Step, frozen=True):
     @property
     def during_pause(self) -> bool:
         return not self.is_user_hook
-
-
-FailureKind = Literal[
-    "connect_timeout",
-    "write_timeout",
-    "read_timeout",
-    "deadline",
-    "unreachable",
-    "dropped",
-    "stale_connection",
-    "proxy",
-    "proxy_auth",
-    "certificate",
-    "client_error",
-    "misuse",
-]
-
-
-class TransportFailure(Exception):
-    def __init__(self, kind: FailureKind, detail: str = "") -> None:
-        super().__init__(detail)
-        self.kind = kind

@@ -11,7 +11,8 @@ import httpx2
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from .._core.steps import FailureKind, Send, TransportFailure
+from .._core.steps import Send
+from .._core.transport_failure import FailureKind, TransportFailure
 from .._types.http import Headers, Response
 from .common import SOCKET_ERRORS, address_of, client_failure, failure_of
 from .upload import slices_of

@@ -9,7 +9,8 @@ from weakref import WeakSet
 
 import httpx2
 
-from .._core.steps import Send, TransportFailure
+from .._core.steps import Send
+from .._core.transport_failure import TransportFailure
 from .._types.errors import UsageError
 from .._types.http import Response
 from .async_pool import AsyncPool

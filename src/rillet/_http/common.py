@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from .._core.steps import FailureKind, TransportFailure
+from .._core.transport_failure import FailureKind, TransportFailure
 
 # A probe each minute keeps a NAT from forgetting a connection during a long think.
 SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [

@@ -11,7 +11,8 @@ from weakref import WeakSet
 
 import httpx2
 
-from .._core.steps import Read, Send, TransportFailure
+from .._core.steps import Read, Send
+from .._core.transport_failure import TransportFailure
 from .._types.errors import UsageError
 from .._types.http import Response
 from .common import origin_of
@@ -110,9 +111,9 @@ class Exchange:
         interrupter = self._interrupter
         if step.optional and not interrupter.can_interrupt:
             return b""
-        deadline = step.begin()
+        deadline = step.deadlines.begin_read()
         # The socket's own timeout serves for silence; only a nearer deadline needs more.
-        is_near = deadline < step.began + self._socket_timeout
+        is_near = deadline < step.deadlines.read_began + self._socket_timeout
         if is_near:
             self._give_up_at(deadline)
         try:

@@ -10,7 +10,8 @@ from typing import Any, Literal
 import httpcore2
 import httpx2
 
-from .._core.steps import FailureKind, Send, TransportFailure
+from .._core.steps import Send
+from .._core.transport_failure import FailureKind, TransportFailure
 from .._types.http import Headers, Response
 from .common import SOCKET_ERRORS, address_of, client_failure, failure_of
 

@@ -188,7 +188,7 @@ class StreamState(Generic[T]):
         if self.paused:
             self._read_ahead += len(outcome)
         try:
-            step.accept(outcome)
+            step.deadlines.end_read(step.feed(outcome))
         except Exception as error:
             self.fail(error)
 

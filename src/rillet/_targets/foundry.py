@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from .._core.spec import CallSpec
-from .._core.steps import Flow, Invoke, TransportFailure
+from .._core.steps import Flow, Invoke
+from .._core.transport_failure import TransportFailure
 from .._json import as_object
 from .._types.errors import APIConnectionError, APIStatusError, CredentialsError, UsageError
 from .._types.http import Request, Response

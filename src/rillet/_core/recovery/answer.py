@@ -51,7 +51,7 @@ class Answer:
         try:
             moved_on = self._body.feed(chunk)
         finally:
-            self._forward_events()
+            self._splice.drain(normalizer.events)
         if normalizer.stopped:
             ended_before, self._ended = self._ended, True
             return None if ended_before else Stage.ENDED
@@ -67,7 +67,7 @@ class Answer:
                 self._body.end()
             stop_reason = self._normalizer.finish()
         finally:
-            self._forward_events()
+            self._splice.drain(self._normalizer.events)
         self._splice.finish(stop_reason)
         if self._spec.retry_broken_calls and stop_reason in ("tool_use", "end_turn"):
             calls = (
@@ -81,13 +81,6 @@ class Answer:
         restarted = self._splice.joined and self._planner.continuation is None
         if restarted or isinstance(self._splice, PassThrough) or not self._message_id:
             self._message_id = self._normalizer.header.get("id")
-
-    def _forward_events(self) -> None:
-        events = self._normalizer.events
-        try:
-            self._splice.feed(events)
-        finally:
-            events.clear()
 
     def reported(self) -> tuple[Usage, str | None]:
         return Usage(self._normalizer.usage), self._normalizer.header.get("id")

@@ -37,7 +37,15 @@ class Splice:
     def __init__(self, transcript: Transcript) -> None:
         self._transcript = transcript
 
-    def feed(self, events: list[Event]) -> None:
+    def drain(self, events: list[Event]) -> None:
+        """Take a response's new events, and leave the list empty."""
+        try:
+            for event in events:
+                self._feed(event)
+        finally:
+            events.clear()
+
+    def _feed(self, event: Event) -> None:
         raise NotImplementedError
 
     def finish(self, stop_reason: str) -> None:
@@ -50,8 +58,9 @@ class Splice:
 class PassThrough(Splice):
     """The first response goes to the reader as it is."""
 
-    def feed(self, events: list[Event]) -> None:
+    def drain(self, events: list[Event]) -> None:
         self._transcript.extend(events)
+        events.clear()
 
 
 class RestartSplice(Splice):
@@ -59,14 +68,13 @@ class RestartSplice(Splice):
 
     _start: MessageStartEvent
 
-    def feed(self, events: list[Event]) -> None:
-        for event in events:
-            if event.type == "message_start":
-                self._start = event
-                continue
-            if event.type == "content_block_start":
-                self._join()
-            self._transcript.append(event)
+    def _feed(self, event: Event) -> None:
+        if event.type == "message_start":
+            self._start = event
+            return
+        if event.type == "content_block_start":
+            self._join()
+        self._transcript.append(event)
 
     def _join(self) -> None:
         if not self.joined:
@@ -96,21 +104,20 @@ class ContinueSplice(Splice):
         self._resumed_is_open = self._cut_in_text
         self._held: list[Event] = []
 
-    def feed(self, events: list[Event]) -> None:
-        for event in events:
-            if event.type == "content_block_delta":
-                self._delta(event)
-            elif event.type == "content_block_start":
-                self._start(event)
-            elif event.type == "content_block_stop":
-                if (index := self._index_map[event.index]) >= 0:
-                    self._emit(with_index(event, index))
-                elif index == _RESUMED and not self._matcher:
-                    self._close_resumed()
-            elif event.type == "rewind":
-                self._rewind(event)
-            elif event.type != "message_start":
-                self._transcript.append(event)
+    def _feed(self, event: Event) -> None:
+        if event.type == "content_block_delta":
+            self._delta(event)
+        elif event.type == "content_block_start":
+            self._start(event)
+        elif event.type == "content_block_stop":
+            if (index := self._index_map[event.index]) >= 0:
+                self._emit(with_index(event, index))
+            elif index == _RESUMED and not self._matcher:
+                self._close_resumed()
+        elif event.type == "rewind":
+            self._rewind(event)
+        elif event.type != "message_start":
+            self._transcript.append(event)
 
     def _start(self, event: Event) -> None:
         block = event.to_dict()["content_block"]
