@@ -10,6 +10,7 @@ import rillet
 
 OK = Answer([sse(*saying("Hi"))])
 OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}
+LIMITED = {"type": "error", "error": {"type": "rate_limit_error", "message": "No"}}
 
 
 @pytest.mark.parametrize("streamed", [True, False])
@@ -83,10 +84,16 @@ def test_a_429_holds_back_other_requests_for_that_model(model, sent_at):
 
 
 def test_a_429_after_some_progress_counts_once():
-    limited = {"type": "error", "error": {"type": "rate_limit_error", "message": "No"}}
-    begun = Answer([sse(START, start(0), text(0, "x"), limited)])
+    begun = Answer([sse(START, start(0), text(0, "x"), LIMITED)])
     shell = FakeTime(begun, status(429), "dropped", OK, recovery="restart")
     assert len(shell.run().attempts) == 4
+
+
+@pytest.mark.parametrize("ending", [[], [LIMITED], [OVERLOADED]])
+def test_progress_renews_the_retries_that_429s_have_used(ending):
+    script = [*[status(429)] * 3, Answer([sse(START, start(0), text(0, "x"), *ending)])]
+    assert len(FakeTime(*script, *[status(429)] * 2, OK, recovery="restart").run().attempts) == 7
+    assert len(FakeTime(*script, *[status(429)] * 9, recovery="restart").error().attempts) == 7
 
 
 def test_progress_renews_the_retries_but_twenty_requests_end_it():

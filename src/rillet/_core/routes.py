@@ -100,6 +100,8 @@ class Routes(Observer):
         return failure
 
     def record(self, failure: Failure, recovery: RecoveryOutlook) -> History:
+        if recovery.progress > self._history.furthest:
+            self.current.place.forget_refusals()
         refusals = self.current.place.refusals(failure, self._history.refusals)
         self._history = self._history.add(failure, recovery, refusals)
         return self._history

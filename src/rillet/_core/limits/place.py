@@ -111,6 +111,10 @@ class Place:
     def _tell(self, change: Callable[[Pace, float], None]) -> None:
         self.limit.tell(change, self._clock)
 
+    def forget_refusals(self) -> None:
+        """The answer has got further, so the rounds until now count against the call no more."""
+        self._first_round = self.limit.pace.round
+
     def refusals(self, failure: Failure, before: int) -> int:
         """How many 429s count toward the call's `max_retries`, of which `before` did until now."""
         permit, pace = self._permit, self.limit.pace
