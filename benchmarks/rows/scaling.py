@@ -39,7 +39,8 @@ class Library(NamedTuple):
 
 def _command(harness: Harness) -> list[list[str]]:
     # Paced, because a burst would let a renderer that draws by the clock skip nearly every frame.
-    job = Job("rillet", Order("markdown", 21, pace_ms=1), probe="terminal")
+    # Long, because the noise of start-up would swamp a short answer.
+    job = Job("rillet", Order("markdown", 51, pace_ms=1), probe="terminal")
     start_up = job._replace(order=job.order._replace(size=1))
     large = job._replace(order=job.order._replace(size=1 + (job.order.size - 1) * FACTOR))
     if not (runs := harness.interleave([start_up, job, large], rounds=3)):
@@ -50,7 +51,7 @@ def _command(harness: Harness) -> list[list[str]]:
         return [[run[figure] - base for run in runs[sized]] for sized in (job, large)]
 
     memory = [max(median(sizes), _RESOLUTION) for sizes in beyond_start_up("peak")]
-    return [_line("The command, 20 sections of Markdown", beyond_start_up("cpu"), memory)]
+    return [_line("The command, 50 sections of Markdown", beyond_start_up("cpu"), memory)]
 
 
 SCALING = Table(
