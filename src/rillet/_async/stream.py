@@ -121,6 +121,7 @@ class Driver(BaseStream[T]):
             return None
         self._deadline.set(task, step.deadline if isinstance(step, Send | Invoke) else math.inf)
         if isinstance(step, Send):
+            self._event_loop = task.get_loop()
             self._exchange = self._pool.exchange(step.request.url)
             return await self._exchange.open(step)
         if isinstance(step, Invoke):

@@ -114,13 +114,15 @@ class Proxy:
 
     async def _relay(self, relay: Relay, client: Downstream) -> None:
         driver = Driver(relay.state, self.pool)
-        pinger = None
+        writer, pinger = client.request.writer, None
         if isinstance(relay.body, StreamBody):
             pinger = asyncio.create_task(_keep_alive(relay, relay.body, client))
         try:
             try:
                 async for chunk in AsyncReader(driver, relay.body):
-                    await (client.response or await client.begin(200, relay.headers())).write(chunk)
+                    if client.response is None:
+                        await client.begin(200, relay.headers())
+                    await writer.write(chunk)
             finally:
                 if pinger:
                     pinger.cancel()

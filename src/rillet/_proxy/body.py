@@ -21,7 +21,7 @@ PING_SECONDS = 10.0
 HOLD_SECONDS = 240.0
 
 _PING = encode_frame({"type": "ping"})
-_DELTA_FRAME = b"event: content_block_delta\ndata: %b\n\n"
+_DELTA_OPENING = b"event: content_block_delta\ndata: "
 _OWN_EVENTS = ("retry", "notice")
 _encode = msgspec.json.Encoder().encode
 
@@ -38,6 +38,15 @@ class StreamBody(View[bytes]):
         self._last_event = self._last_ping = now()
 
     def next(self) -> bytes | None:
+        # Nearly every call finds a few deltas of the open block, or nothing.
+        if (deltas := self._events.next_deltas()) is not None:
+            if not deltas:
+                return None
+            self._last_event = self._now()
+            parts: list[bytes] = []
+            for delta in deltas:
+                parts += (_DELTA_OPENING, _encode(delta), b"\n\n")
+            return b"".join(parts)
         if frames := self._take_frames():
             return frames
         if self._error:
@@ -51,11 +60,11 @@ class StreamBody(View[bytes]):
         """An error waits until the frames before it have been given."""
         if self._error:
             return b""
-        frames, next_event = [], self._events.next
+        frames: list[bytes] = []
         try:
-            while (event := next_event()) is not None:
+            while (event := self._events.next()) is not None:
                 if isinstance(event, PlainDeltaEvent):
-                    frames.append(_DELTA_FRAME % _encode(event))
+                    frames += (_DELTA_OPENING, _encode(event), b"\n\n")
                 elif event.type not in _OWN_EVENTS:
                     frames.append(encode_frame(wire_of(event)))
         except Error as error:

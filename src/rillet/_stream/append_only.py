@@ -45,6 +45,19 @@ class AppendOnlyView(View[Event]):
                 return event
         return self._next_event()
 
+    def next_deltas(self) -> list[PlainDeltaEvent] | None:
+        """All that is ready, if it is only deltas of the block being delivered. Else `None`."""
+        if (index := self._blocks.flowing) is None:
+            return None
+        queue = self._inbox.queue
+        deltas: list[PlainDeltaEvent] = []
+        while queue:
+            if type(event := queue[0]) is not PlainDeltaEvent or event.index != index:
+                return deltas or None
+            self._inbox.delivered.apply(queue.popleft())
+            deltas.append(event)
+        return deltas
+
     def let_go(self) -> None:
         """Hold as little as possible from now on, at the risk of a `RewindError`."""
         self._blocks.hold, self._blocks.flowing = "nothing", None
