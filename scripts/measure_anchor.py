@@ -116,7 +116,7 @@ def run_trial(options: argparse.Namespace, prompt: str, cut_after: int, in_call:
         except rillet.APIError as error:
             if not before:
                 raise
-            doubted = error.attempts[-1].outcome == "seam_in_doubt"
+            doubted = error.attempts[-1].outcome == "continuation_rejected"
             return Trial(MISSED if doubted else "failed", error.cause)
     if not retried:
         return Trial("ended before the cut")

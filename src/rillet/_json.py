@@ -46,6 +46,14 @@ def parse_json(data: bytes | bytearray) -> Any:
     return value
 
 
+def load_json(data: bytes | msgspec.Raw) -> Any:
+    """`parse_json` for a request, whose size makes speed matter."""
+    try:
+        return msgspec.json.decode(data)
+    except (ValueError, RecursionError):  # half a surrogate pair, or a byte order mark
+        return parse_json(bytes(data))
+
+
 def without_nulls(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 

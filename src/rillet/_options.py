@@ -37,12 +37,16 @@ class Retry(msgspec.Struct, frozen=True):
                 raise UsageError(f"Retry's {name} must be a number, 0 or more, not {value!r}.")
 
 
+class _Default(float):
+    """Tells a limit that was left alone from the same number given on purpose."""
+
+
 class Timeouts(msgspec.Struct, frozen=True):
     """Limits in seconds; `None` is no limit."""
 
     connect: float | None = 30
-    read: float | None = 300
-    """Silence: no byte at all."""
+    read: float | None = _Default(300)
+    """Silence: no byte at all. A call that is not streamed gets twice the default."""
     write: float | None = 30
     progress: float | None = 900
     """A stream that sends only pings."""
@@ -56,6 +60,13 @@ class Timeouts(msgspec.Struct, frozen=True):
                     f"The {name} timeout must be a number of seconds above 0, "
                     f"or None for no limit, not {value!r}."
                 )
+
+
+def unstreamed(timeouts: Timeouts) -> Timeouts:
+    """Such a call is silent for as long as the model works."""
+    if isinstance(timeouts.read, _Default):
+        return msgspec.structs.replace(timeouts, read=2 * timeouts.read)
+    return timeouts
 
 
 class NotGiven:

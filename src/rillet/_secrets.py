@@ -5,7 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 REDACTED = "[redacted]"
-CREDENTIAL_NAME = re.compile(r"auth|(?<!idempotency-)key|token|secret|cookie|password", re.I)
+CREDENTIAL_NAME = re.compile(
+    r"auth(?!or(?!i[sz]))|(?<!idempotency-)(?<!cache-)(?<!routing-)key(?!word)|token(?!s|iz)"
+    r"|secret(?!ar)|cookie|password|credential",
+    re.IGNORECASE,
+)
 """Of a header or a query parameter."""
 # A shorter credential is a dummy for a local server, and would match ordinary words.
 _MIN_SECRET_LENGTH = 6

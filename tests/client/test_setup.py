@@ -44,7 +44,7 @@ def test_the_default_url_and_headers_without_connecting():
     assert seen[0].url == "https://api.anthropic.com/v1/messages"
     assert seen[0].headers["x-api-key"] == "dummy"
     assert seen[0].headers["anthropic-version"] == "2023-06-01"
-    assert seen[0].extensions["timeout"] == {"connect": 30, "read": 300, "write": 30, "pool": 30}
+    assert seen[0].extensions["timeout"] == {"connect": 30, "read": 600, "write": 30, "pool": 30}
 
 
 def test_a_missing_key_is_an_error_before_any_request():

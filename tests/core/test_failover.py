@@ -9,7 +9,7 @@ from support.wire import ASK, STORY, of_type, saying, sse
 
 import rillet
 from rillet import Route
-from rillet.testing import Cut, FakeServer, Reply, Status, Thinking, ToolCall
+from rillet.testing import Cut, FakeServer, Reply, Status, Thinking
 
 OK = Answer([sse(*saying("Hi"))])
 OTHER = [Route(model="other")]
@@ -65,8 +65,7 @@ def test_a_wait_past_the_total_moves_the_call():
     total = rillet.Timeouts(total=20)
     shell = FakeTime(status(429, retry_after=60), OK, OK, failover=OTHER, timeouts=total)
     assert (shell.run().text, shell.now) == ("Hi", 0)
-    shell.now = 35  # the first route is no longer passed over, but its pause goes on
-    assert (shell.run().text, shell.now, models(shell)) == ("Hi", 35, ["m", "other", "other"])
+    assert (shell.run().text, shell.now, models(shell)) == ("Hi", 0, ["m", "other", "other"])
 
 
 @pytest.mark.parametrize("code", [400, 401, 403, 404, 413])
@@ -90,10 +89,55 @@ def test_max_retries_of_0_raises_at_once():
     assert len(shell.error().attempts) == 1
 
 
-def test_the_last_route_gets_all_the_retries():
-    shell = FakeTime(*[status(529)] * 9, failover=[Route(model="b"), Route(model="c")])
+def test_a_call_fails_only_when_every_route_has_used_its_retries():
+    shell = FakeTime(*[status(529)] * 12, failover=[Route(model="b"), Route(model="c")])
     assert isinstance(shell.error(), rillet.OverloadedError)
-    assert "".join(models(shell)) == "mmbbcccc"
+    assert "".join(models(shell)) == "mmbbccmbcmbc"
+
+
+@pytest.mark.parametrize("refusal", [400, 401, 403, 404, 413])
+def test_a_fallback_that_refuses_is_the_one_to_pass_over(refusal):
+    shell = FakeTime(status(529), status(529), status(refusal), OK, OK, failover=OTHER)
+    assert (shell.run().text, shell.run().text) == ("Hi", "Hi")
+    assert (models(shell), shell.sent_at) == (["m", "m", "other", "m", "m"], [0, 2, 2, 6, 6])
+
+
+def test_nobody_waits_long_for_a_fallback():
+    shell = FakeTime(status(529), status(529), status(429, retry_after=200), OK, failover=OTHER)
+    assert (shell.run().text, shell.now) == ("Hi", 6)
+
+
+def test_a_fallback_that_refuses_to_continue_does_not_make_the_answer_restart(server):
+    server.add(Cut(after="counties"), Status(529), Status(400), Reply(STORY))
+    server.client(failover=OTHER).messages.stream(**ASK).until_done()
+    last = server.requests[-1].body
+    assert (last["model"], len(last["messages"])) == ("m", 3)
+
+
+def test_the_error_names_the_first_routes_failure_too():
+    error = FakeTime(status(402), status(404), failover=OTHER).error()
+    assert "HTTP 404" in str(error) and "HTTP 402" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("code", "words", "headers"),
+    [
+        (400, "You have reached your specified workspace API usage limits.", {}),
+        (400, "You are out of extra usage.", {}),
+        (429, "That would exceed your organization's monthly spend limit.", {}),
+        (429, "Spending limit reached for this hour.", {"retry-after": "20"}),
+    ],
+)
+def test_every_spend_limit_moves_the_call(code, words, headers):
+    spent = Answer([json.dumps({"error": {"message": words}}).encode()], code, headers)
+    shell = FakeTime(spent, OK, failover=OTHER)
+    assert (shell.run().text, models(shell), shell.now) == ("Hi", ["m", "other"], 0)
+
+
+def test_one_customers_spend_limit_moves_no_other_call():
+    spent = status(402, error_code="linked_organization_spend_limit_reached")
+    shell = FakeTime(spent, OK, OK, failover=OTHER)
+    assert (shell.run().text, shell.run().text, models(shell)) == ("Hi", "Hi", ["m", "other", "m"])
 
 
 def test_other_calls_pass_over_a_failed_route_for_30_seconds():
@@ -109,19 +153,19 @@ def test_a_route_that_is_passed_over_is_still_the_last_resort():
     assert (shell.run().text, models(shell)[2:]) == ("Hi", ["other", "m"])
 
 
-def test_two_failures_do_not_send_a_call_back_to_a_route_that_has_just_failed():
-    shell = FakeTime(status(402), OK, *[status(529)] * 3, OK, failover=OTHER)
+def test_two_failures_send_a_call_to_a_route_that_is_passed_over():
+    shell = FakeTime(status(402), OK, *[status(529)] * 2, OK, failover=OTHER)
     shell.run()
-    assert (shell.run().text, models(shell)[2:]) == ("Hi", ["other"] * 4)
+    assert (shell.run().text, models(shell)[2:]) == ("Hi", ["other", "other", "m"])
 
 
-def test_an_answer_goes_on_at_the_next_route_without_the_first_models_thinking(connect, server):
+def test_an_answer_goes_on_at_the_next_route_with_its_thinking(connect, server):
     server.add(Cut(after="counties"), Status(529), Reply(Thinking("Hm."), STORY))
     with connect(failover=OTHER).messages.stream(**ASK | THINKS) as stream:
         assert "".join(stream.text_stream) == STORY
         message = stream.get_final_message()
     assert [request.body["model"] for request in server.requests] == ["m", "m", "other"]
-    assert [thoughts(request) for request in server.requests] == [[], ["Hm."], []]
+    assert [thoughts(request) for request in server.requests] == [[], ["Hm."], ["Hm."]]
     assert "counties" in json.dumps(server.requests[2].body), "it was continued, not restarted"
     assert (message.model, message.content[0].thinking) == ("other", "Hm.")
 
@@ -131,55 +175,6 @@ def test_a_spend_limit_in_mid_answer_does_not_repeat_the_text(server):
     server.add(Cut(after="counties"), spent, Reply(STORY))
     with server.client(failover=OTHER).messages.stream(**ASK) as stream:
         assert "".join(stream.text_stream) == STORY
-
-
-def test_in_a_tool_loop_each_model_gets_only_its_own_thinking(server):
-    client = server.client(failover=OTHER)
-    skipped = [0]
-    clock = client._settings.clock
-    client._settings.clock = clock._replace(now=lambda: clock.now() - skipped[0])
-    skipped[0] = 100
-
-    @rillet.tool
-    def wait(seconds: int) -> str:
-        """Lets time pass."""
-        skipped[0] -= seconds
-        return "Done"
-
-    server.add(Reply(Thinking("First."), ToolCall("wait", {"seconds": 0})), *DOWN)
-    server.add(Reply(Thinking("Second."), ToolCall("wait", {"seconds": 0})))
-    server.add(Reply(Thinking("Third."), ToolCall("wait", {"seconds": 31})), Reply("The end."))
-    with client.messages.run_tools(**ASK, tools=[wait], thinking={"type": "adaptive"}) as run:
-        assert run.get_final_message().text == "The end."
-    assert [(request.body["model"], thoughts(request)) for request in server.requests[2:]] == [
-        ("m", ["First."]),
-        ("other", []),
-        ("other", ["Second."]),
-        ("m", ["First."]),
-    ]
-
-
-def test_a_tool_loop_that_has_lost_its_thinking_goes_on_without_any(server):
-    client = server.client(failover=OTHER)
-    server.add(Reply(Thinking("Hm."), ToolCall("look", {})), *DOWN, Reply("Seen."))
-    first = client.messages.create(**ASK | THINKS)
-    result = {"type": "tool_result", "tool_use_id": first.content[1].id, "content": "A river"}
-    history = [*ASK["messages"], first, {"role": "user", "content": [result]}]
-    assert client.messages.create(**ASK | THINKS | {"messages": history}).text == "Seen."
-    assert ["thinking" in request.body for request in server.requests] == [True] * 3 + [False]
-
-
-def test_thinking_from_elsewhere_is_taken_to_be_the_asked_models(server, second):
-    said = [
-        {"type": "thinking", "thinking": "Hm.", "signature": "s"},
-        {"type": "text", "text": "A"},
-    ]
-    history = [*ASK["messages"], {"role": "assistant", "content": said}, *ASK["messages"]]
-    second.add(*DOWN)
-    server.add(*DOWN, Reply("Hi"))
-    routes = [Route(base_url=second.url), *OTHER]
-    server.client(failover=routes).messages.create(**ASK | {"messages": history})
-    assert (thoughts(second.requests[0]), thoughts(server.requests[2])) == (["Hm."], [])
 
 
 @pytest.mark.parametrize("own", [{}, {"api_key": "its-own"}, {"auth_token": "its-own"}])
@@ -216,6 +211,14 @@ def test_the_same_host_keeps_its_credentials_unless_the_route_has_its_own(server
     assert server.requests[-1].headers["gate-token"] == "g"
 
 
+@pytest.mark.parametrize("key", ["api_key", "auth_token"])
+def test_a_routes_key_stays_with_the_host_that_it_was_given_for(server, second, key):
+    server.add(*DOWN)
+    client = second.client(failover=[Route(**{key: "spare-key"})])
+    client.with_options(base_url=server.url, api_key="other").messages.create(**ASK)
+    assert "spare-key" not in repr(server.requests) and "spare-key" in repr(second.requests)
+
+
 def test_a_route_to_a_platform_and_back(server):
     with PlatformServer(Reply("From the cloud"), *DOWN) as cloud:
         server.add(*DOWN, Reply("From home"))
@@ -232,8 +235,7 @@ def test_tokens_are_never_counted_by_another_model(server, second):
     server.add(*DOWN)
     client = server.client(failover=[*OTHER, Route(base_url=second.url)])
     second.add(Status(400))
-    with pytest.raises(rillet.BadRequestError):
-        client.messages.count_tokens(model="m", messages=ASK["messages"])
+    assert client.messages.count_tokens(model="m", messages=ASK["messages"]).input_tokens
     assert {request.body["model"] for request in server.requests + second.requests} == {"m"}
 
 

@@ -44,7 +44,7 @@ def test_a_prefill_reply_that_starts_over_with_a_server_call(server, opening):
     server.add(cut(*opening, *SEARCH, KEPT), again, again, again)
     message, outcomes = answer(server, "prefill")
     assert message.text == "".join([*opening, STORY])
-    assert outcomes == ["dropped", "seam_in_doubt", "seam_in_doubt", "complete"]
+    assert outcomes == ["dropped", "continuation_rejected", "continuation_rejected", "complete"]
 
 
 def test_a_prefill_reply_may_still_go_on_with_another_server_call(server):
@@ -59,7 +59,7 @@ def test_citations_in_the_start_of_the_block_at_the_seam(server):
     server.add(cut(KEPT), *[Raw(json.dumps(document).encode())] * 2, Reply(cited))
     message, outcomes = answer(server, "continue")
     assert message.to_dict()["content"] == [cited]
-    assert outcomes == ["dropped", "seam_in_doubt", "seam_in_doubt", "complete"]
+    assert outcomes == ["dropped", "continuation_rejected", "continuation_rejected", "complete"]
 
 
 @pytest.mark.parametrize("preamble", ["", "<anchor>\n"], ids=repr)
@@ -68,7 +68,7 @@ def test_the_closing_tag_of_our_request_stays_out_of_the_answer(server, preamble
     echo = f"{preamble}{anchor_of(KEPT)}\n</anchor>\n\nBegin your reply"
     server.add(cut(KEPT), Raw(sse(*saying(*pieces(echo)))), Reply(STORY))
     message, outcomes = answer(server, "continue")
-    assert (message.text, outcomes) == (STORY, ["dropped", "seam_in_doubt", "complete"])
+    assert (message.text, outcomes) == (STORY, ["dropped", "continuation_rejected", "complete"])
 
 
 @pytest.mark.parametrize("rest", ["</a> and on", "</a"], ids=repr)

@@ -23,6 +23,7 @@ KEPT, REST = STORY[:90], STORY[90:]
 ANCHOR = anchor_of(KEPT)
 CODE = "Here it is:\n\n```python\ndef total(items):\n    result = 0\n    for item in items:\n"
 MORE_CODE = "        result += item\n```\n\nAnd to run it:\n\n```sh\npython total.py\n```"
+ROW = "| https://rivers.example/gauges/station | "
 AFRESH = Answer([sse(*saying("Another answer."))])
 whole_or_by_letter = pytest.mark.parametrize(
     "split", [lambda s: [s], list], ids=["whole", "letters"]
@@ -78,7 +79,12 @@ def turns_sent(shell):
         (KEPT, f"{ANCHOR} (I was cut off here){REST}"),
         (KEPT, f"{ANCHOR}{REST[:30]}</anchor>{REST[30:]}"),
         (CODE, f"{anchor_of(CODE)}```python\n{MORE_CODE}"),
-        ("I", "I was about to say: I think so."),
+        (KEPT, f"{ANCHOR}... {ANCHOR}{REST}"),
+        (KEPT, f"{ANCHOR}\n\nLet me continue: {ANCHOR}{REST}"),
+        (KEPT, f"{ANCHOR} It looks like my last message was cut off.{REST}"),
+        (KEPT, f"{ANCHOR} [continued]{REST}"),
+        ("It rains.", "It rains. Sorry, I got cut off there. It pours."),
+        ("The", "The The river"),
     ],
 )
 def test_a_doubted_reply_is_asked_for_once_more_and_then_the_answer_restarts(kept, reply, split):
@@ -101,6 +107,14 @@ def test_a_doubted_reply_is_asked_for_once_more_and_then_the_answer_restarts(kep
         (CODE, f"```python\n{anchor_of(CODE)}", MORE_CODE),
         ("A storm cut off the town,", "A storm cut off the town,", " after an interruption."),
         ("a", "a", " wide bank"),
+        ("The", "The", " river bends. The bank wears away."),
+        (KEPT, ANCHOR, "d. In time the loop is cut off, and the flow is interrupted."),
+        ("In time the loop is", "In time the loop is", " cut off from the river."),
+        ('Then he said, "', 'Then he said, "', 'Sorry, I was cut off." She hung up.'),
+        ("Dear Sam,\n\n", "Dear Sam,\n\n", "Sorry for the interruption to your service."),
+        ("It came late, and", "It came late, and", " I apologize. My last message had the date."),
+        ("For a year", "For a year", " I was cut off, and wrote to nobody."),
+        (ROW + "1 |\n", ROW + "1 |\n", f"{ROW}2 |\n{ROW}3 |\n"),
     ],
 )
 def test_a_sound_reply_is_joined(kept, opening, rest, split):
@@ -206,13 +220,29 @@ def test_a_continuation_reuses_the_container(fields, expected):
     assert shell.bodies[1]["container"] == expected
 
 
+def test_a_continuation_leaves_out_what_is_bound_to_the_first_request():
+    shell = FakeTime(cut_text(KEPT), said(ANCHOR + REST))
+    resumption = {"type": "enabled", "token": "t"}
+    shell.run(fallback_credit_token="c", resumption=resumption, thread={"type": "create"})
+    assert not shell.bodies[1].keys() & {"fallback_credit_token", "thread"}
+    assert shell.bodies[1]["resumption"] == {"type": "enabled"}
+
+
+def test_a_continuation_keeps_the_cache_breakpoint_where_it_was():
+    shell, mark = FakeTime(cut_text(KEPT), said(ANCHOR + REST)), {"type": "ephemeral", "ttl": "1h"}
+    shell.run(cache_control=mark)
+    question = {"type": "text", "text": "Hello", "cache_control": mark}
+    assert shell.bodies[1]["messages"][0]["content"] == [question]
+    assert str(shell.bodies[1]).count("cache_control") == 1
+
+
 PASSING = {"role": "system", "content": "Be brief.", "clear_at": "next_user_message"}
 
 
 @pytest.mark.parametrize(
     ("fields", "restarts"),
     [
-        ({"thread": {"type": "create"}}, True),
+        ({"thread": {"type": "create"}}, False),
         ({"messages": [*ASK["messages"], PASSING]}, True),
         ({"messages": [*ASK["messages"], PASSING, *ASK["messages"]]}, False),
     ],

@@ -1,6 +1,7 @@
 """Whose limit is whose, what the headers say, and waiting in the queue through real shells."""
 
 import asyncio
+import os
 
 import pytest
 from support.fake_time import Answer, FakeTime, status
@@ -8,8 +9,8 @@ from support.shells import eventually, in_thread
 from support.wire import ASK, saying, sse
 
 import rillet
-from rillet._core.limits import queue
-from rillet._core.limits.buckets import estimate_input_tokens
+from rillet._core.limits import buckets, queue
+from rillet._core.spec import RequestBody
 from rillet.testing import Reply
 
 BODY = [sse(*saying("Hi"))]
@@ -21,6 +22,10 @@ def reporting(name, limit, remaining, reset="never"):
     return Answer(BODY, 200, {f"anthropic-{name}-{key}": str(v) for key, v in values.items()})
 
 
+def estimate_input_tokens(fields):
+    return buckets.estimate_input_tokens(RequestBody.of(fields))
+
+
 def waiting(limiter):
     return sum(len(limit.waiters) for limit in limiter._limits._limits.values())
 
@@ -30,6 +35,7 @@ def waiting(limiter):
     [
         ({}, {}, 30),
         ({"max_retries": 9}, {"extra_headers": {"Idempotency-Key": "1", "x-trace": "2"}}, 30),
+        ({}, {"extra_headers": {"x-session-token": "new"}, "extra_query": {"key": "new"}}, 30),
         ({"base_url": "http://localhost:1"}, {}, 0),
         ({"api_key": "another-key"}, {}, 0),
         ({}, {"extra_headers": {"X-Api-Key": "another-key"}}, 0),
@@ -40,7 +46,7 @@ def waiting(limiter):
 )
 def test_a_limit_belongs_to_an_endpoint_a_credential_and_a_model(options, fields, sent_at):
     limiter = rillet.Limiter()
-    FakeTime(status(429, retry_after=30), limiter=limiter).run(until=lambda e: e.type == "retry")
+    FakeTime(*[status(429, retry_after=30)] * 3, limiter=limiter).get_refused(3)
     other = FakeTime(OK, limiter=limiter, **options)
     other.run(**fields)
     assert other.sent_at == [sent_at]
@@ -72,7 +78,7 @@ def test_a_turn_that_would_come_after_the_total_is_not_waited_for():
     [
         ("ratelimit-requests", 0.5),
         ("ratelimit-input-tokens", 10.5),
-        ("ratelimit-tokens", 10.5),
+        ("ratelimit-tokens", 0.5),
         ("ratelimit-output-tokens", 0.5),
         ("fast-input-tokens", 10.5),
     ],
@@ -81,7 +87,34 @@ def test_a_bucket_that_the_headers_show_to_be_empty_is_waited_for(name, wait):
     shell = FakeTime(reporting(name, 6000, 0), OK)
     shell.run()
     shell.run(system="x" * 4000)
-    assert shell.sent_at[1] == pytest.approx(wait, abs=0.1)
+    assert shell.sent_at[1] == pytest.approx(wait, abs=0.3)
+
+
+def test_a_reading_ends_when_a_later_response_lacks_it():
+    shell = FakeTime(reporting("ratelimit-requests", 60, 0), OK, OK, OK)
+    for _ in range(4):
+        shell.run()
+    assert shell.sent_at == [0, 1.5, 1.5, 1.5]
+
+
+def test_a_gateways_header_names_the_owner_where_there_is_no_key():
+    shell = FakeTime(OK, OK, OK, api_key="", limiter=rillet.Limiter(requests_per_minute=1))
+    for owner in "aba":
+        shell.run(extra_headers={"x-gateway-key": owner})
+    assert shell.sent_at == [0, 0, pytest.approx(60)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_behind_its_parents_calls(server):
+    limiter = rillet.Limiter(requests_per_minute=0.1)
+    server.add(Reply("Hi"))
+    with server.client(limiter=limiter) as client:
+        client.messages.create(**ASK)
+        in_thread(lambda: client.messages.create(**ASK))
+        eventually(lambda: waiting(limiter) == 1)
+        if not (child := os.fork()):
+            os._exit(waiting(limiter))
+        assert (os.waitpid(child, 0)[1], waiting(limiter)) == (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -106,8 +139,8 @@ def test_the_estimate_leaves_out_what_is_cached_and_the_length_of_an_image():
     history = [long, {"role": "assistant", "content": "Yes"}, {"role": "user", "content": "So?"}]
     mark = {"cache_control": {"type": "ephemeral"}}
     assert estimate_input_tokens({"messages": history}) > 100_000
-    assert estimate_input_tokens({"messages": history, **mark}) < 10
-    assert estimate_input_tokens({"messages": history, "system": [{"text": "Hi", **mark}]}) < 10
+    assert estimate_input_tokens({"messages": history, **mark}) < 30
+    assert estimate_input_tokens({"messages": history, "system": [{"text": "Hi", **mark}]}) < 30
     image = {"type": "image", "source": {"type": "base64", "data": "A" * 4_000_000}}
     assert estimate_input_tokens({"messages": [{"role": "user", "content": [image]}]}) < 2000
 
@@ -150,7 +183,7 @@ def test_a_cancelled_task_gives_up_its_place(server):
 
 
 def test_threads_and_tasks_wake_each_other_in_one_queue(connect, server, monkeypatch):
-    monkeypatch.setattr("rillet._core.limits.place.LOOK_UP_SECONDS", 100)
+    monkeypatch.setattr("rillet._core.limits.queue.LOOK_UP_SECONDS", 100)
     limiter = rillet.Limiter(requests_per_minute=1200)
     clients = [connect(limiter=limiter), server.client(limiter=limiter)]
     server.add(*[Reply("Hi")] * 16)

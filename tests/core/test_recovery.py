@@ -200,6 +200,6 @@ def test_a_continuation_that_takes_back_its_own_text_is_doubted(server):
     assert message.text == STORY
     assert [attempt.outcome for attempt in message.attempts] == [
         "dropped",
-        "seam_in_doubt",
+        "continuation_rejected",
         "complete",
     ]

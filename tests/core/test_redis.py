@@ -50,6 +50,13 @@ def is_held_back(client):
     return False
 
 
+def start_a_pause(server, client):
+    for _ in range(3):
+        server.add(Status(429, retry_after=60))
+        with client.messages.stream(**ASK):
+            pass
+
+
 def warnings(caplog):
     return [r.getMessage() for r in caplog.records if r.name == "rillet.redis" and r.levelno > 20]
 
@@ -76,8 +83,8 @@ def test_processes_share_the_pace(server, redis):
 
 
 def test_a_pause_is_shared_though_a_machines_clock_is_wrong(server, redis, monkeypatch):
-    server.add(Status(429, retry_after=60))
-    with machine(server, redis) as first, first.messages.stream(**ASK):
+    with machine(server, redis) as first:
+        start_a_pause(server, first)
         eventually(lambda: first._settings.limiter.store._is_working is False)
         wrong = SimpleNamespace(time=lambda: 5.0, monotonic=lambda: time.monotonic() + 9e6)
         monkeypatch.setattr(integration, "time", wrong)
@@ -130,14 +137,14 @@ def test_calls_go_on_when_redis_is_killed_and_share_again_when_it_is_back(
         redis.start()
         eventually(lambda: client.messages.create(**ASK) and redis.limits())
         assert "is back" in caplog.text
-        server.add(Status(429, retry_after=60))
-        with client.messages.stream(**ASK), machine(server, redis) as other:
+        start_a_pause(server, client)
+        with machine(server, redis) as other:
             eventually(lambda: is_held_back(other))
 
 
 def test_a_pause_outlasts_redis(server, redis):
-    server.add(Status(429, retry_after=60))
-    with machine(server, redis) as client, client.messages.stream(**ASK):
+    with machine(server, redis) as client:
+        start_a_pause(server, client)
         redis.kill()
         assert is_held_back(client)
 
@@ -164,6 +171,17 @@ def test_calls_go_on_without_a_frozen_redis(server, redis, caplog, monkeypatch):
     redis.freeze()
     assert [message.text for message in asyncio.run(main())] == ["Hi"] * 5
     assert len(warnings(caplog)) == 1
+
+
+def test_many_limits_share_a_round_trip(redis):
+    limits = rillet.Limiter(redis=redis.url)._limits
+    store, trips = limits.store, []
+    store.submit(limits["first"], lambda pace, now: None).result(10)
+    make_pipeline = store._redis.pipeline
+    store._redis.pipeline = lambda **options: trips.append(1) or make_pipeline(**options)
+    with store._lock:
+        results = [store.submit(limits[str(key)], lambda pace, now: 1) for key in range(500)]
+    assert (sum(result.result(20) for result in results), len(trips)) == (500, 1)
 
 
 def test_a_wrong_password_is_a_warning(server, redis, caplog):

@@ -75,12 +75,33 @@ def test_the_servers_wait_is_kept_and_jitter_only_lengthens_it(headers, wait):
     assert wait == exact.sent_at[1] < jittered.sent_at[1] <= wait * 1.25
 
 
-@pytest.mark.parametrize(("model", "sent_at"), [("m", 31), ("another", 0)])
-def test_a_429_holds_back_other_requests_for_that_model(model, sent_at):
-    shell = FakeTime(status(429, retry_after=30), OK, jitter=0.5)
-    shell.run(until=lambda event: event.type == "retry")
+@pytest.mark.parametrize(("refused", "model", "sent_at"), [(2, "m", 0), (3, "m", 30), (3, "n", 0)])
+def test_only_several_429s_hold_back_other_requests_for_that_model(refused, model, sent_at):
+    shell = FakeTime(*[status(429, retry_after=30)] * refused, OK)
+    shell.get_refused(refused)
     shell.run(model=model)
-    assert shell.sent_at == [0, sent_at]
+    assert shell.sent_at[-1] == sent_at
+
+
+def test_a_limit_on_compiling_schemas_holds_back_no_other_call():
+    code = "schema_compilation_rate_limit_exceeded"
+    shell = FakeTime(*[status(429, error_code=code, retry_after=30)] * 5, OK)
+    shell.get_refused(5)
+    assert (shell.run().text, shell.now) == ("Hi", 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "seconds"), [({}, 600), ({"timeout": 300}, 300), ({"timeout": 5}, 5)]
+)
+def test_a_call_that_is_not_streamed_may_be_silent_for_longer(options, seconds):
+    shell = FakeTime(Answer([math.inf]), **options)
+    assert (type(shell.error(streamed=False)), shell.now) == (rillet.APITimeoutError, seconds)
+
+
+@pytest.mark.parametrize("failure", ["connect_timeout", "read_timeout", "write_timeout"])
+def test_the_system_may_time_out_where_no_timeout_is_set(failure):
+    error = FakeTime(*[failure] * 4, timeout=None).error()
+    assert "the system's own timeout" in str(error)
 
 
 def test_a_429_after_some_progress_counts_once():

@@ -30,6 +30,26 @@ def own_span(name):
     return trace.get_tracer("test").start_as_current_span(name)
 
 
+def test_the_calls_span_is_current_only_while_its_request_is_sent(server, spans):
+    def note(_):
+        current.append(trace.get_current_span().name)
+
+    async def note_async(request):
+        note(request)
+
+    async def main():
+        async with httpx2.AsyncClient(event_hooks={"request": [note_async]}) as http:
+            await server.async_client(http_client=http).messages.create(**ASK)
+
+    current = []
+    server.add(Status(529), Reply("Hi"), Reply("Hi"))
+    with own_span("job"), httpx2.Client(event_hooks={"request": [note]}) as http:
+        for _ in server.client(http_client=http).messages.stream(**ASK).events():
+            assert trace.get_current_span().name == "job"
+        asyncio.run(main())
+    assert current == ["chat m"] * 3
+
+
 def test_a_call_is_one_span_by_the_conventions(server, connect, spans):
     usage = {"input_tokens": 5, "cache_read_input_tokens": 100, "output_tokens": 9}
     server.add(Reply("Hi", usage=usage))

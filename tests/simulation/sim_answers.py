@@ -40,7 +40,9 @@ def code(rng, size):
 
 def outage(rng, size):
     """An answer that has its own reasons to use the words of the request to go on."""
-    return f"{prose(rng, size // 2)} a network fault cut off the mill {prose(rng, size // 2)}"
+    return (
+        f"{prose(rng, size // 2)} sorry, a network fault cut off the mill {prose(rng, size // 2)}"
+    )
 
 
 def chinese(rng, size):

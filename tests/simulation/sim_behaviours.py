@@ -62,6 +62,9 @@ WITH_ANCHOR = {
     "repeats the anchor": lambda cue: cue.anchor + cue.among(*_GAPS) + cue.whole,
     "anchor, then starts over": lambda cue: cue.anchor + cue.among(*_GAPS) + cue.kept + cue.rest,
     "speaks of the cut": lambda cue: f"{cue.anchor}\n\nSorry, I was cut off. To go on:{cue.rest}",
+    "leads back to the anchor": lambda cue: (
+        f"{cue.anchor}\n\nSorry, I was interrupted: {cue.whole}"
+    ),
     "reopens the fence": _reopens_the_fence,
 }
 

@@ -40,7 +40,8 @@ class Arrival(NamedTuple):
 class Server:
     """A token bucket. With `tokens_per_byte` it counts input tokens, and otherwise requests.
 
-    `outage` is a status with the times between which every request gets it.
+    `outage` is a status with the times between which every request gets it. `refuses` may give
+    a status and headers for any one request.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Server:
         refuses_after=0.005,
         outage=(529, 0, 0),
         lifted_at=math.inf,
+        refuses=lambda caller, now: None,
     ):
         vars(self).update(locals())
         self.level, self.level_at, self.spent = burst, 0.0, 0.0
@@ -68,8 +70,14 @@ class Server:
         return max(self.spent - self.burst, 0) / self.rate + self.answers_after
 
     def receive(self, body, now):
-        reply = self._reply(len(body) * self.tokens_per_byte if self.tokens_per_byte else 1, now)
-        self.arrivals.append(Arrival(now, json.loads(body)["metadata"]["caller"], reply.status))
+        caller = json.loads(body)["metadata"]["caller"]
+        if refusal := self.refuses(caller, now):
+            reply = Reply(self.refuses_after, *refusal)
+        else:
+            reply = self._reply(
+                len(body) * self.tokens_per_byte if self.tokens_per_byte else 1, now
+            )
+        self.arrivals.append(Arrival(now, caller, reply.status))
         return reply
 
     def _reply(self, cost, now):
@@ -107,6 +115,7 @@ class Caller:
         self.body = []
         self.sleep = self.outcome = self.ended_at = None
         self.is_frozen = False
+        self.then = lambda: None
 
 
 class Crowd:
@@ -118,8 +127,24 @@ class Crowd:
         self.servers = servers if isinstance(servers, dict) else {"http://localhost": servers}
         self.callers = []
         self._agenda, self._order = [], itertools.count()
-        self.settings = Settings({"api_key": "k", "base_url": next(iter(self.servers)), **options})
-        self.settings.clock = Clock(lambda: self.now, lambda: EPOCH + self.now, self.random.random)
+        self._options = {"api_key": "k", "base_url": next(iter(self.servers)), **options}
+        self.settings = self.new_client()
+
+    def new_client(self):
+        settings = Settings(self._options)
+        settings.clock = Clock(lambda: self.now, lambda: EPOCH + self.now, self.random.random)
+        return settings
+
+    def keep_calling(self, name, until, alone=False):
+        """One call after another. With `alone`, each is on a client that knows of no other."""
+        if self.now < until:
+            self.settings = self.new_client() if alone else self.settings
+            caller = self.call(self.now, metadata={"caller": name})
+            caller.then = lambda: self.keep_calling(name, until, alone)
+
+    def answers_by(self, time):
+        ended = (caller for caller in self.callers if caller.ended_at <= time)
+        return sum(isinstance(caller.outcome, rillet.Message) for caller in ended)
 
     def at(self, time, action, *arguments):
         heapq.heappush(self._agenda, (time, next(self._order), action, arguments))
@@ -162,6 +187,7 @@ class Crowd:
         except rillet.Error as error:
             caller.outcome = error
         caller.ended_at = self.now
+        caller.then()
 
     def _begin(self, caller, step):
         """Returns whether the step takes time."""

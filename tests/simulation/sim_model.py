@@ -61,6 +61,10 @@ class Model:
         self.was_asked_for_calls = False
         self.has_run_code = False
         self.look_alikes = set()
+        self.requests = 0
+        """Set by the network: how many requests came before this one."""
+        self.plainly_obeyed = set()
+        """The requests whose replies no client may turn down."""
 
     def reply(self, request):
         """The reply, or `None` for a 400."""
@@ -146,6 +150,8 @@ class Model:
         rng, text, behaviour = self.rng, text_in(kept), self._choose(ANCHOR_BEHAVIOURS)
         require(anchor.strip() and text.endswith(anchor), "the anchor does not end the kept text")
         before, rest = self._split(kept, len(spelled(kept)))
+        if behaviour == "obeys" and not _reads_as_wayward(text, anchor, rest):
+            self.plainly_obeyed.add(self.requests)
         if behaviour == "goes on in other words":
             rest = [text_block(" " + prose(rng, 60)), *rest[1:]]
             self._mean(Answer(before + rest, self.meant.stop_reason))
@@ -270,6 +276,21 @@ class Model:
                 (other,) = set(TOOLS) - {calls[0]["name"]}
                 return [call_block(rng, name=other), *calls[1:]]
         return calls
+
+
+def _reads_as_wayward(kept, anchor, rest):
+    """The answer itself may repeat the anchor or its beginning at the cut, or hold our tags."""
+    more = text_in(rest)
+    words = re.sub(r"\A\W+", "", more)
+    repeats = (anchor.rstrip(), kept.lstrip()[:24].rstrip())
+    return (
+        any(sign in more[: len(more) - len(words) + len(sign)] for sign in repeats)
+        or (len(kept.lstrip()) >= 80 and kept.lstrip()[:80] in more)
+        or any(mark in more[:400] for mark in ("anchor>", "`"))
+        or words.startswith("sorry")
+        or not rest[0]["text"].strip()
+        or citations_of(rest[:1])
+    )
 
 
 def _begins(text, start):

@@ -77,6 +77,7 @@ class Network:
         if self._faults_left and (not self.log or rng.random() < 0.8):
             self._faults_left -= 1
             fault = rng.choice(FAULTS if self.streamed else BEFORE_THE_BODY + AT_ANY_BYTE)
+        self.model.requests = len(self.log)
         reply = self.model.reply(request)
         if reply is None:
             self.log.append(("refuses prefill", None))

@@ -30,7 +30,7 @@ def continuation_objection(first, request, thoughts):
     """`first` is the caller's own request; `thoughts` are the thinking blocks ever sent."""
     count = len(first["messages"])
     unchanged = {"messages": request["messages"][:count], "max_tokens": first["max_tokens"]}
-    if request | unchanged != first:
+    if request | unchanged != {name: first[name] for name in first if name != "thread"}:
         return "the caller's request was changed"
     budget = request.get("thinking", {}).get("budget_tokens", 0)
     if not budget < request["max_tokens"] <= first["max_tokens"]:

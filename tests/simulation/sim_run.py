@@ -161,6 +161,9 @@ class Run:
     def _check_requests(self, attempts):
         log = self.network.log
         require(len(attempts) == len(log), "attempts do not match the requests")
+        for number in self.model.plainly_obeyed:
+            was_rejected = attempts[number].outcome == "continuation_rejected"
+            require(log[number][1] or not was_rejected, "an obedient reply was turned down")
         require(not self.network.connected, "the last response was not released")
         redone = any(block.get("name") == "code_execution" for block in self.received.taken_back)
         require(self.retry.rerun_server_tools or not redone, "code that had run was taken back")

@@ -45,7 +45,12 @@ def test_the_runs_meet_every_fault_behaviour_reader_and_ending(tally):
 SABOTAGES = {
     "anchor doubled": (matchers.AnchorMatcher, "_judge", lambda self, reply, last: reply),
     "prefill trusted": (matchers.PrefillMatcher, "_judge", lambda self, reply, last: reply),
-    "junk after the anchor": (reply_check, "_holds", lambda text, sign: False),
+    "junk after the anchor": (reply_check.AnchorReplyCheck, "_doubt", lambda self: None),
+    "ordinary words doubted": (
+        reply_check.AnchorReplyCheck,
+        "_is_remark",
+        lambda self, text: "cut off" in text,
+    ),
     "calls not counted": (splice, "calls_in", lambda _: Counter(save_file=9, read_file=9)),
     "no rewind": (splice.RestartSplice, "_join", lambda self: None),
     "call ends early": (holdback.HoldCallStops, "_begins_holding", lambda self, event: False),

@@ -67,6 +67,11 @@ class FakeTime:
                 return None
         return state.final()
 
+    def get_refused(self, calls):
+        """So many calls each get as far as their first retry."""
+        for _ in range(calls):
+            self.run(until=lambda event: event.type == "retry")
+
     def error(self, **fields):
         try:
             self.run(**fields)

@@ -21,6 +21,7 @@ from support.wire import ASK, STORY
 
 import rillet
 from rillet import Bedrock, Foundry, Vertex
+from rillet._client.arguments import call_spec
 from rillet.testing import Cut, FakeServer, Reply, Status, replay
 
 EXPIRED = refusal(403, {"message": "It has expired"}, x_amzn_errortype="ExpiredTokenException")
@@ -57,13 +58,14 @@ def test_a_google_token_is_renewed_when_it_is_due_and_not_before(connect, server
     issuer.add(token(1, seconds=60), token(2))
     server.add(Cut(after="March"), Reply(STORY), Reply("Again"))
     client = connect(platform=vertex(issuer.url))
-    key = client._settings.target.key
+    spec = call_spec(client._settings, "messages", ASK)
+    owner = client._settings.target.owner(spec)
     with client.messages.stream(**ASK) as stream:
         assert "".join(stream.text_stream) == STORY
     other = client.with_options(max_retries=0)
     other.messages.create(**ASK)
     assert sent(server) == [f"Bearer ya29.token-{n}" for n in (1, 2, 2)]
-    assert other._settings.target.key == key
+    assert other._settings.target.owner(spec) == owner
 
 
 def test_a_refused_google_token_is_renewed_once(connect, server, issuer):

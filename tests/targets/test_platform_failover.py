@@ -30,7 +30,8 @@ def test_a_cut_on_anthropics_api_is_continued_on_bedrock(connect, failing, serve
         attempts = stream.get_final_message().attempts
     assert [attempt.base_url for attempt in attempts] == [failing.url, failing.url, server.url]
     [request] = server.received
-    [kept] = request.body["messages"][1]["content"]
+    thought, kept = request.body["messages"][1]["content"]
+    assert thought["thinking"] == "Hm."
     assert "two counties" in kept["text"]
     assert is_signed(request) and "sk-ant" not in repr(request)
 
@@ -60,3 +61,21 @@ def test_the_official_sdk_fails_over_to_a_platform_through_the_transport(failing
     assert "sk-ant" not in repr(request) and "?" not in request.path
     assert "a-beta" in (request.headers.get("anthropic-beta") or request.body["anthropic_beta"])
     assert name != "Bedrock" or is_signed(request)
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "pinned", "sent"),
+    [
+        ("Bedrock", "claude-opus-5", "2023-06-01", "bedrock-2023-05-31"),
+        ("Vertex", "claude-opus-5", "2023-06-01", "vertex-2023-10-16"),
+        ("Vertex", "claude-sonnet-4-6", "2026-10-21", "2026-10-21"),
+        ("Bedrock", ARN, "2026-10-21", "2026-10-21"),
+        ("Bedrock", "claude-sonnet-4-6", "2026-10-21", "bedrock-2023-05-31"),  # it takes no other
+    ],
+)
+def test_a_pinned_api_version_goes_along(failing, server, name, model, pinned, sent):
+    server.add(Reply(STORY))
+    route = rillet.Route(platform=platform(name), base_url=server.url, model=model)
+    client = failing.client(failover=[route], default_headers={"anthropic-version": pinned})
+    client.messages.stream(**ASK).until_done()
+    assert server.received[0].body["anthropic_version"] == sent

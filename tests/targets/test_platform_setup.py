@@ -12,6 +12,8 @@ from support.wire import ASK
 
 import rillet
 from rillet import Bedrock, Foundry, Vertex
+from rillet._client.arguments import call_spec
+from rillet._core.limits.queue import limit_key
 from rillet.testing import Reply
 
 PROMPT = {
@@ -159,7 +161,9 @@ def test_a_key_tells_endpoints_and_credentials_apart_and_hides_them():
             {"platform": platform("Foundry", api_key="dummy")},
         ]
         clients = [rillet.Client(base_url=url, **o) for o in options for url in urls]
-        return [client._settings.target.key for client in clients]
+        return [
+            limit_key(call_spec(c._settings, "messages", ASK), c._settings.target) for c in clients
+        ]
 
     urls = ["https://a.example", "https://b.example"]
     assert keys() == keys() and len(set(keys())) == 16

@@ -123,7 +123,8 @@ class Driver(BaseStream[T]):
         if isinstance(step, Send):
             self._event_loop = task.get_loop()
             self._exchange = self._pool.exchange(step.request.url)
-            return await self._exchange.open(step)
+            with step.scope():
+                return await self._exchange.open(step)
         if isinstance(step, Invoke):
             value = step.function() if step.is_user_hook else await asyncio.to_thread(step.function)
             return await value if inspect.isawaitable(value) else value

@@ -5,13 +5,16 @@ import io
 import math
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from .._core.routes import serves, spec_for
-from .._core.spec import CallSpec, Operation, RequestBody
+from .._core.spec import CallSpec, Operation, RequestBody, encoded
 from .._json import Json
-from .._options import NOT_GIVEN, is_given
+from .._options import NOT_GIVEN, is_given, unstreamed
 from .._types.errors import UsageError
 from .._types.record import Record
 from .settings import Settings, with_timeout
@@ -25,6 +28,7 @@ _HEADER_ARGUMENTS = {
     "workspace_id": "anthropic-workspace-id",
     "user_profile_id": "anthropic-user-profile-id",
 }
+_FILES = (os.PathLike, io.IOBase)
 _NOT_TAKEN = {
     "output_format": "Use messages.parse() or messages.stream().",
     "stream": "Use messages.stream() for a stream and messages.create() for a whole message.",
@@ -55,7 +59,11 @@ def call_spec(
         raise UsageError(f"The request lacks {' and '.join(missing)}; pass each as a keyword.")
     if operation == "list_models":
         query, fields = query | fields, {}
-    body = RequestBody(json_copy(fields | {"stream": True} if streamed else fields))
+    if streamed:
+        fields["stream"] = True
+    elif operation == "messages":
+        timeouts = unstreamed(timeouts)
+    body = RequestBody({name: encode(value) for name, value in fields.items()})
     betas = [betas] if isinstance(betas, str) else list(betas)
     spec = CallSpec(
         operation, body, settings.retry, timeouts, settings.recovery, headers, query, betas
@@ -65,6 +73,16 @@ def call_spec(
         if serves(fallback, spec):
             fallback.target.check(spec_for(spec, fallback))
     return spec
+
+
+def encode(value: object) -> Any:
+    """A field's JSON text, which later changes to the caller's objects do not reach."""
+    with suppress(TypeError, ValueError, RecursionError):
+        # msgspec would also write what JSON cannot hold, such as bytes or NaN, as something else.
+        text = msgspec.json.encode(value)
+        if msgspec.json.decode(text) == value:
+            return msgspec.Raw(text)
+    return encoded(json_copy({"": value})[""])
 
 
 def json_copy(fields: Json) -> Json:
@@ -77,17 +95,10 @@ def json_copy(fields: Json) -> Json:
 
 
 def _copy(value: Any) -> Any:
-    # Strings are most of a history, and are shared. Passing them by saves a call for each.
     if isinstance(value, dict):
-        copy = {**value}
-        for key, item in copy.items():
-            if type(key) is not str:
-                _check_key(key)
-            if type(item) is list:
-                copy[key] = list(map(_copy, item))
-            elif type(item) is not str:
-                copy[key] = _copy(item)
-        return copy
+        if value.get("type") == "base64" and isinstance(value.get("data"), _FILES):
+            value = value | {"data": _file_in_base64(value["data"])}
+        return {_checked_key(key): _copy(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return list(map(_copy, value))
     if isinstance(value, float) and not math.isfinite(value):
@@ -97,9 +108,15 @@ def _copy(value: Any) -> Any:
     return _copy(_as_json(value))
 
 
-def _check_key(key: object) -> None:
+def _checked_key(key: object) -> object:
     if not (key is None or isinstance(key, str | int | float)):
         raise TypeError(f"a key is a {type(key).__name__}")
+    return key
+
+
+def _file_in_base64(file: Any) -> str:
+    content = Path(file).read_bytes() if isinstance(file, os.PathLike) else file.read()
+    return base64.b64encode(content).decode()
 
 
 def _as_json(value: Any) -> Any:
@@ -110,9 +127,11 @@ def _as_json(value: Any) -> Any:
     if hasattr(value, "model_dump") and not isinstance(value, type):  # the official SDK's blocks
         hidden = getattr(value, "__api_exclude__", None)
         return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=hidden)
-    if isinstance(value, os.PathLike | io.BufferedIOBase):  # as a base64 source's `data`
-        content = Path(value).read_bytes() if isinstance(value, os.PathLike) else value.read()
-        return base64.b64encode(content).decode()
+    if isinstance(value, _FILES):
+        raise TypeError(
+            f"it holds a {type(value).__name__}, and a file is read only as the data of a base64 "
+            "source. Pass str(path) for its name, or path.read_text() for its text"
+        )
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Iterable) and not isinstance(value, bytes | bytearray):

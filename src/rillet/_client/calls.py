@@ -99,5 +99,5 @@ def call_context(settings: Settings, arguments: Arguments, inbox: Inbox) -> Call
         observers,
         inbox.queue,
         settings.failover,
-        settings.signers,
+        inbox.mends,
     )

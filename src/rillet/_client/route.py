@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -10,6 +9,7 @@ from .._core.context import Fallback
 from .._core.spec import Target
 from .._secrets import CREDENTIAL_NAME
 from .._targets.choose import make_target
+from .._targets.endpoint import KEY_HEADERS, origin_of
 from .._targets.platform import Platform
 from .._types.errors import UsageError
 
@@ -55,13 +55,19 @@ def checked_routes(routes: object) -> tuple[Route, ...]:
     return tuple(routes)
 
 
+def pinned(route: Route, base_url: str) -> Route:
+    """For a client that leaves `base_url`: a key stays with the host that it was given for."""
+    has_only_key = (route.api_key or route.auth_token) and not (route.base_url or route.platform)
+    return msgspec.structs.replace(route, base_url=base_url) if has_only_key else route
+
+
 def fallback_for(route: Route, client: TargetOptions, first: Target) -> Fallback:
     """`first` is the client's own target."""
     has_key = bool(route.api_key or route.auth_token)
     if not (has_key or route.base_url or route.platform):
         return Fallback(first, route.model, _nothing)
     if route.base_url:
-        same_host = _origin(str(route.base_url)) == _origin(first.base_url)
+        same_host = origin_of(str(route.base_url)) == origin_of(first.base_url)
     else:  # a key is for Anthropic's API, so it leaves a platform
         same_host = not (route.platform or client.platform)
     keeps_credentials = same_host and not (has_key or route.platform)
@@ -78,17 +84,9 @@ def fallback_for(route: Route, client: TargetOptions, first: Target) -> Fallback
     return Fallback(make_target(*options), route.model, withholds)
 
 
-def _origin(url: str) -> object:
-    try:
-        parts = urlsplit(url.strip())
-        return parts.scheme, parts.hostname, parts.port or {"https": 443}.get(parts.scheme, 80)
-    except ValueError:
-        return None  # `make_target` says what is wrong with it
-
-
 def _nothing(name: str) -> bool:
     return False
 
 
 def _is_key(name: str) -> bool:
-    return name.strip().lower() in ("x-api-key", "api-key", "authorization")
+    return name.strip().lower() in KEY_HEADERS

@@ -8,16 +8,15 @@ from typing import Any, get_args
 import msgspec
 
 from .._core.limits.queue import Limits
-from .._core.signers import Signers
 from .._core.spec import Target
 from .._core.steps import Clock
 from .._json import Json
 from .._options import NOT_GIVEN, Hold, Recovery, Retry, Timeouts, is_given
 from .._targets.choose import make_target
-from .._targets.endpoint import with_custom_headers
+from .._targets.endpoint import default_base_url, with_custom_headers
 from .._types.errors import UsageError
 from .limiter import Limiter
-from .route import TargetOptions, checked_routes, fallback_for
+from .route import Route, TargetOptions, checked_routes, fallback_for, pinned
 
 _REAL_CLOCK = Clock(time.monotonic, time.time, random.random)
 _DEFAULTS: Json = {
@@ -60,11 +59,14 @@ class Settings:
             values["default_query"],
         )
         self.target: Target = make_target(*where)
-        self.routes = values["failover"] = checked_routes(values["failover"])
+        routes = checked_routes(values["failover"])
+        if base and routes is base.routes and base.target.base_url != self.target.base_url:
+            # On a platform, a route's key was for Anthropic's API.
+            url = default_base_url() if base._values["platform"] else base.target.base_url
+            routes = tuple(pinned(route, url) for route in routes)
+        self.routes: tuple[Route, ...] = routes
+        values["failover"] = routes
         self.failover = [fallback_for(route, where, self.target) for route in self.routes]
-        self.signers: Signers | None = base.signers if base else None
-        if self.signers is None and any(fallback.model for fallback in self.failover):
-            self.signers = Signers()
         values["limiter"] = values["limiter"] or Limiter()  # `with_options` goes on sharing it
         self.limiter: Limits = values["limiter"]._limits
         self.clock = _REAL_CLOCK

@@ -1,11 +1,10 @@
 """One request: send it, read its response, and say how it went."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from .._json import Json
 from .._types.errors import APIConnectionError, APIStatusError, CredentialsError
 from .._types.http import Headers, Request, Response
 from .._types.message import Attempt, Usage
@@ -47,9 +46,6 @@ class ResponseHandler(BodyReader, Protocol[T]):
     def reported(self) -> tuple[Usage, str | None]:
         """The usage and the message id of the attempt that has just ended."""
 
-    def thinking(self) -> Iterable[Json]:
-        """The thinking blocks of the answer so far."""
-
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
         """Get ready for another attempt, and say what the prospects are."""
 
@@ -65,6 +61,7 @@ class Attempts:
         self.made: list[Attempt] = []
         self._clock = context.clock
         self._observers = context.observers
+        self._sending = context.sending
         self._handler = handler
         self._deadlines = deadlines
         self._response: Response | None = None
@@ -73,8 +70,11 @@ class Attempts:
     def headers(self) -> Headers:
         return self._response.headers if self._response else Headers()
 
-    def make(self, spec: CallSpec, target: Target) -> Flow[Failure | None]:
+    def make(
+        self, spec: CallSpec, target: Target, on_response: Callable[[Response], None]
+    ) -> Flow[Failure | None]:
         """Returns `None` if the request succeeded."""
+        self._on_response = on_response
         failure = yield from self._make(spec, target)
         error = failure.error if failure else None
         # After an error status the handler has read nothing, so it can take another response.
@@ -109,8 +109,9 @@ class Attempts:
         deadlines, epoch = self._deadlines, self._clock.epoch
         was_stale = bool(self.made) and self.made[-1].outcome == "stale_connection"
         try:
-            opened = yield Send(request, spec.timeouts, deadlines.total, was_stale)
+            opened = yield Send(request, spec.timeouts, deadlines.total, was_stale, self._sending)
             response = self._response = _without_secrets(opened, request)
+            self._on_response(response)
             for observer in self._observers:
                 observer.response_started(response)
             if response.status_code // 100 != 2:

@@ -2,16 +2,14 @@
 
 from typing import TypeVar
 
-from .._types.errors import Error
 from .._types.events import RetryEvent
 from .attempt import Attempts, ResponseHandler
 from .context import CallContext
 from .deadlines import Deadlines
-from .failures import timeout_error
-from .retry import GiveUp, RetryAfter, Switch, TooLate, decide
-from .routes import CallRoute, Routes
+from .mends import mended, possible_mends
+from .routes import Routes
 from .spec import CallSpec
-from .steps import Flow, Sleep
+from .steps import Flow
 
 T = TypeVar("T")
 
@@ -32,47 +30,30 @@ def call(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> F
 
 
 def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> Flow[T]:
-    clock, routes = context.clock, Routes(spec, context, handler)
-    deadlines = Deadlines(spec.timeouts, clock.now)
-    attempts = Attempts(
-        context._replace(observers=[*context.observers, routes]), handler, deadlines
-    )
+    deadlines = Deadlines(spec.timeouts, context.clock.now)
+    routes = Routes(spec, context, deadlines.total)
+    attempts = Attempts(context, handler, deadlines)
+    tried: set[tuple[str, int]] = set()
     while True:
-        if not (yield from routes.wait_for_turn(deadlines.total)):
-            raise _out_of_time(routes.current, "The model is rate limited for longer than that.")
+        yield from routes.wait_for_turn()
         route = routes.current
-        failure = yield from attempts.make(routes.next_spec(), route.target)
+        sent = mended(handler.next_spec(route.spec), context.mends, route.number)
+        request = sent.with_body(sent.thread_body) if sent.thread_body else sent
+        failure = yield from attempts.make(request, route.target, route.ticket.report_response)
         if failure is None:
+            routes.succeeded()
             return handler.result(attempts.made, attempts.headers)
+        # Another client sees to the refusals that rillet can have had no part in.
+        may_mend = not spec.is_relayed or context.failover or sent.follow_up
+        mends = possible_mends(sent, failure.error, route.number) if may_mend else ()
+        notice = next((mend for mend in mends if (mend.kind, route.number) not in tried), None)
+        if notice and routes.may_send_more():
+            tried.add((notice.kind, route.number))
+            context.mends.append(notice["mend"])
+            context.queue.append(notice)
+            continue
         failure = routes.reassess(failure)
-        recovery = handler.recovery_for(failure)
-        history = routes.record(failure, recovery)
-        time_left = deadlines.total - clock.now()
-        decision = decide(
-            failure, history, recovery, spec.retry, time_left, clock.random(), routes.best_other
-        )
-        routes.follow(decision, failure)
-        match decision:
-            case GiveUp(reason, remedy):
-                raise failure.error._extended(reason, remedy)
-            case TooLate():
-                why = f"There is no time left to retry this: {failure.error.cause}"
-                raise _out_of_time(route, why) from failure.error
-            case Switch():
-                context.queue.append(_retry_event(attempts, 0.0, failure.error, routes.current))
-                yield Sleep(clock.now())
-            case RetryAfter(delay, least):
-                context.queue.append(_retry_event(attempts, delay, failure.error, route))
-                # After a 429 the queue does the spreading, and keeps the calls in order.
-                wait = least if failure.kind == "rate_limit" else delay
-                yield Sleep(clock.now() + min(wait, time_left))
-
-
-def _retry_event(attempts: Attempts, delay: float, error: Error, route: CallRoute) -> RetryEvent:
-    fields = {"type": "retry", "attempt": len(attempts.made), "delay": delay, "cause": str(error)}
-    where = {"model": route.spec.model, "base_url": route.target.base_url}
-    return RetryEvent(fields | where, error=error)
-
-
-def _out_of_time(route: CallRoute, why: str) -> Error:
-    return timeout_error("total", route.target.base_url, route.spec.timeouts)._extended(why)
+        delay = routes.plan_retry(failure, handler.recovery_for(failure), sent)
+        fields = {"attempt": len(attempts.made), "delay": delay, "cause": str(failure.error)}
+        where = {"model": routes.current.spec.model, "base_url": routes.current.target.base_url}
+        context.queue.append(RetryEvent({"type": "retry"} | fields | where, error=failure.error))

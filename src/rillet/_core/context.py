@@ -2,12 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+from .._json import Json
 from .._types.events import Event
 from .limits.queue import Limits
 from .observer import Observer
-from .signers import Signers
 from .spec import Target
 from .steps import Clock
 
@@ -29,5 +30,7 @@ class CallContext(NamedTuple):
     queue: deque[Event]
     """The core only ever appends to it."""
     failover: Sequence[Fallback] = ()
-    signers: Signers | None = None
-    """Only where a call may be answered by another model than it asks for."""
+    mends: list[Json] = []  # noqa: RUF012
+    """Those of the run so far."""
+    sending: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Entered while a request is sent, wherever that happens."""

@@ -7,6 +7,7 @@ from .._options import Timeouts
 from .._types.errors import (
     APIConnectionError,
     APIResponseValidationError,
+    APIStatusError,
     APITimeoutError,
     ContextOverflowError,
     CredentialsError,
@@ -51,6 +52,22 @@ class Failure(NamedTuple):
     retry_after: float | None = None
     """The seconds that the server asks us to wait."""
 
+    @property
+    def may_have_run(self) -> bool:
+        """Whether a model may have begun work on the request."""
+        if isinstance(self.error, APIStatusError):
+            status = self.error.response.status_code
+            return status // 100 in (2, 5) and status != 529
+        never_sent = ("unreachable", "proxy", "proxy_auth", "certificate", "no_credentials")
+        was_unsent = self.error.remedy in ("raise_connect_timeout", "raise_write_timeout")
+        return not (was_unsent or self.outcome in never_sent)
+
+    @property
+    def concerns_one_call(self) -> bool:
+        """Whether the cause is in this call's customer or schemas, and tells nothing of others."""
+        code = self.error.error_code if isinstance(self.error, APIStatusError) else None
+        return str(code).startswith(("linked_organization_", "schema_compilation_"))
+
 
 _TIMEOUTS: dict[Limit, tuple[str, Remedy]] = {
     "connect": ("No connection to {url} was made", "raise_connect_timeout"),
@@ -87,6 +104,7 @@ _STATUS_REMEDIES: dict[int, Remedy] = {
 }
 _TROUBLE_REMEDIES: dict[str | None, Remedy] = {
     "context_overflow": "shorten_conversation",
+    "spend_limit": "raise_spend_limit",
     "no_balance": "check_billing",
     "content_filter": "reword_request",
 }
@@ -94,7 +112,9 @@ _TROUBLE_REMEDIES: dict[str | None, Remedy] = {
 
 def timeout_error(limit: Limit, url: str, timeouts: Timeouts) -> APITimeoutError:
     what, remedy = _TIMEOUTS[limit]
-    cause = f"{what.format(url=url)} within the {limit} timeout of {getattr(timeouts, limit):g} s."
+    seconds = getattr(timeouts, limit)
+    within = f"the {limit} timeout of {seconds:g} s" if seconds else "the system's own timeout"
+    cause = f"{what.format(url=url)} within {within}."
     return APITimeoutError(cause, remedy=remedy)
 
 
@@ -149,7 +169,7 @@ def response_failure(
     if isinstance(problem, AmbiguousContinuation):
         cause = f"The cut answer could not be continued: {problem}."
         doubt = APIConnectionError(cause, remedy="try_again")
-        return Failure("ambiguous_reply", "seam_in_doubt", doubt)
+        return Failure("ambiguous_reply", "continuation_rejected", doubt)
     cause = f"The answer from {url} was cut: {problem}{f' ({evidence})' if evidence else ''}."
     return Failure("network", "cut", APIConnectionError(cause, remedy="try_again"))
 
@@ -177,12 +197,16 @@ def status_failure(
     stated_id = as_object(body).get("request_id")
     error.request_id = response.headers.request_id or (str(stated_id) if stated_id else None)
 
-    retried = meaning.can_retry
+    wait = response.headers.retry_after(epoch)
+    # Some spend limits end with the hour, and say when.
+    retried = meaning.can_retry or (
+        status == 429 and meaning.trouble == "spend_limit" and bool(wait)
+    )
     if not in_stream:  # the header knows nothing of an error after it
         overrule = {"true": True, "false": False}
         retried = overrule.get(response.headers.get("x-should-retry", "").lower(), retried)
     trouble: Kind = "final" if not retried else "rate_limit" if status == 429 else "server"
-    return Failure(trouble, f"status_{status}", error, response.headers.retry_after(epoch))
+    return Failure(trouble, f"status_{status}", error, wait)
 
 
 def _status_cause(meaning: ErrorMeaning, request: Request, response: Response, text: str) -> str:
@@ -204,8 +228,6 @@ def _status_cause(meaning: ErrorMeaning, request: Request, response: Response, t
 
 
 def _status_remedy(meaning: ErrorMeaning) -> Remedy:
-    if str(meaning.error_code).endswith("spend_limit_reached"):
-        return "raise_spend_limit"
     if meaning.trouble in _TROUBLE_REMEDIES:
         return _TROUBLE_REMEDIES[meaning.trouble]
     if meaning.status < 400:

@@ -82,9 +82,6 @@ class _DocumentHandler:
     def reported(self) -> tuple[Usage, None]:
         return Usage({}), None
 
-    def thinking(self) -> list[Json]:
-        return []
-
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
         return RecoveryOutlook()
 

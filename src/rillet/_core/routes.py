@@ -1,126 +1,213 @@
-"""Where a call's next request goes, and when: its routes, each under a rate limit of its own."""
+"""Where a call's next request goes, and when.
 
-from typing import Any
+Each route keeps its own count of the call's failures, and its own time for the next try. So a call
+fails only when every route has failed it, and a broken fallback costs the first route nothing.
+"""
+
+import math
 
 import msgspec
 
-from .._types.http import Response
-from .._types.message import Attempt
-from .attempt import ResponseHandler
+from .._types.errors import APITimeoutError, Error
 from .context import CallContext, Fallback
-from .failures import Failure
-from .limits.place import Place
-from .observer import Observer
-from .retry import Decision, History, OtherRoute, RecoveryOutlook, RetryAfter, Switch, closes_route
+from .failures import Failure, timeout_error
+from .limits.queue import Ticket
+from .retry import GiveUp, RecoveryOutlook, Streak, closes_route, decide, jittered, patience
 from .spec import CallSpec, Target
-from .steps import Flow
+from .steps import Flow, Sleep
 
 PASS_OVER_SECONDS = 30.0
+_FAILURES_TO_MOVE = 2
 
 
-class CallRoute:
-    """One route, as one call uses it."""
+class RouteState:
+    """How one call stands on one route. Number 0 is the client's own."""
 
-    def __init__(self, spec: CallSpec, target: Target, context: CallContext) -> None:
-        self.spec, self.target = spec, target
-        self.place = Place(context.limiter, spec, target, context.clock)
+    def __init__(self, number: int, spec: CallSpec, target: Target, context: CallContext) -> None:
+        self.number, self.spec, self.target = number, spec, target
+        self.ticket = Ticket(context.limiter, spec, target, context.clock)
+        self.streak = Streak()
+        self.ready_at = self.stalled_since = -math.inf
+        self.is_spent = False
+        self.is_last_resort = False
+        self.error: Error | None = None
         self._now = context.clock.now
 
     @property
     def is_passed_over(self) -> bool:
-        return self._now() < self.place.limit.passed_over_until
+        return self._now() < self.ticket.limit.passed_over_until
 
-    def pass_over(self) -> None:
-        limit = self.place.limit
-        limit.passed_over_until = self._now() + PASS_OVER_SECONDS
+    def pass_over(self, seconds: float = PASS_OVER_SECONDS) -> None:
+        limit = self.ticket.limit
+        limit.passed_over_until = self._now() + seconds
         limit.wake_first()  # which leaves, and so wakes the next
 
 
-class Routes(Observer):
-    """A call returns to a route that failed it only if other calls were getting through there."""
+class Routes:
+    def __init__(self, spec: CallSpec, context: CallContext, deadline: float) -> None:
+        self._clock, self._retry, self._deadline = context.clock, spec.retry, deadline
+        self._routes = [RouteState(0, spec, context.target, context)]
+        for number, fallback in enumerate(context.failover, 1):
+            if spec.retry.max_retries and serves(fallback, spec):
+                state = RouteState(number, spec_for(spec, fallback), fallback.target, context)
+                self._routes.append(state)
+        self._requests = self._furthest = 0
+        self.current = min(self._routes, key=self._rank)
 
-    def __init__(self, spec: CallSpec, context: CallContext, handler: ResponseHandler[Any]) -> None:
-        self._handler, self._signers, self._asked_model = handler, context.signers, spec.model
-        self.current = CallRoute(spec, context.target, context)
-        self._others = [
-            CallRoute(spec_for(spec, fallback), fallback.target, context)
-            for fallback in context.failover
-            if serves(fallback, spec)
-        ]
-        self._history = History()
+    def _rank(self, route: RouteState) -> tuple[bool, bool, float, int]:
+        """The lowest is the best: one that has not failed, and else the one that is ready first."""
+        has_failed = route.error is not None or route.is_passed_over
+        wait = max(route.ready_at - self._clock.now(), 0)
+        return route.is_last_resort, has_failed, wait, route.number
 
-    @property
-    def best_other(self) -> OtherRoute:
-        if any(not route.is_passed_over for route in self._others):
-            return "ready"
-        return "failed_lately" if self._others else None
+    def _others(self) -> list[RouteState]:
+        return [route for route in self._routes if not (route.is_spent or route is self.current)]
 
-    def wait_for_turn(self, deadline: float) -> Flow[bool]:
-        """Until a request may go on `current`. False if none can by `deadline`."""
+    def wait_for_turn(self) -> Flow[None]:
+        """Until a request may go on `current`. Raises if none can in time."""
         while True:
-            if self._should_move():
-                self._others.append(self._move())
-            retries_left = self.current.spec.retry.max_retries - self._history.counted
-            if (yield from self.current.place.acquire(retries_left, deadline, self._should_move)):
-                return True
-            if not self._others:
-                return False
-            if not self._should_move():
-                self._move()
+            route, now = self.current, self._clock.now()
+            if route.ready_at > -math.inf:
+                yield Sleep(route.ready_at)
+            if self._has_better_route():
+                self.current = min(self._others(), key=self._rank)
+                continue
+            longest = route.spec.max_queue_wait
+            deadline = min(self._deadline, max(route.ready_at, now) + (longest or math.inf))
+            if (yield from route.ticket.wait_for_turn(deadline, self._has_better_route)):
+                return
+            route.is_spent = not self._has_better_route()
+            if not self._others():
+                raise _rate_limited_too_long(route, by_total=deadline == self._deadline)
+            self.current = min(self._others(), key=self._rank)
 
-    def _should_move(self) -> bool:
-        return self.best_other == "ready" and self.current.is_passed_over
+    def _has_better_route(self) -> bool:
+        is_sound = (not (route.error or route.is_passed_over) for route in self._others())
+        return self.current.is_passed_over and any(is_sound)
 
-    def _move(self) -> CallRoute:
-        """Returns the route that was left."""
-        left = self.current
-        self.current = min(self._others, key=lambda route: route.is_passed_over)
-        self._others.remove(self.current)
-        self._history = self._history.on_new_route()
-        return left
+    def succeeded(self) -> None:
+        if self.current.is_passed_over:
+            self.current.pass_over(seconds=0)
 
-    def next_spec(self) -> CallSpec:
-        spec = self._handler.next_spec(self.current.spec)
-        if self._signers is None:
-            return spec
-        body = self._signers.own_thinking_only(spec.body, self._asked_model)
-        return msgspec.structs.replace(spec, body=body)
-
-    def attempt_ended(self, attempt: Attempt) -> None:
-        if self._signers is not None:
-            self._signers.remember(self._handler.thinking(), attempt.model)
-
-    def response_started(self, response: Response) -> None:
-        self.current.place.observe(response)
+    def may_send_more(self) -> bool:
+        """Count a request that has failed."""
+        self._requests += 1
+        return self._requests < self._retry.max_requests
 
     def reassess(self, failure: Failure) -> Failure:
         """What is final on one route need not be final for the call."""
-        if self._others and closes_route(failure, self.current.spec.retry):
-            return failure._replace(kind="route_closed")
-        return failure
+        is_final = failure.kind == "final" or failure.error.remedy == "raise_spend_limit"
+        if not (is_final and self._others()):
+            return failure
+        # A timeout may have been billed. Whatever else a fallback fails with is its own trouble.
+        fallback_refused = self.current.number and not isinstance(failure.error, APITimeoutError)
+        is_closed = closes_route(failure) or fallback_refused
+        return failure._replace(kind="route_closed") if is_closed else failure
 
-    def record(self, failure: Failure, recovery: RecoveryOutlook) -> History:
-        if recovery.progress > self._history.furthest:
-            self.current.place.forget_refusals()
-        refusals = self.current.place.refusals(failure, self._history.refusals)
-        self._history = self._history.add(failure, recovery, refusals)
-        return self._history
-
-    def follow(self, decision: Decision, failure: Failure) -> None:
-        """Let other calls know of `failure`, and move on if that is the decision."""
-        route, retry = self.current, self.current.spec.retry
-        if failure.kind != "rate_limit" or not retry.max_retries:
-            route.place.report_other_failure()
-        else:
-            asked = failure.retry_after or 0
-            backoff = decision.delay if isinstance(decision, RetryAfter) else 0
-            route.place.report_refusal(asked if asked <= retry.max_wait else 0, backoff)
-        if isinstance(decision, Switch):
-            is_only_busy = failure.kind == "rate_limit" and not self._history.counted
+    def plan_retry(self, failure: Failure, recovery: RecoveryOutlook, sent: CallSpec) -> float:
+        """Choose the next request's route, and return the seconds until it goes, or raise."""
+        route, error = self.current, failure.error
+        route.error = error
+        self._report(failure)
+        at_once = recovery.follow_up_failed or failure.kind == "stale_connection"
+        if failure.kind == "final" and not at_once:
+            raise self._with_first_failure(error)
+        if recovery.obstacle:
+            raise error._extended(*recovery.obstacle)
+        may_go_on = failure.kind == "stale_connection" or self.may_send_more()
+        if not (may_go_on and (at_once or self._retry.max_retries)):
+            raise self._gave_up(GiveUp())
+        if at_once:
+            route.ready_at = self._clock.now()
+            return 0.0
+        self._note_progress(recovery.progress)
+        others_got_through = route.ticket.others_got_through()
+        ending = self._schedule(failure, others_got_through)
+        if failure.kind == "route_closed" and not closes_route(failure) and _goes_on(sent):
+            route.is_spent, route.is_last_resort = False, True  # it may yet take a restart
+        self.current = self._choose(ending)
+        is_alone = failure.concerns_one_call or (
+            others_got_through and not route.is_spent and not route.ticket.limit.pace.slowdown
+        )
+        if self.current is not route and not is_alone:
             route.pass_over()
-            self._move()
-            if is_only_busy:
-                self._others.append(route)
+        return max(self.current.ready_at - self._clock.now(), 0.0)
+
+    def _report(self, failure: Failure) -> None:
+        asked = failure.retry_after or 0
+        is_shared = failure.kind == "rate_limit" and not failure.concerns_one_call
+        if is_shared and self._retry.max_retries and asked <= self._retry.max_wait:
+            self.current.ticket.report_refusal(asked)
+        elif failure.outcome.startswith("status_") or not failure.may_have_run:
+            self.current.ticket.report_other_failure()
+
+    def _note_progress(self, progress: int) -> None:
+        if progress > self._furthest:
+            self._furthest = progress
+            self.current.streak, self.current.ticket.since = Streak(), self._clock.now()
+
+    def _schedule(self, failure: Failure, others_got_through: bool) -> GiveUp | None:
+        """Set the time of the current route's next try. `None` unless it gave up by itself."""
+        route, now = self.current, self._clock.now()
+        route.streak = route.streak.add(failure, others_got_through)
+        if others_got_through or route.streak.length == 1:
+            route.stalled_since = now
+        wait = decide(failure, route.streak, self._retry)
+        if route.ticket.was_last_try and failure.kind == "rate_limit" and not others_got_through:
+            wait = GiveUp()
+        if isinstance(wait, GiveUp):
+            route.is_spent = True
+            return wait
+        route.is_spent = now + wait >= self._deadline
+        if not (failure.kind == "rate_limit" and route.ticket.limit.pace.slowdown):
+            wait = jittered(wait, self._clock.random())
+        elif not failure.retry_after:  # the queue does the spreading, and has made it wait already
+            wait = min(wait, max(route.stalled_since + patience(self._retry, 0) - now, 0))
+        route.ready_at = min(now + wait, self._deadline)
+        return None
+
+    def _choose(self, ending: GiveUp | None) -> RouteState:
+        route, others = self.current, self._others()
+        if route.is_spent and not others:
+            if ending is not None:
+                raise self._gave_up(ending)
+            why = f"There is no time left to retry this: {route.error and route.error.cause}"
+            raise _out_of_time(route, why) from route.error
+        if route.is_spent:
+            return min(others, key=self._rank)
+        # The first route's wait is the server's to set, but nobody should wait long for a fallback.
+        is_slow = route.number and route.ready_at > self._clock.now() + self._retry.max_delay
+        stays = route.streak.length < _FAILURES_TO_MOVE and not (is_slow or route.is_last_resort)
+        return route if stays else min([route, *others], key=self._rank)
+
+    def _gave_up(self, ending: GiveUp) -> Error:
+        assert self.current.error
+        count = f"Gave up after {self._requests} requests." if self._requests > 1 else ""
+        error = self._with_first_failure(self.current.error)
+        return error._extended(ending.reason or count, ending.remedy)
+
+    def _with_first_failure(self, error: Error) -> Error:
+        first = self._routes[0].error
+        if first is None or first is error:
+            return error
+        return error._extended(f"The first route had failed too: {first.cause}")
+
+
+def _goes_on(spec: CallSpec) -> bool:
+    return spec.follow_up not in (None, "restart")
+
+
+def _out_of_time(route: RouteState, why: str) -> Error:
+    return timeout_error("total", route.target.base_url, route.spec.timeouts)._extended(why)
+
+
+def _rate_limited_too_long(route: RouteState, by_total: bool) -> Error:
+    if by_total:
+        return _out_of_time(route, "The model is rate limited for longer than that.")
+    cause = (
+        f"The model is rate limited for longer than the timeout of {route.spec.max_queue_wait:g} s."
+    )
+    return APITimeoutError(cause, remedy="slow_down")
 
 
 def serves(fallback: Fallback, spec: CallSpec) -> bool:
@@ -137,4 +224,5 @@ def spec_for(spec: CallSpec, fallback: Fallback) -> CallSpec:
         body=spec.body.changed({"model": fallback.model}) if fallback.model else spec.body,
         headers={name: value for name, value in spec.headers.items() if not withheld(name)},
         query={name: value for name, value in spec.query.items() if not withheld(name)},
+        thread_body=None,
     )

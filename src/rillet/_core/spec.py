@@ -1,11 +1,13 @@
 """What a call asks for, before it is addressed to any server."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 import msgspec
+from msgspec import Raw
 
-from .._json import Json, encode_json
+from .._json import Json, as_object, encode_json, load_json
 from .._options import Recovery, Retry, Timeouts
 from .._types.errors import APIStatusError
 from .._types.http import Request, Response
@@ -14,55 +16,62 @@ from .steps import Flow
 
 Operation = Literal["messages", "count_tokens", "list_models"]
 
+_split_list = msgspec.json.Decoder(list[Raw]).decode
+
 
 class RequestBody:
-    """A request's JSON fields, which nobody may change. Its history is encoded only once."""
+    """A request's fields, each as its JSON text. Only those that a rule asks about are parsed."""
 
-    def __init__(self, fields: Json, as_received: bytes | None = None) -> None:
-        """`as_received` is the JSON text of `fields`, where a relay has it already."""
+    def __init__(self, fields: Mapping[str, Raw | list[Raw]], as_received: bytes = b"") -> None:
+        """`as_received` is the text of all the fields, where a relay has it already."""
         self.fields = fields
         self._as_received = as_received
-        # The turns' JSON without its brackets, so that more can follow. Every variant shares it.
-        self._history: list[msgspec.Raw] = []
-        self._added_turns: Sequence[Json] = ()
 
-    def changed(
-        self,
-        fields: Json | None = None,
-        *,
-        without: Sequence[str] = (),
-        add_turns: Sequence[Json] = (),
-    ) -> "RequestBody":
-        """A variant of this body. `add_turns` follow the history, and are not in its `fields`."""
-        merged = self.fields | (fields or {})
-        variant = RequestBody({name: merged[name] for name in merged if name not in without})
-        variant._added_turns = (*self._added_turns, *add_turns)
-        if merged.get("messages") is self.fields.get("messages"):
-            variant._history = self._history
-        return variant
+    @classmethod
+    def of(cls, fields: Json) -> "RequestBody":
+        return cls({name: encoded(value) for name, value in fields.items()})
 
-    def all_turns(self) -> list[Any]:
-        history = self.fields.get("messages")
-        return [*history, *self._added_turns] if isinstance(history, list) else []
+    def get(self, name: str, default: Any = None) -> Any:
+        if (value := self.fields.get(name)) is None:
+            return default
+        return [load_json(item) for item in value] if isinstance(value, list) else load_json(value)
+
+    def get_object(self, name: str) -> Json:
+        return as_object(self.get(name))
+
+    @cached_property
+    def encoded_turns(self) -> list[Raw]:
+        turns = self.fields.get("messages", [])
+        try:
+            return turns if isinstance(turns, list) else _split_list(turns)
+        except msgspec.DecodeError:  # the server will say what is wrong with them
+            return []
+
+    def turns_from_last(self) -> Iterator[Json]:
+        return (as_object(load_json(turn)) for turn in reversed(self.encoded_turns))
+
+    def changed(self, fields: Json | None = None, *, without: Sequence[str] = ()) -> "RequestBody":
+        merged = {**self.fields, **RequestBody.of(fields or {}).fields}
+        return RequestBody({name: merged[name] for name in merged if name not in without})
+
+    def with_turns(self, turns: Sequence[Json], replacing: int = 0) -> "RequestBody":
+        """With `turns` at the end of the history, in place of its last `replacing` turns."""
+        kept = self.encoded_turns[: len(self.encoded_turns) - replacing]
+        return RequestBody({**self.fields, "messages": [*kept, *map(encoded, turns)]})
 
     def encode(self) -> bytes:
-        if self._as_received is not None:
-            return self._as_received
-        fields = {name: _raw(value) for name, value in self.fields.items() if name != "messages"}
-        if "messages" in self.fields:
-            fields["messages"] = self._turns(self.fields["messages"])
-        return msgspec.json.encode({name: fields[name] for name in self.fields})
-
-    def _turns(self, messages: object) -> Any:
-        if not isinstance(messages, list):  # the server will say what is wrong with it
-            return _raw(messages)
-        if messages and not self._history:
-            self._history.append(msgspec.Raw(memoryview(encode_json(messages))[1:-1]))
-        return [*self._history, *map(_raw, self._added_turns)]
+        return self._as_received or msgspec.json.encode(self.fields)
 
 
-def _raw(value: object) -> msgspec.Raw:
-    return msgspec.Raw(encode_json(value))
+def encoded(value: object) -> Raw:
+    return Raw(encode_json(value))
+
+
+def blocks_in(turn: object) -> list[Json]:
+    content = as_object(turn).get("content")
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return list(map(as_object, content)) if isinstance(content, list) else []
 
 
 class CallSpec(msgspec.Struct, frozen=True):
@@ -78,17 +87,26 @@ class CallSpec(msgspec.Struct, frozen=True):
     """Whether a client call whose input does not parse counts as a cut."""
     max_error_bytes: int = 64 << 10
     """How much of an error response's body to read."""
+    is_relayed: bool = False
+    """Whether the request is another client's, which deals with the refusals that it causes."""
+    max_queue_wait: float | None = None
+    """The seconds that each request may wait for its turn under a rate limit."""
+    thread_body: RequestBody | None = None
+    """The same request with only its new turns, for a server that holds the rest in a thread."""
     follow_up: Literal["anchor", "prefill", "calls", "restart"] | None = None
     """In an attempt that follows a cut: how it asks for the rest of the answer."""
 
     @property
     def model(self) -> str | None:
-        model = self.body.fields.get("model")
+        model = self.body.get("model")
         return model if isinstance(model, str) else None
 
     @property
     def streamed(self) -> bool:
-        return self.body.fields.get("stream") is True
+        return self.body.get("stream") is True
+
+    def with_body(self, body: RequestBody, **changes: Any) -> "CallSpec":
+        return msgspec.structs.replace(self, body=body, thread_body=None, **changes)
 
     def __repr__(self) -> str:
         return f"<CallSpec {self.operation}>"  # the headers may hold a credential
@@ -111,12 +129,11 @@ class Target(Protocol):
     def base_url(self) -> str: ...
 
     @property
-    def key(self) -> str:
-        """A digest of the endpoint and the credential. Renewing a token does not change it."""
-
-    @property
     def provider(self) -> str:
         """Its name in OpenTelemetry's conventions."""
+
+    def owner(self, spec: CallSpec) -> object:
+        """The endpoint, and whose limits apply there. Renewing a token does not change it."""
 
     def check(self, spec: CallSpec) -> None:
         """Raise `UsageError` for what can be told, without I/O, to be wrong with `spec`."""

@@ -7,6 +7,7 @@ raised. It reads no clock but the `Clock` that it was given.
 import math
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -44,6 +45,8 @@ class Send(Step, frozen=True):
     deadline: float
     new_connection: bool = False
     """Whether to pass over the pool's idle connections, one of which has just proved dead."""
+    scope: Callable[[], AbstractContextManager[object]] = nullcontext
+    """To be entered meanwhile, so that the HTTP library's spans get the right parent."""
 
 
 class Read(Step, frozen=True):

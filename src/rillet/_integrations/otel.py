@@ -5,7 +5,7 @@ That is why a failure is recorded by its class alone: an error's text may quote 
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -53,7 +53,8 @@ class Tracing:
         """`context`, with a span for its call."""
         observer = _CallSpan(self, context, counts_tokens)
         queue = _WatchedQueue(context.queue, observer)
-        return context._replace(observers=[*context.observers, observer], queue=queue)
+        observers = [*context.observers, observer]
+        return context._replace(observers=observers, queue=queue, sending=observer.current)
 
     def run(self, flow: Flow[T], model: object, target: Target) -> Flow[T]:
         """`flow` in a span, which becomes the parent. The tokens are on its calls' spans."""
@@ -113,8 +114,8 @@ class _CallSpan(Observer):
         self._waiting_since: float | None = None
 
     def call_started(self, spec: CallSpec, target: Target) -> None:
-        body = spec.body.fields
-        config = as_object(body.get("output_config"))
+        body = spec.body
+        config = body.get_object("output_config")
         fields = {
             "gen_ai.provider.name": target.provider,
             **{f"gen_ai.request.{name}": body.get(name) for name in _REQUEST_FIELDS},
@@ -125,6 +126,9 @@ class _CallSpan(Observer):
         }
         self._span = self._tracing.start("chat", spec.model, fields, is_client=True)
         self._waiting_since = self._now() if spec.streamed else None
+
+    def current(self) -> AbstractContextManager[object]:
+        return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
 
     def attempt_started(self, spec: CallSpec, request: Request) -> None:
         self._span.set_attributes({"gen_ai.provider.name": request.provider} | _server(request.url))

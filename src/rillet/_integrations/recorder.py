@@ -6,8 +6,9 @@ A recording of one successful response is just its body. Any other response is p
 line break and the SSE comment `: rillet response STATUS`.
 
 A second comment, `: rillet request KIND`, says what was asked for where the bodies alone would not
-tell: after a cut, the kind of follow-up; after refused credentials, `again`; and after a call that
-failed, `new`. Format 1 lacks it.
+tell: after a cut, the kind of follow-up; after a refusal that did not end the call, `again`; and
+after a call that failed, `new`. Format 1 lacks it. After `anchor` comes `: rillet format 3`, which
+names the rules by which the reply was judged. Format 2 lacks that.
 """
 
 import re
@@ -22,13 +23,18 @@ from .._types.message import Attempt
 
 _MARK = b"\n: rillet response %d\n"
 _REQUEST_MARK = b": rillet request %s\n"
-_MARK_PATTERN = re.compile(rb"\r?\n: rillet response (\d{3})\r?\n(?:: rillet request (\w+)\r?\n)?")
+_FORMAT_MARK = b": rillet format 3\n"
+_MARK_PATTERN = re.compile(
+    rb"\r?\n: rillet response (\d{3})\r?\n(?:: rillet request (\w+)\r?\n)?"
+    rb"(?:: rillet format (\d+)\r?\n)?"
+)
 
 
 class RecordedResponse(NamedTuple):
     status: int
     body: bytes
     request: str | None = None
+    format: int = 2
 
 
 class _Writable(Protocol):
@@ -47,6 +53,7 @@ class Recorder:
         if not (self._blank and status == 200):
             kind = "new" if self._last_call_failed else follow_up
             self._write(_MARK % status + (_REQUEST_MARK % kind.encode() if kind else b""))
+            self._write(_FORMAT_MARK if kind == "anchor" else b"")
         self._blank = self._last_call_failed = False
 
     def _write(self, data: bytes) -> None:
@@ -84,7 +91,7 @@ class RecordingObserver(Observer):
         self._recorder._write(data[:ready])
 
     def attempt_ended(self, attempt: Attempt) -> None:
-        self._was_refused = attempt.status_code in (401, 403)
+        self._was_refused = (attempt.status_code or 0) // 100 == 4 and attempt.status_code != 429
         held, self._held = self._held, b""
         self._recorder._write(held)
 
@@ -95,7 +102,7 @@ class RecordingObserver(Observer):
 def split_recording(data: bytes) -> list[RecordedResponse]:
     first, *rest = _MARK_PATTERN.split(data)
     later = [
-        RecordedResponse(int(status), body, kind.decode() if kind else None)
-        for status, kind, body in zip(rest[::3], rest[1::3], rest[2::3], strict=True)
+        RecordedResponse(int(status), body, kind.decode() if kind else None, int(version or 2))
+        for status, kind, version, body in zip(*[iter(rest)] * 4, strict=True)
     ]
     return later if later and not first.strip() else [RecordedResponse(200, first), *later]

@@ -29,10 +29,11 @@ T = TypeVar("T")
 log = logging.getLogger("rillet.redis")
 
 # The number is the version of what is stored.
-_PREFIX = "rillet:limit:1:"
+_PREFIX = "rillet:limit:2:"
 _TIMEOUT_SECONDS = 1.0
 _RECONNECT_SECONDS = 2.0
 _KEEP_SECONDS = 600
+_encode = msgspec.msgpack.encode
 _SWAP = """
 local found, now = redis.call('GET', KEYS[1]) or '', redis.call('TIME')
 if found ~= ARGV[1] then return {now, found} end
@@ -44,6 +45,7 @@ return {now}
 class _Job(NamedTuple):
     change: Change[Any]
     result: Future[Any]
+    began: float
 
 
 class RedisStore:
@@ -51,7 +53,6 @@ class RedisStore:
 
     def __init__(self, url: str) -> None:
         self._redis = _client_for(url)
-        self._swap = self._redis.register_script(_SWAP)
         settings = self._redis.get_connection_kwargs()
         self._name = settings.get("path") or f"{settings.get('host')}:{settings.get('port', 6379)}"
         self._secrets = Secrets([settings.get("password") or ""])
@@ -67,7 +68,7 @@ class RedisStore:
     def _forget_work(self) -> None:
         self._lock = threading.RLock()
         self._waiting: dict[Limit, list[_Job]] = {}
-        self._running: tuple[Limit, list[_Job]] | None = None
+        self._running: dict[Limit, list[_Job]] = {}
         self._is_working = False
         self._last_heard = time.monotonic()
 
@@ -75,7 +76,7 @@ class RedisStore:
         return time.monotonic() + self._clock_offset
 
     def submit(self, limit: Limit, change: Change[T]) -> Future[T]:
-        job = _Job(change, Future())
+        job = _Job(change, Future(), time.monotonic())
         with self._lock:
             if self._down_since is None:
                 self._waiting.setdefault(limit, []).append(job)
@@ -101,8 +102,8 @@ class RedisStore:
         try:
             if self._down_since is not None or not self._clock_is_set:
                 self._connect()
-            while batch := self._next_batch():
-                self._run_shared(*batch)
+            while self._take_waiting():
+                self._run_shared()
         except Exception as error:  # whatever is wrong with Redis, calls go on
             with self._lock:
                 self._go_on_alone(self._secrets.quote(f"{type(error).__name__}: {error}"))
@@ -110,7 +111,7 @@ class RedisStore:
 
     def _connect(self) -> None:
         # A write, since a server that is read-only or full still answers a ping.
-        now, *_ = self._swap([f"{_PREFIX}ping"], [b"", b"", 1])
+        now, *_ = self._redis.eval(_SWAP, 1, f"{_PREFIX}ping", b"", b"", 1)
         with self._lock:
             self._set_clock(now)
             if self._down_since is not None:
@@ -128,36 +129,38 @@ class RedisStore:
             offset = max(offset, self._clock_offset - 0.001)
         self._clock_offset, self._last_heard = offset, time.monotonic()
 
-    def _next_batch(self) -> tuple[Limit, list[_Job]] | None:
+    def _take_waiting(self) -> bool:
         with self._lock:
-            limit = next(iter(self._waiting), None)
-            self._running = (limit, self._waiting.pop(limit)) if limit else None
-            self._is_working = self._running is not None
-            return self._running
+            for limit, jobs in self._waiting.items():
+                self._running.setdefault(limit, []).extend(jobs)
+            self._waiting, self._is_working = {}, bool(self._running)
+            return self._is_working
 
-    def _run_shared(self, limit: Limit, jobs: list[_Job]) -> None:
-        expected, start = self._stored.get(limit, b""), msgspec.msgpack.encode(limit.pace)
-        began = time.monotonic()
-        while True:
-            pace, now = msgspec.msgpack.decode(start, type=Pace), self._now()
+    def _run_shared(self) -> None:
+        """One round trip, for all limits. One that another process changed first stays to do."""
+        pipeline, tries = self._redis.pipeline(transaction=False), []
+        for limit, jobs in list(self._running.items()):
+            pace, now = msgspec.msgpack.decode(_encode(limit.pace), type=Pace), self._now()
             results = [job.change(pace, now) for job in jobs]
-            changed = msgspec.msgpack.encode(pace)
-            keep = math.ceil(_KEEP_SECONDS + pace.matters_for(now))
-            redis_time, *found = self._swap([_PREFIX + limit.key], [expected, changed, keep])
-            with self._lock:
-                self._set_clock(redis_time)
-                if self._running is None:  # they have been run without Redis meanwhile
-                    return
+            changed, keep = _encode(pace), math.ceil(_KEEP_SECONDS + pace.matters_for(now))
+            pipeline.eval(
+                _SWAP, 1, _PREFIX + limit.key, self._stored.get(limit, b""), changed, keep
+            )
+            tries.append((limit, pace, changed, results))
+        replies = pipeline.execute()
+        with self._lock:
+            for (limit, pace, changed, results), (now, *found) in zip(tries, replies, strict=True):
+                self._set_clock(now)
+                if limit not in self._running:  # its jobs have been run without Redis meanwhile
+                    continue
                 if not found:
-                    limit.pace, self._stored[limit], self._running = pace, changed, None
-                    for job, result in zip(jobs, results, strict=True):
+                    limit.pace, self._stored[limit] = pace, changed
+                    for job, result in zip(self._running.pop(limit), results, strict=True):
                         job.result.set_result(result)
-                    return
-            if time.monotonic() - began > self.timeout:
-                raise TimeoutError("other processes keep changing the limit first")
-            # If Redis has lost the state, this process's copy takes its place.
-            expected = found[0]
-            start = expected if _is_pace(expected) else start
+                elif time.monotonic() - self._running[limit][0].began > self.timeout:
+                    raise TimeoutError("other processes keep changing the limit first")
+                else:  # if Redis has lost the state, this process's copy takes its place
+                    limit.pace, self._stored[limit] = _decoded(found[0]) or limit.pace, found[0]
 
     def _go_on_alone(self, reason: str) -> None:
         if self._down_since is None:
@@ -168,8 +171,8 @@ class RedisStore:
                 reason.rstrip("."),
             )
         self._down_since = time.monotonic()
-        batches = [*filter(None, [self._running]), *self._waiting.items()]
-        self._running, self._waiting = None, {}
+        batches = [*self._running.items(), *self._waiting.items()]
+        self._running, self._waiting = {}, {}
         for limit, jobs in batches:
             self._run_locally(limit, jobs)
 
@@ -185,12 +188,11 @@ def _after_fork(reference: "weakref.ref[RedisStore]") -> None:
         store._forget_work()
 
 
-def _is_pace(data: bytes) -> bool:
+def _decoded(data: bytes) -> Pace | None:
     try:
-        msgspec.msgpack.decode(data, type=Pace)
+        return msgspec.msgpack.decode(data, type=Pace)
     except msgspec.DecodeError:
-        return False
-    return True
+        return None
 
 
 def _client_for(url: object) -> Any:

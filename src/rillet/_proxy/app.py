@@ -16,7 +16,7 @@ from .._async.stream import AsyncReader, Driver
 from .._client.settings import Settings
 from .._core.spec import RequestBody
 from .._http.async_httpx import ClientPool
-from .._targets.anthropic import is_loopback
+from .._targets.endpoint import is_loopback
 from .._types.errors import Error, StreamClosedError
 from .body import StreamBody
 from .downstream import Downstream

@@ -41,12 +41,12 @@ def relay_settings(options: Mapping[str, Any]) -> Settings:
 def request_body(data: bytes) -> RequestBody:
     """Raises `ValueError` unless `data` is a JSON object."""
     try:
-        fields = msgspec.json.decode(data)
+        return RequestBody(msgspec.json.decode(data, type=dict[str, msgspec.Raw]), data)
     except (ValueError, RecursionError):  # slower, but it takes half a surrogate pair or a BOM
         fields = parse_json(data)
     if not isinstance(fields, dict):
         raise ValueError("it is another kind of JSON value")
-    return RequestBody(fields, as_received=data)
+    return RequestBody(RequestBody.of(fields).fields, data)
 
 
 class Relay:
@@ -72,6 +72,7 @@ class Relay:
             timeouts,
             "restart" if must_repeat else settings.recovery,
             retry_broken_calls=True,
+            is_relayed=True,
             max_error_bytes=_MAX_REFUSAL_BYTES,
         )
         context = call_context(settings, {}, inbox)

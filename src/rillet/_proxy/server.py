@@ -12,7 +12,7 @@ from aiohttp import web
 
 from .._client.settings import Settings
 from .._http.proxies import network_settings
-from .._targets.anthropic import is_loopback
+from .._targets.endpoint import is_loopback
 from .._types.errors import UsageError
 from .addresses import url_of
 from .app import Proxy, log

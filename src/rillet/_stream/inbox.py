@@ -5,6 +5,7 @@ from collections import deque
 
 from .._core.observer import Observer
 from .._core.spec import CallSpec, Target
+from .._json import Json
 from .._types.builder import MessageBuilder
 from .._types.events import Event
 from .._types.http import Headers, Response
@@ -23,6 +24,7 @@ class Inbox(Observer):
         """Of the current call. The request in progress is added when it ends."""
         self.earlier_attempts: list[Attempt] = []
         """Of the calls before it, in a tool loop."""
+        self.mends: list[Json] = []
         self.response: Response | None = None
         self.opened = False
         """Whether a response has begun with a successful status."""

@@ -102,7 +102,8 @@ class Driver(BaseStream[T]):
     def _perform(self, step: Step) -> Any:
         if isinstance(step, Send):
             exchange = self._exchange = Exchange()
-            return None if self._state.closed else exchange.open(self._pool, step)
+            with step.scope():
+                return None if self._state.closed else exchange.open(self._pool, step)
         if isinstance(step, Invoke):
             return step.function()
         if isinstance(step, Release):

@@ -131,9 +131,8 @@ class BedrockTarget(PlatformTarget[Bedrock]):
 
 def _action_and_body(spec: CallSpec, headers: dict[str, str]) -> tuple[str, bytes]:
     """Takes out of `headers` those that Bedrock reads from the body."""
-    fields = spec.body.fields
-    added: Json = {"anthropic_version": body_version(spec, "bedrock-2023-05-31")}
-    headers.pop("anthropic-version", None)
+    fields, pinned = spec.body, headers.pop("anthropic-version", None)
+    added: Json = {"anthropic_version": body_version(spec, pinned, "bedrock-2023-05-31")}
     listed = fields.get("anthropic_beta", [])
     betas = [beta.strip() for beta in headers.pop("anthropic-beta", "").split(",") if beta.strip()]
     if betas and isinstance(listed, list):

@@ -1,11 +1,10 @@
 """What every target has: a base URL, headers and a query, checked and merged with a call's own."""
 
 import base64
-import hashlib
+import ipaddress
 import os
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
@@ -20,6 +19,7 @@ from .._wire.error_meaning import ErrorMeaning
 
 DEFAULT_BASE_URL = "https://api.anthropic.com"
 VERSION_HEADER = {"anthropic-version": "2023-06-01"}
+KEY_HEADERS = ("x-api-key", "api-key", "authorization")
 PATHS: dict[Operation, str] = {
     "messages": "/v1/messages",
     "count_tokens": "/v1/messages/count_tokens",
@@ -28,6 +28,10 @@ PATHS: dict[Operation, str] = {
 
 _DEFAULT_HEADERS = {"content-type": "application/json", "user-agent": f"rillet/{__version__}"}
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-z]+")
+
+
+class FromEnvironment(str):
+    """A header's value that the caller did not give in code."""
 
 
 class Endpoint:
@@ -48,7 +52,18 @@ class Endpoint:
         self._headers: dict[str, Any] = dict(_DEFAULT_HEADERS)
         self._read_url(base_url)
         self._query |= query
-        self._headers |= dict(own_headers) | _lowered(headers)
+        self._withholds_key = False
+        for name, value in (*own_headers.items(), *_lowered(headers).items()):
+            # Whoever names another host did not ask for Anthropic's key to go there.
+            is_anthropics = isinstance(value, FromEnvironment) and "sk-ant-" in value
+            if is_anthropics and not self._is_trusted():
+                self._withholds_key = True
+            else:
+                self._headers[name] = value
+
+    def _is_trusted(self) -> bool:
+        known = (DEFAULT_BASE_URL, default_base_url())
+        return is_loopback(self._host) or origin_of(self.base_url) in map(origin_of, known)
 
     def _read_url(self, base_url: str) -> None:
         try:
@@ -72,11 +87,13 @@ class Endpoint:
             pair = f"{unquote(url.username)}:{self._password}".encode()
             self._headers["authorization"] = f"Basic {base64.b64encode(pair).decode()}"
 
-    @cached_property
-    def key(self) -> str:
-        parts = [self.base_url, *self._identity(), *credentials_in(self._headers, self._query)]
-        parts.append(self._headers.get("anthropic-workspace-id"))
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+    def owner(self, spec: CallSpec) -> object:
+        headers = _present(self._headers | _lowered(spec.headers))
+        keys = [headers[name] for name in KEY_HEADERS if name in headers]
+        identity = [*filter(None, self._identity()), *keys]
+        # Any other header may change with each request, so it counts only for want of a better.
+        identity = identity or [*sorted(credentials_in(headers, self._query_for(spec)))]
+        return self.base_url, identity, headers.get("anthropic-workspace-id")
 
     def _identity(self) -> Iterable[object]:
         """Whose the requests are, where the fixed headers do not tell."""
@@ -128,8 +145,28 @@ def credentials_in(headers: Mapping[str, Any], query: Mapping[str, Any]) -> list
 
 def with_custom_headers(headers: Mapping[str, Any]) -> dict[str, Any]:
     lines = (variable("ANTHROPIC_CUSTOM_HEADERS") or "").splitlines()
-    custom = dict(line.partition(":")[::2] for line in lines if line.strip())
+    pairs = (line.partition(":") for line in lines if line.strip())
+    custom = {name: FromEnvironment(value) for name, _, value in pairs}
     return _lowered(custom) | _lowered(headers)
+
+
+def default_base_url() -> str:
+    return variable("ANTHROPIC_BASE_URL") or DEFAULT_BASE_URL
+
+
+def origin_of(url: str) -> object:
+    try:
+        parts = urlsplit(url.strip())
+        return parts.scheme, parts.hostname, parts.port or {"https": 443}.get(parts.scheme, 80)
+    except ValueError:
+        return None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
 
 
 def variable(name: str) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from .._core.spec import CallSpec, Target
 from .._types.errors import UsageError
-from .endpoint import Endpoint
+from .endpoint import VERSION_HEADER, Endpoint
 
 _MODEL_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:-(\d\d?)(?!\d))?")
 
@@ -45,7 +45,7 @@ class PlatformTarget(Endpoint, Generic[P]):
             )
         # Such a model would drop out of a URL's path, and the request would go elsewhere.
         if (spec.model or "").partition(";")[0] in ("", ".", ".."):
-            model = spec.body.fields.get("model")
+            model = spec.body.get("model")
             raise UsageError(f"model must be the id of a model on {self.name}, not {model!r}.")
         super().check(spec)
 
@@ -55,15 +55,18 @@ class PlatformTarget(Endpoint, Generic[P]):
         return query
 
 
-def body_version(spec: CallSpec, earlier_version: str) -> object:
-    """The API version for a platform that takes it in the body, unless the caller chose one.
+def body_version(spec: CallSpec, pinned: str | None, earlier_version: str) -> object:
+    """The API version for a platform that takes it in the body. `pinned` is the caller's header.
 
-    The current one is only known to work from Claude 4.7 on. An id that does not name its model,
-    such as the ARN of an application inference profile, gets the earlier one.
+    The current one is only known to work from Claude 4.7 on. Unless it is pinned, an id that does
+    not name its model, such as the ARN of an application inference profile, gets the earlier one.
     """
     found = _MODEL_VERSION.search(spec.model or "")
     is_recent = found and (int(found[1]), int(found[2] or 0)) >= (4, 7)
-    return spec.body.fields.get("anthropic_version", "2026-10-21" if is_recent else earlier_version)
+    version = pinned or ("2026-10-21" if is_recent else None)
+    is_refused = found and not is_recent and earlier_version.startswith("bedrock")
+    is_earlier = is_refused or version in (None, *VERSION_HEADER.values())
+    return spec.body.get("anthropic_version", earlier_version if is_earlier else version)
 
 
 def host_label(value: str, argument: str, example: str) -> str:

@@ -86,7 +86,7 @@ class VertexTarget(PlatformTarget[Vertex]):
 
     def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
         platform, headers = self._platform, self._headers_for(spec)
-        headers.pop("anthropic-version", None)
+        pinned = headers.pop("anthropic-version", None)
         if "authorization" not in headers:  # a gateway in front of Vertex may want its own
             token = platform._access_token or platform._tokens.current()
             token = token or (yield Invoke(platform._tokens.fetch, deadline))
@@ -96,7 +96,7 @@ class VertexTarget(PlatformTarget[Vertex]):
                 "Vertex needs a project, and the credentials name none.",
                 remedy="set_vertex_project",
             )
-        version = {"anthropic_version": body_version(spec, "vertex-2023-10-16")}
+        version = {"anthropic_version": body_version(spec, pinned, "vertex-2023-10-16")}
         if spec.operation == "count_tokens":
             action, body = "count-tokens:rawPredict", spec.body.changed(version)
         else:

@@ -142,7 +142,7 @@ class Message(Record, Generic[Output]):
 
     @property
     def total_usage(self) -> Usage:
-        """What all the requests reported, summed, with the tokens of any compaction."""
+        """What all the requests reported, summed, with those of any compaction or advisor."""
         total = total_usage(self.attempts) if self.attempts else _sum([self.usage])
         return _marked_incomplete(total) if self.stop_reason is None else total
 
@@ -241,11 +241,11 @@ def _sum(usages: Sequence[Usage]) -> Usage:
     total: Json = {}
     for usage in usages:
         total = _add(total, wire_of(usage))
-        # The API reports a compaction's tokens here alone.
+        # The API reports the tokens of a compaction or an advisor here alone.
         iterations = usage.get("iterations")
         for part in map(as_object, iterations if isinstance(iterations, list) else ()):
-            if part.get("type") == "compaction":
-                total = _add(total, {key: part[key] for key in part if key != "type"})
+            if part.get("type") in ("compaction", "advisor_message"):
+                total = _add(total, {key: part[key] for key in part.keys() - {"type", "model"}})
     return Usage(total, incomplete=any(usage.incomplete for usage in usages))
 
 

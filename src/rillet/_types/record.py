@@ -13,7 +13,7 @@ _USER_DATA = ("input", "snapshot")
 
 
 class Serializable:
-    """The official SDK's spellings of `to_dict()`."""
+    """Reading by key, and the official SDK's spellings of `to_dict()`."""
 
     __slots__ = ()
 
@@ -25,6 +25,18 @@ class Serializable:
         """A fresh copy, in the wire's shape. It is JSON data, whatever the `mode`."""
         fields: Json = _without_nulls(self._as_dict()) if exclude_none else self._as_dict()
         return fields
+
+    def __getitem__(self, key: str) -> Any:
+        return self._as_dict()[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.keys()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def keys(self) -> KeysView[str]:
+        return self._as_dict().keys()
 
     def to_json(self, *, indent: int | None = 2, **options: Any) -> str:
         return self.model_dump_json(indent=indent, **options)
@@ -73,12 +85,6 @@ class Record(Serializable):
 
     def __getitem__(self, key: str) -> Any:
         return msgspec.to_builtins(self._wire[key])
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._wire
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self._wire else default
 
     def keys(self) -> KeysView[str]:
         return self._wire.keys()

@@ -22,6 +22,7 @@ Remedy = Literal[
     "check_tool_input",
     "correct_request",
     "give_base_url",
+    "pass_key_on_purpose",
     "raise_connect_timeout",
     "raise_max_tokens",
     "raise_max_turns",
@@ -86,6 +87,10 @@ ADVICE: dict[Remedy, str] = {
     "check_tool_input": "The model or a gateway spoils the JSON; try another, or a strict tool.",
     "correct_request": "Correct the request.",
     "give_base_url": "Give a valid one in base_url= or ANTHROPIC_BASE_URL.",
+    "pass_key_on_purpose": (
+        "Pass that server's key as api_key=. If it needs your Anthropic key, pass that, or name "
+        "the server in ANTHROPIC_BASE_URL."
+    ),
     "raise_connect_timeout": "Try again, or raise Timeouts(connect=...).",
     "raise_max_tokens": "Raise max_tokens.",
     "raise_max_turns": "Raise max_turns, or go on from run.messages.",

@@ -8,7 +8,7 @@ from .._json import Json, as_object
 from .._types.errors import STATUS_OF_TYPE
 from .._types.remedies import Remedy
 
-Trouble = Literal["context_overflow", "no_balance", "content_filter", "throttle"]
+Trouble = Literal["context_overflow", "spend_limit", "no_balance", "content_filter", "throttle"]
 
 # For each trouble: what its type or code holds, and, failing those, what its message says. The
 # phrases are narrow, since "context deadline exceeded" and "load balancer" mean something else.
@@ -20,9 +20,14 @@ _TROUBLES: dict[Trouble, tuple[str, str]] = {
         r"|context.?(length|size|window|limit).{0,20}(exceed|overflow)"
         r"|(prompt|input) token count.{0,20} exceeds|exceeded model token limit",
     ),
+    "spend_limit": (
+        r"spend_limit|usage_limit",
+        r"spend(ing)? (limit|cap)|out of (extra )?usage|regain access on"
+        r"|(reached|exceed|hit).{0,50}(usage (limit|cap)|monthly (limit|cap|budget|quota))"
+        r"|usage (limit|cap)s? (reached|exceeded)",
+    ),
     "no_balance": (
-        r"spend_limit|insufficient_?(user_)?(quota|balance|credit|funds)|budget_?exceeded"
-        r"|billing_error",
+        r"insufficient_?(user_)?(quota|balance|credit|funds)|budget_?exceeded|billing_error",
         r"insufficient (account )?(balance|credit|funds)|balance is (too low|insufficient)"
         r"|out of credit|budget has been exceeded|余额不足",
     ),
@@ -34,13 +39,18 @@ _TROUBLES: dict[Trouble, tuple[str, str]] = {
     ),
     "throttle": (
         r"rate_?limit|throttl|too_?many_?requests",
-        r"too many (concurrent )?requests|\brate.?limit|\bthrottl(ed|ing)"
+        r"too many (concurrent )?requests|\brate[ -]limit(ed|s? (exceeded|reached|hit))\b"
+        r"|\bRateLimitError|(exceed|reached|hit)\b.{0,50} rate limit|\bthrottl(ed|ing)(\b|Exc)"
         r"|too many tokens, please wait|server is busy",
     ),
 }
-_STATUS_OF_TROUBLE = {"no_balance": 402, "content_filter": 400, "throttle": 429}
+_STATUS_OF_TROUBLE = {"spend_limit": 402, "no_balance": 402, "content_filter": 400, "throttle": 429}
 # Gateways put these on errors of every kind, so a stated status counts for more.
 _VAGUE_TYPES = ("api_error", "invalid_request_error")
+# Such an error quotes the request, so its words are the caller's and not the server's.
+_ABOUT_A_FIELD = re.compile(
+    r"(tools|tool_choice|messages|system|model|metadata|output_config|mcp_servers)([.\[]\S*)?: "
+)
 _MOST_LAYERS = 8
 _SEARCHED_CHARACTERS = 4096
 _PROXIES = r"(?i)\b(nginx|openresty|cloudflare|cloudfront|envoy|squid|haproxy|varnish|awselb)\b"
@@ -146,8 +156,11 @@ def _trouble(layers: list[Json], messages: list[str]) -> Trouble | None:
     ]
     labels = " ".join(name for group in names for name in group if isinstance(name, str))
     said = " ".join(message[:_SEARCHED_CHARACTERS] for message in messages)
+    quotes_request = any(map(_ABOUT_A_FIELD.match, messages))
     by_label = (name for name, (label, _) in _TROUBLES.items() if re.search(label, labels, re.I))
     by_phrase = (name for name, (_, words) in _TROUBLES.items() if re.search(words, said, re.I))
+    if quotes_request:
+        by_phrase = (name for name in by_phrase if name == "context_overflow")
     labelled = next(by_label, None)
     # Some gateways call every refusal a rate limit.
     return next(by_phrase, labelled) if labelled in (None, "throttle") else labelled

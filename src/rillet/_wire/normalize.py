@@ -25,6 +25,8 @@ _FAILED_STOPS = ("error", "network_error")
 # Gateways add these as a matter of course, even after the model's own reason.
 _ROUTINE_STOPS = ("end_turn", "tool_use")
 _CONTENT_FIELDS = ("text", "thinking", "partial_json")
+_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_GUARDRAIL = "amazon-bedrock-guardrailAction"
 _NO_ROUTE: tuple[int, type | None, int, list[str] | None] = (NO_INDEX, None, NO_INDEX, None)
 _OUR_TYPES = (
     *("retry", "rewind", "notice", "tool_result", "turn_end"),
@@ -111,6 +113,9 @@ class Normalizer:
     def play(self, events: Iterable[Json]) -> None:
         self._route = _NO_ROUTE
         for event in events:
+            if event.get(_GUARDRAIL) == "INTERVENED":  # the stop reason does not show it
+                self.extra_event_fields |= {_GUARDRAIL: "INTERVENED"}
+                self.notice("guardrail", "A Bedrock guardrail blocked or changed the answer.")
             match event["type"]:
                 case "content_block_start":
                     if self._before_block_event(event):
@@ -220,7 +225,7 @@ class Normalizer:
         del rest["type"]
         delta = dict(as_object(rest.pop("delta", None)))
         for usage in (delta.pop("usage", None), rest.pop("usage", None)):
-            self.usage = _merge(self.usage, as_object(usage))
+            self.usage = _later_usage(self.usage, as_object(usage))
         misplaced_reason = rest.pop("stop_reason", None)
         if reason := delta.pop("stop_reason", None) or misplaced_reason:
             if self._reason_in_start:
@@ -270,6 +275,14 @@ def _adds_content(event: Json) -> bool:
     part = block or as_object(event.get("delta"))
     is_other_block = bool(block) and block.get("type") not in _CONTENT_FIELDS
     return is_other_block or any(part.get(field) for field in _CONTENT_FIELDS)
+
+
+def _later_usage(known: Json, update: Json) -> Json:
+    """Gateways send 0 for a count that they lack. A true one comes with tokens moved elsewhere."""
+    moved = any(update.get(name) not in (None, 0, known.get(name)) for name in _INPUT_COUNTS)
+    lacking = ("output_tokens",) if moved else ("output_tokens", *_INPUT_COUNTS)
+    kept = {name: known[name] for name in lacking if update.get(name) == 0 and known.get(name)}
+    return _merge(known, update) | kept
 
 
 def _merge(known: Json, update: Json) -> Json:

@@ -9,8 +9,10 @@ import httpx2
 
 from .._client.arguments import call_spec
 from .._client.calls import call_context
+from .._core.failures import Failure
 from .._core.operations import create_message
-from .._core.recovery.continuation import Continuation, continuation
+from .._core.recovery.continuation import Continuation, continuation, text_in
+from .._core.recovery.matchers import unique_anchor
 from .._core.recovery.planner import RecoveryPlanner
 from .._core.retry import GiveUp
 from .._core.spec import CallSpec
@@ -23,7 +25,7 @@ from .._sync.client import Client
 from .._sync.stream import Stream
 from .._types.builder import BlockBuilder
 from .._wire.eventstream import as_sse
-from . import _format_1
+from ._old_recordings import Format2Check, format_1_continuation
 
 # What `curl -i` puts before the body. A proxy or a 100 Continue makes more than one.
 _HEAD = re.compile(rb"HTTP/[\d.]+ (\d{3})[^\n]*\n(?:[^\r\n][^\n]*\n)*+\r?\n")
@@ -38,13 +40,13 @@ def replay(recording: bytes) -> Iterator[Stream]:
     """
     responses = deque(_responses(recording.removeprefix(BOM_UTF8)))
 
-    def answer(_: httpx2.Request) -> httpx2.Response:
-        status, body, _kind = responses.popleft()
+    def answer(request: httpx2.Request) -> httpx2.Response:
+        status, body, *_ = responses.popleft()
         body = as_sse(body)
         chunks = (body[start : start + _CHUNK] for start in range(0, len(body), _CHUNK))
-        # The call went on, perhaps with other credentials, after a status that would end it here.
+        # The call went on, with other credentials, a mend or another route, after this status.
         went_on = responses and responses[0].request not in (None, "new")
-        headers = {"x-should-retry": "true"} if went_on and status in (401, 403) else {}
+        headers = {"x-should-retry": "true"} if went_on and status >= 300 else {}
         return httpx2.Response(status, headers=headers, content=chunks)
 
     with httpx2.Client(transport=httpx2.MockTransport(answer), trust_env=False) as http:
@@ -66,18 +68,24 @@ class _RecordedPlanner(RecoveryPlanner):
         super().__init__(spec)
         self._responses = responses
 
-    def plan(self, blocks: list[BlockBuilder], unseen: list[Json], begun: bool) -> GiveUp | None:
+    def plan(
+        self, blocks: list[BlockBuilder], unseen: list[Json], begun: bool, failure: Failure
+    ) -> GiveUp | None:
         if not self._responses or self._responses[0].request == "new":
             return GiveUp()
-        return super().plan(blocks, unseen, begun)
+        return super().plan(blocks, unseen, begun, failure)
 
     def _choose(self, blocks: list[BlockBuilder]) -> Continuation | None:
         asked = self._responses[0].request
         if asked is None:
-            return None if self._doubts else _format_1.continuation(blocks)
+            return None if self._doubts else format_1_continuation(blocks)
         if asked == "restart":
             return None
-        return continuation(blocks, self._calls_begun, prefill=asked == "prefill")
+        plan = continuation(blocks, self._calls_begun, prefill=asked == "prefill")
+        if plan and plan.strategy == "anchor" and self._responses[0].format == 2:
+            kept = text_in(blocks[: plan.keep])
+            return plan._replace(check=Format2Check(kept, unique_anchor(kept) or ""))
+        return plan
 
 
 def _responses(recording: bytes) -> list[RecordedResponse]:

@@ -1,5 +1,5 @@
 """Keeping within a rate limit.
 
 `pace.py` holds the rules, as arithmetic on a small state, with the token buckets of `buckets.py`.
-`queue.py` lines calls up behind those rules. `place.py` is one call's dealings with one limit.
+`queue.py` lines calls up behind those rules.
 """

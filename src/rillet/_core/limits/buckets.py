@@ -1,19 +1,21 @@
 """Token buckets: the ones that a server reports in its headers, and `requests_per_minute`."""
 
 import math
+import re
 from datetime import datetime
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from ..._json import Json, as_object
 from ..._types.http import Headers
+from ..spec import RequestBody
 
 Unit = Literal["requests", "input_tokens", "output_tokens"]
 
 _UNITS: dict[str, Unit] = {
     "anthropic-ratelimit-requests": "requests",
-    "anthropic-ratelimit-tokens": "input_tokens",
+    # It describes whichever limit on tokens is tightest, so a request's cost to it is not known.
+    "anthropic-ratelimit-tokens": "output_tokens",
     "anthropic-ratelimit-input-tokens": "input_tokens",
     "anthropic-ratelimit-output-tokens": "output_tokens",
     "anthropic-fast-input-tokens": "input_tokens",
@@ -22,6 +24,8 @@ _UNITS: dict[str, Unit] = {
 _BYTES_PER_TOKEN = 4
 # An image or a PDF costs by its pixels or pages, of which the length of its base64 says little.
 _TOKENS_PER_FILE = 1600
+_BASE64 = re.compile(rb'"data": ?"[A-Za-z0-9+/\\]{1000,}+')
+_CACHE_MARK = re.compile(rb'"cache_control": ?\{')
 
 
 class Bucket(msgspec.Struct):
@@ -81,34 +85,16 @@ def _timestamp(text: str) -> float:
         return math.inf
 
 
-def estimate_input_tokens(fields: Json) -> float:
+def estimate_input_tokens(body: RequestBody) -> float:
     """Roughly what a request counts toward a limit on input tokens, which leaves out cache reads.
 
     A request that uses the cache is taken to find there all that its last request had. Too low an
     estimate is corrected by the next response, while too high a one would hold it up for nothing.
     """
-    messages = fields.get("messages")
-    size, uses_cache = _size([*fields.values()])
-    if isinstance(messages, list) and (uses_cache or fields.get("cache_control")):
-        roles = [as_object(message).get("role") for message in messages]
-        last_answer = max((at for at, role in enumerate(roles) if role == "assistant"), default=0)
-        size, _ = _size(messages[last_answer:])
-    return size / _BYTES_PER_TOKEN
-
-
-def _size(values: list[object]) -> tuple[int, bool]:
-    """The bytes of text in JSON values, and whether any of them is marked for the cache."""
-    size, marked = 0, False
-    while values:
-        value = values.pop()
-        if isinstance(value, str):
-            size += len(value if value.isascii() else value.encode(errors="replace"))
-        elif isinstance(value, list):
-            values += value
-        elif isinstance(value, dict):
-            marked = marked or bool(value.get("cache_control"))
-            if value.get("type") == "base64":
-                size += _TOKENS_PER_FILE * _BYTES_PER_TOKEN
-            else:
-                values += value.values()
-    return size, marked
+    text = body.encode()
+    if _CACHE_MARK.search(text):
+        roles = (turn.get("role") for turn in body.turns_from_last())
+        new = next((at for at, role in enumerate(roles, 1) if role == "assistant"), 0)
+        text = b"".join(body.encoded_turns[-new:])
+    files = [match.end() - match.start() for match in _BASE64.finditer(text)]
+    return (len(text) - sum(files)) / _BYTES_PER_TOKEN + len(files) * _TOKENS_PER_FILE

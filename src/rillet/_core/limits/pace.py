@@ -1,11 +1,11 @@
 """How fast requests may go under one rate limit. The state is plain data, so it can be shared.
 
-A request waits for four things: a pause after a 429, `requests_per_minute`, the buckets that the
-server has reported, and the pace that has been learnt from 429s.
+A request waits for three things: `requests_per_minute`, the buckets that the server's headers
+report, and a `Slowdown`. One 429 proves nothing about other calls, so a slowdown begins only when
+several different calls are refused with no request admitted between them.
 
-Learning goes in rounds, each of which ends with its first 429. A request that has not been refused
-is taken to be admitted, since a refusal comes quickly and an answer may take minutes. The server's
-bucket is empty at the end of each round, so what it admitted between two ends is its rate.
+A request that has not been refused is taken to be admitted, since a refusal comes quickly and an
+answer may take minutes.
 """
 
 import math
@@ -15,27 +15,17 @@ import msgspec
 
 from .buckets import Bucket, Reading, Unit
 
-# Until a rate has been measured, start from the recent traffic and keep doubling.
-_RECENT_SECONDS = 3.0
-_LEAST_FIRST_RATE = 3.0
-_SEARCH_DOUBLING_SECONDS = 1.5
-# A measured rate holds for a while, and then rises ever faster, until it is no limit at all.
-_DOUBLING_SECONDS = 7.0
-_DOUBLING_REQUESTS = 10
-_MAX_DOUBLINGS = 12
-# A small bucket overflows during a pause, which makes the measured rate too low. So the new rate is
-# at least this share of the one that was refused, up to twice the measured one.
-_LEAST_SHARE = 0.4
-# Timers fire late. Up to this much of the lost time is made up for.
-_CATCH_UP_SECONDS = 0.05
-# What is left in a reported bucket, in seconds of refill, against wrong estimates and delays.
-_RESERVE_SECONDS = 0.5
-# Half of what a server that counts by the second allows, so that the network's delays fit in too.
-_BURST_SECONDS = 0.5
-# How long a process has to use its turn, and how far its clock may wander between two requests.
-_CLAIM_SECONDS = 0.05
-_CLUSTER_SECONDS = 0.1
-_ROUNDING = 1e-6
+# So many refusals in a row show a shared limit, and so many admissions double the pace.
+_SEVERAL = 3
+# So many admissions are enough to measure a rate, and so many doublings end a slowdown.
+_MANY = 10
+_FIRST_RATE = 8.0
+# How long a measured rate is kept to, before a faster one is tried.
+_HOLD_SECONDS = 5.0
+# The seconds of a bucket's refill that are left alone, against wrong estimates and delays.
+_MARGIN_SECONDS = 0.5
+# Timers, clocks and the order in which requests arrive may be off by this much.
+_SLACK_SECONDS = 0.1
 
 
 class Demand(NamedTuple):
@@ -43,12 +33,10 @@ class Demand(NamedTuple):
 
     input_tokens: float
     requests_per_minute: float | None
-    max_retries: int
-    retries_left: int
-    first_round: int | None
-    """The round in which the call began to wait for this request."""
-    waited: float
-    """Seconds since the call began."""
+    age: float
+    """Seconds since the call began, or last got further."""
+    patience: float
+    """The seconds for which a lone call would go on trying."""
     is_shared: bool
 
 
@@ -64,11 +52,10 @@ class Permit(NamedTuple):
     """One request's leave to go, and the state as it went."""
 
     number: int
-    round: int
     sent_at: float
     input_tokens_sent: float
     just_before: Cluster
-    was_paced: bool
+    answers: int
     is_last_try: bool
 
 
@@ -85,101 +72,142 @@ class ReportedBucket(msgspec.Struct):
     """Of the request whose response told of it."""
 
 
+class Tally(msgspec.Struct):
+    """The requests since a moment at which the server's bucket was empty."""
+
+    since: float
+    after: int
+    """The number of the last request before then."""
+    failed: int = 0
+
+    def admitted_up_to(self, number: int) -> int:
+        return number - self.after - self.failed
+
+
+class Slowdown(msgspec.Struct):
+    """A pause, and then a pace that keeps doubling until calls are refused again."""
+
+    round: Tally
+    """Since the last run of refusals."""
+    measurement: Tally
+    """Since a rate was last measured. It may span several rounds."""
+    stalled_since: float
+    """No request is known to have been admitted since then."""
+    stalled_until: float = -math.inf
+    paused_until: float = -math.inf
+    asked: float = 0.0
+    first_rate: float = _FIRST_RATE
+    rate: float = _FIRST_RATE
+    is_measured: bool = False
+    next_at: float = -math.inf
+    grown_at: float = -math.inf
+    doubling_seconds: float = _SLACK_SECONDS
+    """The pace must not double faster than refusals can come back."""
+
+    def send(self, now: float) -> None:
+        if now > self.grown_at:
+            self.rate *= 2 ** min(1 / _SEVERAL, (now - self.grown_at) / self.doubling_seconds)
+            self.grown_at = now
+        self.next_at = max(self.next_at, now - _SLACK_SECONDS / 2) + 1 / self.rate
+
+    def is_over(self, now: float) -> bool:
+        is_idle = now > self.next_at + max(_HOLD_SECONDS, _MANY / self.rate)
+        return is_idle or self.rate > max(self.first_rate, _FIRST_RATE) * 2**_MANY
+
+
 class Pace(msgspec.Struct):
     sent: int = 0
     input_tokens_sent: float = 0.0
-    last_sent_at: float = -math.inf
     cluster: Cluster = Cluster(-math.inf)
-    recent: float = 0.0
-    """The requests admitted lately. Each fades out over `_RECENT_SECONDS`."""
-    paused_until: float = -math.inf
     allowance: Bucket | None = None
     reported: dict[str, ReportedBucket] = {}
-
-    round: int = 0
-    sent_before_round: int = 0
-    refused_rounds: int = 0
-    """How many rounds have ended since the last request that was admitted."""
-    empty_at: float = -math.inf
-    """When the last refused request was sent."""
-    measured_rate: float | None = None
-    first_rate: float = math.inf
-    next_at: float = -math.inf
-    """When the learnt pace lets the next request go."""
-
+    answers: int = 0
+    """It grows whenever requests are seen to get through."""
+    refused: dict[int, int] = {}
+    """Which call each refused request belonged to, among the latest of this round."""
+    slowdown: Slowdown | None = None
     claim_since: float = math.inf
     claim_until: float = -math.inf
     """Among processes, the call that has waited longest has the next turn."""
 
     def take(self, demand: Demand, now: float) -> Permit | Wait:
-        # While nothing gets through, the requests of other calls are refused in this one's stead.
-        # Once they have used up its retries, it sends one more to get an error of its own.
-        missed = 0 if demand.first_round is None else self.round - demand.first_round
-        is_last_try = missed > demand.retries_left and self.refused_rounds > demand.max_retries
+        if self.slowdown and self.slowdown.is_over(now):
+            self.slowdown = None
         allowance = self._allowance(demand.requests_per_minute, now)
-        certain = max(self.paused_until - now, allowance.wait_for(1, now) if allowance else 0)
-        wait = max(certain, 0 if is_last_try else self._estimated_wait(demand, now))
+        certain = allowance.wait_for(1, now) if allowance else 0
+        wait, last_try_at = self._wait_for_buckets(demand, now), self._last_try_at(demand, now)
+        if self.slowdown:
+            certain = max(certain, min(self.slowdown.paused_until, last_try_at) - now)
+            wait = max(wait, self.slowdown.next_at - now)
+        wait = max(certain, min(wait, last_try_at - now))
         if demand.is_shared:
-            wait = self._wait_for_other_processes(wait, now - demand.waited, now)
-        if wait > _ROUNDING:
+            wait = self._wait_for_other_processes(wait, now - demand.age, now)
+        if round(wait, 6) > 0:
             return Wait(wait, certain)
-        if allowance:
-            allowance.spend(1, now)
-        self._send(demand.input_tokens, now)
-        before = self.cluster if now < self.cluster.since + _CLUSTER_SECONDS else Cluster(now)
-        self.cluster = Cluster(
-            before.since, before.requests + 1, before.tokens + demand.input_tokens
-        )
-        was_paced = demand.first_round is not None
-        return Permit(
-            self.sent, self.round, now, self.input_tokens_sent, before, was_paced, is_last_try
-        )
+        return self._send(demand.input_tokens, now, is_last_try=now >= last_try_at)
 
     def _allowance(self, per_minute: float | None, now: float) -> Bucket | None:
         if per_minute is None:
             return None
-        rate, burst = per_minute / 60, max(per_minute / 60 * _BURST_SECONDS, 1)
+        rate, burst = per_minute / 60, max(per_minute / 60 * _MARGIN_SECONDS, 1)
         level = self.allowance.level_at(now) if self.allowance else burst
         self.allowance = Bucket(rate, burst, level, now)
         return self.allowance
 
-    def _estimated_wait(self, demand: Demand, now: float) -> float:
-        wait = self.next_at - now
+    def _wait_for_buckets(self, demand: Demand, now: float) -> float:
+        wait = 0.0
         for reported in self.reported.values():
             bucket, cost = reported.bucket, _cost(reported.unit, 1, demand.input_tokens)
-            wait = max(wait, bucket.wait_for(cost + bucket.per_second * _RESERVE_SECONDS, now))
+            wait = max(wait, bucket.wait_for(cost + bucket.per_second * _MARGIN_SECONDS, now))
         return wait
+
+    def _last_try_at(self, demand: Demand, now: float) -> float:
+        """While nothing gets through, a call waits only as long as it would have tried alone.
+
+        It then sends one more request, to get an error of its own.
+        """
+        if (slowdown := self.slowdown) is None:
+            return math.inf
+        due = max(slowdown.stalled_since, now - demand.age) + demand.patience
+        return due if due <= slowdown.stalled_until else math.inf
 
     def _wait_for_other_processes(self, wait: float, since: float, now: float) -> float:
-        if now < self.claim_until and since > self.claim_since + _CLAIM_SECONDS:
+        if now < self.claim_until and since > self.claim_since + _SLACK_SECONDS / 2:
             return max(wait, self.claim_until - now)
         self.claim_since = since
-        self.claim_until = now + wait + _CLAIM_SECONDS if wait > _ROUNDING else -math.inf
+        self.claim_until = now + wait + _SLACK_SECONDS / 2 if round(wait, 6) > 0 else -math.inf
         return wait
 
-    def _send(self, input_tokens: float, now: float) -> None:
+    def _send(self, tokens: float, now: float, is_last_try: bool) -> Permit:
         self.sent += 1
-        self.input_tokens_sent += input_tokens
-        self.recent = self.recent * math.exp(min(self.last_sent_at - now, 0) / _RECENT_SECONDS) + 1
-        self.last_sent_at = now
-        self.next_at = max(self.next_at, now - _CATCH_UP_SECONDS) + 1 / self._rate(now)
+        self.input_tokens_sent += tokens
+        if self.allowance:
+            self.allowance.spend(1, now)
+        if self.slowdown and not is_last_try:
+            self.slowdown.send(now)
         for reported in self.reported.values():
-            reported.bucket.spend(_cost(reported.unit, 1, input_tokens), now)
+            reported.bucket.spend(_cost(reported.unit, 1, tokens), now)
+        before = self.cluster if now < self.cluster.since + _SLACK_SECONDS else Cluster(now)
+        self.cluster = Cluster(before.since, before.requests + 1, before.tokens + tokens)
+        permit = Permit(self.sent, now, self.input_tokens_sent, before, self.answers, False)
+        if is_last_try:  # many go at once, and would pass for admitted until their refusals came
+            self.fail(permit)
+        return permit._replace(is_last_try=is_last_try)
 
-    def _rate(self, now: float) -> float:
-        elapsed = max(now - self.paused_until, 0)
-        if self.measured_rate is None:
-            rate, doublings = self.first_rate, elapsed / _SEARCH_DOUBLING_SECONDS
-        else:
-            rate = self.measured_rate
-            doublings = (elapsed / max(_DOUBLING_SECONDS, _DOUBLING_REQUESTS / rate)) ** 2
-        return rate * 2**doublings if doublings < _MAX_DOUBLINGS else math.inf
-
-    def observe(self, permit: Permit, readings: list[Reading], refused: bool, now: float) -> None:
-        """Take in what the response to `permit` says about the server's buckets."""
+    def observe(self, permit: Permit, status: int, readings: list[Reading], now: float) -> None:
+        """Take in the status and the headers of the response to `permit`."""
+        if status // 100 == 2:
+            self.answers += 1
+            # What this response does not report, an earlier one's reading no longer tells.
+            still_reported = {reading.name for reading in readings}
+            self.reported = {
+                name: known
+                for name, known in self.reported.items()
+                if name in still_reported or known.number >= permit.number
+            }
         for name, unit, per_second, capacity, remaining in readings:
             known = self.reported.get(name)
-            if known and known.number > permit.number and not refused:
+            if known and known.number > permit.number and status != 429:
                 continue
             later = self.input_tokens_sent - permit.input_tokens_sent
             level = remaining + per_second * (now - permit.sent_at)
@@ -188,55 +216,68 @@ class Pace(msgspec.Struct):
                 least = level - _cost(unit, permit.just_before.requests, permit.just_before.tokens)
                 level = min(max(known.bucket.level_at(now), least), level)
             bucket = Bucket(per_second, capacity, max(level, 0), now)
-            number = self.sent if refused else permit.number
+            number = self.sent if status == 429 else permit.number
             self.reported[name] = ReportedBucket(unit, bucket, number)
 
-    def rounds_refused(self, permit: Permit) -> int:
-        """If `permit` is refused: the rounds in a row that will have ended with no one admitted.
+    def fail(self, permit: Permit) -> None:
+        """`permit` was not admitted, whatever the reason."""
+        for tally in (self.slowdown.round, self.slowdown.measurement) if self.slowdown else ():
+            tally.failed += permit.number > tally.after and not permit.is_last_try
 
-        It is 1 if other requests were getting through just before it.
-        """
-        if permit.round != self.round:
-            return max(self.refused_rounds, 1)
-        return 1 if permit.number > self.sent_before_round + 1 else self.refused_rounds + 1
+    def refuse(self, permit: Permit, call: int, asked: float, usual: float, now: float) -> None:
+        """`permit` got a 429. The server `asked` for a wait, or else the `usual` one applies."""
+        self.fail(permit)
+        if permit.is_last_try or (self.slowdown and permit.number <= self.slowdown.round.after):
+            return  # it tells nothing that was not known when this round began
+        oldest = self.sent - _MANY**2
+        self.refused = {number: other for number, other in self.refused.items() if number > oldest}
+        self.refused[permit.number] = call
+        if self._shows_a_shared_limit(permit.number):
+            self._slow_down(permit, asked, usual, now)
 
-    def refuse(self, permit: Permit, asked: float, backoff: float, now: float) -> None:
-        """The server answered `permit` with a 429, and `asked` for a pause of so many seconds.
+    def _shows_a_shared_limit(self, number: int) -> bool:
+        first = last = number
+        while first - 1 in self.refused:
+            first -= 1
+        while last + 1 in self.refused:
+            last += 1
+        calls = {self.refused[number] for number in range(first, last + 1)}
+        # Where stray refusals are common, a short run of them comes about by chance.
+        strays = 0 if self.slowdown else len(self.refused) - (last + 1 - first)
+        return len(calls) >= min(_SEVERAL + strays // _SEVERAL, _MANY)
 
-        The round's first refusal makes the pause last as long as its call's own `backoff`.
-        """
-        faded = math.exp(min(permit.sent_at - self.last_sent_at, 0) / _RECENT_SECONDS)
-        self.recent, pause = max(self.recent - faded, 0), asked
-        if permit.round == self.round:
-            self.measured_rate = self._measure(permit)
-            self.refused_rounds = self.rounds_refused(permit)
-            self.round, self.sent_before_round = self.round + 1, self.sent
-            pause = max(asked, backoff)
-        self.empty_at = max(self.empty_at, permit.sent_at)
-        self.first_rate = max(self.recent / _RECENT_SECONDS, _LEAST_FIRST_RATE)
-        self.paused_until = max(self.paused_until, now + pause)
-        interval = 1 / self.measured_rate if self.measured_rate else 0
-        self.next_at = max(self.paused_until, self.empty_at + interval)
+    def _slow_down(self, refused: Permit, asked: float, usual: float, now: float) -> None:
+        before, last_refused = self.slowdown, max(self.refused)
+        new = self.slowdown = Slowdown(Tally(now, self.sent), Tally(now, self.sent), now)
+        pause = asked or usual
+        if before and (admitted := before.measurement.admitted_up_to(last_refused)) > 0:
+            seconds = refused.sent_at - before.measurement.since
+            if admitted >= _MANY and seconds > 0:
+                new.is_measured, new.first_rate = True, admitted / seconds
+            else:
+                new.measurement = before.measurement
+                new.is_measured, new.first_rate = before.is_measured, before.first_rate
+        if before and before.round.admitted_up_to(last_refused) <= 0:
+            new.stalled_since, new.stalled_until = before.stalled_since, now + pause
+        elif before:
+            self.answers += 1
+        if new.is_measured and new.stalled_until < now:
+            # The pace does the waiting, and `retry-after` is rounded up to a whole second.
+            pause = max(asked - 1, 1 / new.first_rate)
+        new.asked, new.rate = asked, new.first_rate
+        new.paused_until = new.next_at = now + pause
+        new.grown_at = now + pause + (_HOLD_SECONDS if new.is_measured else 0)
+        new.doubling_seconds = max(2 * (now - refused.sent_at), _SLACK_SECONDS)
+        self.refused = {}
 
-    def _measure(self, refused: Permit) -> float | None:
-        """The server's rate, unless the round that `refused` ends says nothing about it."""
-        admitted = refused.number - self.sent_before_round - 1
-        elapsed, tried = refused.sent_at - self.empty_at, self._rate(refused.sent_at)
-        if not (refused.was_paced and admitted > 0 and elapsed > 0 and tried < math.inf):
-            return None
-        rate = admitted / elapsed
-        has_held = admitted >= _DOUBLING_REQUESTS  # or else `tried` was never really tried
-        return max(rate, min(tried * _LEAST_SHARE, rate * 2)) if has_held else rate
+    @property
+    def paused_until(self) -> float:
+        return self.slowdown.paused_until if self.slowdown else -math.inf
 
     def matters_for(self, now: float) -> float:
         """The seconds for which forgetting the state would let a request go too early."""
         refill = 1 / self.allowance.per_second if self.allowance else 0
         return max(self.paused_until - now, refill)
-
-    def discount(self, permit: Permit) -> None:
-        """`permit` failed in another way, so it is no sign that requests are getting through."""
-        if permit.number == self.sent_before_round + 1:
-            self.sent_before_round += 1
 
 
 def _cost(unit: Unit, requests: float, input_tokens: float) -> float:

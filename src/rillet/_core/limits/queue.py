@@ -1,16 +1,25 @@
 """The calls that wait under each rate limit. Threads and tasks share all of this."""
 
 import bisect
+import hashlib
 import itertools
 import math
+import os
+import random
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
+from ..._types.http import Response
+from ..retry import backoff, patience
+from ..spec import CallSpec, Target
 from ..steps import Clock, Flow, Sleep
-from .pace import Pace
+from .buckets import estimate_input_tokens, read_buckets
+from .pace import Demand, Pace, Permit, Wait
 
 T = TypeVar("T")
 Change = Callable[[Pace, float], T]
@@ -115,6 +124,13 @@ class Limits:
         self.tickets = itertools.count()
         self._limits: OrderedDict[str, Limit] = OrderedDict()
         self._lock = threading.Lock()
+        _all_limits.add(self)
+
+    def forget_waiters(self) -> None:
+        """A forked child has none of its parent's other threads, nor can they free a lock."""
+        self._lock = threading.Lock()
+        for limit in self._limits.values():
+            limit.waiters, limit.lock = [], threading.RLock()
 
     def __len__(self) -> int:
         return len(self._limits)
@@ -132,3 +148,117 @@ class Limits:
         idle = (key for key, limit in self._limits.items() if not limit.waiters)
         for key in list(itertools.islice(idle, max(len(self) + 1 - MAX_LIMITS, 0))):
             del self._limits[key]
+
+
+_all_limits: weakref.WeakSet[Limits] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for limits in _all_limits:
+        limits.forget_waiters()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def limit_key(spec: CallSpec, target: Target) -> str:
+    """Token counting and fast mode have limits of their own. The key gives away no credential."""
+    parts = (target.owner(spec), spec.operation, spec.model, spec.body.get("speed") == "fast")
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+class Ticket:
+    """One call under one limit: it waits for each request's turn, and reports what came of it."""
+
+    _permit: Permit
+
+    def __init__(self, limits: Limits, spec: CallSpec, target: Target, clock: Clock) -> None:
+        self._limits, self._spec, self._clock = limits, spec, clock
+        self._key = limit_key(spec, target)
+        self._number = next(limits.tickets)
+        self._call = random.getrandbits(32)  # unlike the number, it differs between processes
+        self._answers_seen: int | None = None
+        self.since = clock.now()
+        """When the call began, or last got further."""
+
+    @property
+    def limit(self) -> Limit:
+        return self._limits[self._key]
+
+    @cached_property
+    def _input_tokens(self) -> float:
+        return estimate_input_tokens(self._spec.body)
+
+    def wait_for_turn(self, deadline: float, should_leave: Callable[[], bool]) -> Flow[bool]:
+        """Until a request may go. False if that is past `deadline`, or on `should_leave`."""
+        limit, now = self.limit, self._clock.now
+        if not limit.waiters and isinstance((yield from self._ask(limit, deadline)), Permit):
+            return True
+        # A step is performed only once the reader has had every event. From here on it is waiting
+        # for this call, and cannot hold up the queue by doing something else.
+        yield Sleep(now())
+        waiter = Waiter(self._number, now())
+        try:
+            while now() < deadline and not should_leave():
+                wait = Wait(LOOK_UP_SECONDS, 0)
+                if limit.is_first(waiter, now()):
+                    answer = yield from self._ask(limit, deadline)
+                    if isinstance(answer, Permit):
+                        return True
+                    wait = answer or Wait(0, 0)
+                elif self._limits.store is None:
+                    wait = Wait(LOOK_UP_SECONDS, limit.pace.paused_until - now())
+                if now() + wait.certain >= deadline:
+                    break
+                until = now() + min(wait.seconds, LOOK_UP_SECONDS)
+                yield Sleep(min(until, deadline), waiter.wakeup)
+            return False
+        finally:
+            limit.leave(waiter)
+
+    def _ask(self, limit: Limit, deadline: float) -> Flow[Permit | Wait | None]:
+        is_shared, slowdown = self._limits.store is not None, limit.pace.slowdown
+        demand = Demand(
+            self._input_tokens if is_shared or limit.pace.reported else 0,
+            self._limits.requests_per_minute,
+            self._clock.now() - self.since,
+            patience(self._spec.retry, slowdown.asked) if slowdown else math.inf,
+            is_shared,
+        )
+        answer = yield from limit.ask(
+            lambda pace, now: pace.take(demand, now), self._clock, deadline
+        )
+        if isinstance(answer, Permit):
+            self._permit = answer
+            if self._answers_seen is None:
+                self._answers_seen = answer.answers
+        return answer
+
+    @property
+    def was_last_try(self) -> bool:
+        return self._permit.is_last_try
+
+    def others_got_through(self) -> bool:
+        """Since the call's first request, or since this was last asked."""
+        seen, self._answers_seen = self._answers_seen, self.limit.pace.answers
+        return self._answers_seen > (seen or 0)
+
+    def report_response(self, response: Response) -> None:
+        permit, status, pace = self._permit, response.status_code, self.limit.pace
+        readings = read_buckets(response.headers, self._clock.epoch())
+        is_news = readings or pace.reported or pace.refused or pace.slowdown
+        if is_news or self._limits.store is None:  # else it is not worth a round trip
+            self._answers_seen = (self._answers_seen or 0) + (status // 100 == 2)
+            self.limit.tell(
+                lambda pace, at: pace.observe(permit, status, readings, at), self._clock
+            )
+
+    def report_refusal(self, asked: float) -> None:
+        permit, call, usual = self._permit, self._call, backoff(self._spec.retry, "rate_limit", 1)
+        self.limit.tell(lambda pace, at: pace.refuse(permit, call, asked, usual, at), self._clock)
+
+    def report_other_failure(self) -> None:
+        permit = self._permit
+        if self.limit.pace.slowdown:
+            self.limit.tell(lambda pace, at: pace.fail(permit), self._clock)

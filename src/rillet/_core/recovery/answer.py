@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-from ..._json import Json, without_nulls
-from ..._types.blocks import THINKING_TYPES
+from ..._json import without_nulls
 from ..._types.events import Event, MessageDeltaEvent, MessageStopEvent
 from ..._types.http import Headers
 from ..._types.message import Attempt, Message, Usage
@@ -85,10 +84,6 @@ class Answer:
     def reported(self) -> tuple[Usage, str | None]:
         return Usage(self._normalizer.usage), self._normalizer.header.get("id")
 
-    def thinking(self) -> list[Json]:
-        blocks = self._transcript.folded().blocks
-        return [block.build().to_dict() for block in blocks if block.type in THINKING_TYPES]
-
     def result(self, attempts: Sequence[Attempt], headers: Headers) -> Message:
         self._note_id()
         self._transcript.append(self._closing_delta())
@@ -124,7 +119,7 @@ class Answer:
         unseen = [block.start for block in last.router.blocks] * (
             turned_down and not self._splice.joined
         )
-        obstacle = planner.plan(so_far.blocks, unseen, begun=so_far.fields is not None)
+        obstacle = planner.plan(so_far.blocks, unseen, so_far.fields is not None, failure)
         self._kept_size = self._body.size if planner.continuation else 0
         if planner.continuation:
             self._splice = ContinueSplice(self._transcript, planner.continuation)

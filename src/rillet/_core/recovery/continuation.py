@@ -3,23 +3,29 @@
 from collections import Counter
 from typing import Literal, NamedTuple
 
-from ..._json import Json, as_object
+from ..._json import Json
 from ..._types.blocks import THINKING_TYPES, takes_input
 from ..._types.builder import BlockBuilder
 from ..._types.message import sendable
+from ..spec import RequestBody, blocks_in
 from .matchers import AnchorMatcher, Matcher, PrefillMatcher, unique_anchor
 from .reply_check import TAGS, AnchorReplyCheck, ReplyCheck
 
+# In a person's words: a model may take a notice about the transport for a forged system message.
 _ASK_FOR_TEXT = (
-    "Your last message was cut off by a network fault. Write the rest of it. Do not say sorry, "
-    "do not mention the interruption, and write no tags. Begin your reply with exactly the text "
-    "between these tags, and go straight on from it:\n\n{tags[0]}{anchor}{tags[1]}"
+    "My connection dropped, and your answer was cut off on my side. Could you send me the rest? "
+    "I will paste it onto what I have, so please begin with exactly the text between these tags "
+    "and go straight on from there, with no apology, introduction or tags:"
+    "\n\n{tags[0]}{anchor}{tags[1]}"
 )
 _ASK_FOR_CALLS = (
-    "Your last message was cut off by a network fault while you were calling tools, and none of "
-    "the calls ran. Write no text. Make these calls again now, each from its start, and then any "
-    "others that you meant to make: {names}."
+    "My connection dropped, and your answer was cut off while you were calling tools, so none of "
+    "the calls ran. I have your text, so please write no more of it. Could you make these calls "
+    "again, each from its start, and then any others that you meant to make? They were: {names}."
 )
+_CHARACTERS_PER_TOKEN = 4
+# Room for the anchor and a little more.
+_LEAST_MAX_TOKENS = 64
 
 
 class Continuation(NamedTuple):
@@ -111,18 +117,44 @@ def _first_type(kept: list[BlockBuilder]) -> str:
     return next(block.type for block in said if block.type != "text" or block.text.strip())
 
 
-def can_only_restart(request: Json) -> bool:
+def can_only_restart(request: RequestBody) -> bool:
     """Whether turns added to `request` would change its meaning, or could not be obeyed."""
-    messages = request.get("messages")
-    turns = [as_object(turn) for turn in messages] if isinstance(messages, list) else []
-    users = (at for at, turn in enumerate(turns) if turn.get("role") == "user")
-    after_last_user = turns[max(users, default=0) :]
-    return bool(
-        as_object(request.get("output_config")).get("format")
-        or request.get("output_format")
-        or as_object(request.get("tool_choice")).get("type") in ("any", "tool")
-        or request.get("thread")
-        or any(turn.get("clear_at") == "next_user_message" for turn in after_last_user)
-        or not turns
-        or turns[-1].get("role", "assistant") == "assistant"
-    )
+    if request.get_object("output_config").get("format") or request.get("output_format"):
+        return True
+    if request.get_object("tool_choice").get("type") in ("any", "tool"):
+        return True
+    for turn in request.turns_from_last():
+        if turn.get("role") != "system" or turn.get("clear_at") == "next_user_message":
+            return turn.get("role") != "user"
+    return True
+
+
+def continued(request: RequestBody, plan: Continuation, kept_length: int) -> RequestBody:
+    """The request that asks for the rest, after `kept_length` characters."""
+    changed: Json = {}
+    if isinstance(most := request.get("max_tokens"), int):
+        budget = request.get_object("thinking").get("budget_tokens")
+        least = _LEAST_MAX_TOKENS + (budget if isinstance(budget, int) else 0)
+        changed["max_tokens"] = min(most, max(most - kept_length // _CHARACTERS_PER_TOKEN, least))
+    # These tokens are bound to the first request's body.
+    without = ["fallback_credit_token"]
+    if request.get_object("resumption").get("token"):
+        changed["resumption"] = {"type": "enabled"}
+    # The server would keep our two turns in the thread, where the caller's history lacks them.
+    if request.get_object("thread").get("type") == "create":
+        without.append("thread")
+    if mark := request.get("cache_control"):
+        # It stands for the last block, and no later request will end in ours.
+        request = with_cache_mark(request, mark)
+        without.append("cache_control")
+    return request.changed(changed, without=without).with_turns(plan.turns)
+
+
+def with_cache_mark(request: RequestBody, mark: Json) -> RequestBody:
+    """With `mark` on the last block of its history."""
+    turn = next(request.turns_from_last(), {})
+    *earlier, last = blocks_in(turn) or [{}]
+    if last.get("type") in (None, *THINKING_TYPES) or last.get("cache_control"):
+        return request
+    marked = turn | {"content": [*earlier, last | {"cache_control": mark}]}
+    return request.with_turns([marked], replacing=1)

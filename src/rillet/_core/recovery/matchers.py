@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable
 
 from ..._wire.errors import AmbiguousContinuation
-from .fences import OPENING_LINE, UNFINISHED_OPENING_LINE, open_fence
+from .reply_check import OPENING_LINE, UNFINISHED_OPENING_LINE, open_fence
 
 ANCHOR_LENGTH = 40
 

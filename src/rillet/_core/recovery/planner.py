@@ -2,23 +2,19 @@
 
 from collections import Counter
 
-import msgspec
-
 from ..._json import Json, as_object
 from ..._types.builder import BlockBuilder
 from ..._types.errors import APIStatusError, ContextOverflowError
 from ..failures import Failure
 from ..retry import GiveUp
-from ..spec import CallSpec
-from .continuation import Continuation, calls_in, can_only_restart, continuation
+from ..spec import CallSpec, RequestBody, blocks_in
+from .continuation import Continuation, calls_in, can_only_restart, continuation, continued
 
 # The statuses with which a server turns down a request to go on.
 _REFUSALS = (400, 413, 422)
 _MOST_DOUBTS = 2
-_CHARACTERS_PER_TOKEN = 4
-# Room for the anchor and a little more.
-_LEAST_MAX_TOKENS = 64
-_READ_ONLY_TOOLS = ("web_search", "web_fetch", "tool_search", "advisor")
+_SEARCHES = ("web_search", "web_fetch")
+_READ_ONLY_TOOLS = (*_SEARCHES, "tool_search", "advisor")
 
 
 class RecoveryPlanner:
@@ -30,28 +26,18 @@ class RecoveryPlanner:
         self._mode = spec.recovery if spec.streamed else "restart"
         self._doubts = 0
         self._calls_begun: Counter[str] = Counter()
-        self._kept_tokens = 0
+        self._kept_length = 0
         self._container_id: str | None = None
         self._is_follow_up = False
 
     def next_spec(self, spec: CallSpec) -> CallSpec:
         if (plan := self.continuation) is None:
-            return (
-                msgspec.structs.replace(spec, follow_up="restart") if self._is_follow_up else spec
-            )
-        body = spec.body.changed(self._changed_fields(spec.body.fields), add_turns=plan.turns)
-        return msgspec.structs.replace(spec, body=body, follow_up=plan.strategy)
-
-    def _changed_fields(self, request: Json) -> Json:
-        changed: Json = {}
-        if isinstance(most := request.get("max_tokens"), int):
-            budget = as_object(request.get("thinking")).get("budget_tokens")
-            least = _LEAST_MAX_TOKENS + (budget if isinstance(budget, int) else 0)
-            changed["max_tokens"] = min(most, max(most - self._kept_tokens, least))
-        if self._container_id and not isinstance(given := request.get("container"), str):
+            return spec.with_body(spec.body, follow_up="restart") if self._is_follow_up else spec
+        body = continued(spec.body, plan, self._kept_length)
+        if self._container_id and not isinstance(given := body.get("container"), str):
             with_id = as_object(given) | {"id": self._container_id}
-            changed["container"] = with_id if given else self._container_id
-        return changed
+            body = body.changed({"container": with_id if given else self._container_id})
+        return spec.with_body(body, follow_up=plan.strategy)
 
     def note_response(self, joined: bool, container: object) -> None:
         """A response has ended. `joined` is whether the reader was given any of it."""
@@ -74,7 +60,9 @@ class RecoveryPlanner:
             self._doubts += _MOST_DOUBTS if refused else 1
         return True
 
-    def plan(self, blocks: list[BlockBuilder], unseen: list[Json], begun: bool) -> GiveUp | None:
+    def plan(
+        self, blocks: list[BlockBuilder], unseen: list[Json], begun: bool, failure: Failure
+    ) -> GiveUp | None:
         """Set `continuation`, or say why no further request may be sent.
 
         `blocks` is the answer so far, and `unseen` the blocks of a reply that was turned down.
@@ -87,9 +75,10 @@ class RecoveryPlanner:
         self._calls_begun |= calls_in(blocks)
         self.continuation = self._choose(blocks)
         keep = self.continuation.keep if self.continuation else 0
-        self._kept_tokens = sum(len(block.text) for block in blocks[:keep]) // _CHARACTERS_PER_TOKEN
+        self._kept_length = sum(len(block.text) for block in blocks[:keep])
+        kept = [block.fields for block in blocks[:keep]]
         lost = [*(block.fields for block in blocks[keep:]), *unseen]
-        if any(map(self._may_have_effects, lost)) and not self._spec.retry.rerun_server_tools:
+        if not self._spec.retry.rerun_server_tools and self._may_repeat_effect(kept, lost, failure):
             return GiveUp(
                 "It was not retried, since a server-side tool that may have changed something "
                 "would run again.",
@@ -98,30 +87,59 @@ class RecoveryPlanner:
         return None
 
     def _choose(self, blocks: list[BlockBuilder]) -> Continuation | None:
-        request = self._spec.body.fields
+        request = self._spec.body
         if self._mode in ("restart", "off") or self._doubts >= _MOST_DOUBTS or not blocks:
             return None
         if can_only_restart(request):
             return None
-        thinks = as_object(request.get("thinking")).get("type", "disabled") != "disabled"
+        thinks = request.get_object("thinking").get("type", "disabled") != "disabled"
         return continuation(blocks, self._calls_begun, self._mode == "prefill" and not thinks)
 
-    def _may_have_effects(self, block: Json) -> bool:
-        """Whether `block` shows a server-side call that is not known to be read-only."""
-        kind: str = block["type"]
-        if not kind.endswith(("_tool_use", "_tool_result")):
-            return False
-        name = str(block.get("name")) if kind == "server_tool_use" else kind
-        if name.startswith("code_execution"):
-            return not _code_only_filters_searches(self._spec.body.fields)
-        return not name.startswith(_READ_ONLY_TOOLS)
+    def _may_repeat_effect(self, kept: list[Json], lost: list[Json], failure: Failure) -> bool:
+        """Whether the next request may make the server run a tool with effects once more."""
+        request = self._spec.body
+        if failure.may_have_run:
+            if not self._spec.streamed and _declares_effects(request):
+                return True  # nothing shows what it ran
+            lost = [*lost, *_unanswered_server_calls(request, kept)]
+        return any(_may_have_effects(block, request) for block in lost)
 
 
-def _code_only_filters_searches(request: Json) -> bool:
+def _may_have_effects(block: Json, request: RequestBody) -> bool:
+    """Whether `block` shows a server-side call that is not known to be read-only."""
+    kind = str(block.get("type"))
+    if not kind.endswith(("_tool_use", "_tool_result")):
+        return False
+    name = str(block.get("name")) if kind == "server_tool_use" else kind
+    if name.startswith("code_execution"):  # unless the search tools use it to filter their results
+        return _has_tool(request, "code_execution") or not _has_tool(request, *_SEARCHES)
+    return not name.startswith(_READ_ONLY_TOOLS)
+
+
+def _declares_effects(request: RequestBody) -> bool:
+    is_on_thread = request.get_object("thread").get("type") == "continue"  # which hides its tools
+    return bool(request.get("mcp_servers") or (is_on_thread and request.get("container"))) or (
+        _has_tool(request, "code_execution", "mcp_")
+    )
+
+
+def _has_tool(request: RequestBody, *kinds: str) -> bool:
     tools = request.get("tools")
-    kinds = [str(as_object(tool).get("type")) for tool in tools] if isinstance(tools, list) else []
-    searches = any(kind.startswith(("web_search", "web_fetch")) for kind in kinds)
-    return searches and not any(kind.startswith("code_execution") for kind in kinds)
+    declared = (as_object(tool).get("type") for tool in tools) if isinstance(tools, list) else ()
+    return any(str(kind).startswith(kinds) for kind in declared)
+
+
+def _unanswered_server_calls(request: RequestBody, kept: list[Json]) -> list[Json]:
+    """Those of the turn in progress. The server runs them as the request begins."""
+    blocks = list(kept)
+    for turn in request.turns_from_last():
+        in_turn = blocks_in(turn)
+        if turn.get("role") == "user" and any(b.get("type") != "tool_result" for b in in_turn):
+            break
+        blocks += in_turn
+    answered = {str(block.get("tool_use_id")) for block in blocks}
+    calls = (block for block in blocks if str(block.get("type")).endswith("_tool_use"))
+    return [call for call in calls if str(call.get("id")) not in answered]
 
 
 def has_content(block: BlockBuilder) -> bool:

@@ -1,21 +1,63 @@
-"""Checking the first text after the anchor, before the reader is given any of it."""
+"""Checking the first text after the anchor, before the reader is given any of it.
+
+An answer may be about anything, rivers that are cut off and letters of apology included. So words
+raise a doubt only as a remark that stands right at the join.
+"""
 
 import re
 
 from ..._wire.errors import AmbiguousContinuation
-from .fences import open_fence, reopens
 
 TAGS = ("<anchor>", "</anchor>")
 CHECKED_LENGTH = 200
 
 _BEGINNING_LENGTH = 24
+# Lines of a table or of code often begin alike, but seldom for this long.
+_LONG_BEGINNING_LENGTH = 80
 # Any reply may begin with a shorter anchor by chance, as "I was cut off" begins with "I".
 _TELLING_ANCHOR_LENGTH = 8
-# Our request's words. Each group is a sign of trouble only in an answer that has had none of it.
-_WORDS_ABOUT_THE_CUT = (
-    ("cut off", "network fault", "interruption", "interrupted", "last message"),
-    ("sorry", "apolog"),
+_REMARK_LENGTH = 100
+
+_APOLOGY = r"(?:oops|sorry|(?:my )?apologies|i apologi[sz]e|i(?:'m| am) sorry)\b"
+_WAS_CUT = r"(?:cut[ -]off|cut short|interrupted|truncated)(?! (?:from|by)\b)"
+_REMARK = re.compile(
+    rf"{_APOLOGY}[^\n]{{0,50}}(?:{_WAS_CUT}|interruption(?! (?:to|in|of)\b)|where i left)"
+    r"|(?:(?:it )?(?:looks|seems) (?:like|that) )?my (?:last |previous )?"
+    rf"(?:message|response|answer|reply) [^\n.]{{0,25}}{_WAS_CUT}"
+    r"|(?:continuing|picking up|resuming) (?:from )?where (?:i|we|it) (?:left|was|were|got)",
+    re.IGNORECASE,
 )
+# These are ordinary words too, unless they are set apart from the text before them.
+_REMARK_IF_SET_APART = re.compile(
+    rf"(?:(?:it )?(?:looks|seems) like )?i (?:was|got) {_WAS_CUT}|continu(?:ed|ing)\W{{0,3}}[\]):]"
+    r"|here(?:'s| is) the rest[:.]|(?:sorry|apologies) (?:about|for) that\b",
+    re.IGNORECASE,
+)
+_FIRST_WORDS = "oops sorry apologies my i it looks seems continuing continued picking resuming here"
+_LEADS_BACK = re.compile(r"continu|resum|start (?:over|again)|(?:try|begin) again|the rest", re.I)
+
+_FENCE_LINE = re.compile(r"^[ \t]*(`{3,}+|~{3,}+)([^`\n]*)$", re.MULTILINE)
+OPENING_LINE = re.compile(r"(?:`{3,}+|~{3,}+)[\w+#.-]{0,30}[ \t]*\r?\n")
+UNFINISHED_OPENING_LINE = re.compile(r"[`~]{1,10}[\w+#.-]{0,30}[ \t\r]{0,10}")
+
+
+def open_fence(text: str) -> str | None:
+    """The marks, such as three backticks, of the code block that is open at the end of `text`."""
+    fence = None
+    for marks, language in _FENCE_LINE.findall(text):
+        if fence is None:
+            fence = marks
+        elif marks.startswith(fence) and not language.strip():
+            fence = None
+    return fence
+
+
+def reopens(fence: str, last_line: str, more: str) -> bool:
+    """Whether `more`, which follows `last_line`, names a language again before `fence` closes."""
+    text, marks = last_line + more, re.escape(fence)
+    closing = re.search(rf"^[ \t]*{marks}{fence[0]}*\s*?\n", text, re.MULTILINE)
+    end = closing.start() if closing else len(text)
+    return bool(re.search(rf"{marks}\w", text[len(last_line) : end]))
 
 
 class ReplyCheck:
@@ -29,9 +71,12 @@ class ReplyCheck:
         return not self.text or self.text.isspace()
 
     def feed(self, piece: str) -> bool:
-        """Returns whether enough has been seen. Raises `AmbiguousContinuation`."""
+        """Returns whether enough has been seen."""
         self.text += piece
         return bool(piece.strip())
+
+    def judge(self) -> None:
+        """No more text comes before the join. Raises `AmbiguousContinuation`."""
 
     def length_to_keep(self) -> int:
         """How much of the text so far is sound, if no more comes because of a new cut."""
@@ -41,59 +86,80 @@ class ReplyCheck:
 class AnchorReplyCheck(ReplyCheck):
     def __init__(self, kept: str, anchor: str) -> None:
         super().__init__()
-        self._anchor_tells = len(anchor) >= _TELLING_ANCHOR_LENGTH
-        self._fence = open_fence(kept)
+        self._anchor = anchor.rstrip()
+        self._beginning = kept.lstrip()[:_LONG_BEGINNING_LENGTH]
         self._last_line = kept[kept.rfind("\n") + 1 :]
-        self._signs = {
-            kept.lstrip()[:_BEGINNING_LENGTH].rstrip(): "starts the answer over",
-            anchor.rstrip(): "repeats the anchor",
-            **dict.fromkeys(TAGS, "copies a tag from the request"),
+        self._fence = open_fence(kept)
+        opening = self._beginning[:_BEGINNING_LENGTH] if self._last_line else self._beginning
+        self._repeats = {
+            opening.rstrip(): "starts the answer over",
+            self._anchor: "repeats the anchor",
         }
-        lowered = kept.lower()
-        self._words = [
-            word
-            for group in _WORDS_ABOUT_THE_CUT
-            if not any(word in lowered for word in group)
-            for word in group
-        ]
 
     def feed(self, piece: str) -> bool:
-        blank_so_far = not piece.strip() and len(self.text) > CHECKED_LENGTH
         super().feed(piece)
-        if blank_so_far:
-            return False
+        return bool(piece.strip()) and len(self.text) >= CHECKED_LENGTH + len(self._anchor)
+
+    def judge(self) -> None:
+        if doubt := self._doubt():
+            raise AmbiguousContinuation(f"the reply {doubt}")
+
+    def _doubt(self) -> str | None:
         # Bounded, so that the verdict does not depend on how the reply was split.
-        enough = CHECKED_LENGTH + max(map(len, self._signs))
-        text = self.text[:enough]
-        for sign, meaning in self._signs.items():
-            if _holds(text, sign):
-                raise AmbiguousContinuation(f"the reply {meaning}")
-        if any(_holds(text.lower(), word) for word in self._words):
-            raise AmbiguousContinuation("the reply talks about the cut")
+        text = self.text[: CHECKED_LENGTH + len(self._anchor)]
+        for sign, meaning in self._repeats.items():
+            before, found, _ = text.partition(sign)
+            is_telling = len(sign) >= _TELLING_ANCHOR_LENGTH
+            leads_back = not re.search(r"\w", before) or _LEADS_BACK.search(before)
+            if found and (not before.strip() or (is_telling and leads_back)):
+                return meaning
+        if len(self._beginning) == _LONG_BEGINNING_LENGTH and self._beginning in text:
+            return "starts the answer over"
+        if any(tag in text for tag in TAGS):
+            return "copies a tag from the request"
         if self._fence and reopens(self._fence, self._last_line, text):
-            raise AmbiguousContinuation("the reply opens the code block again")
-        return len(text) == enough and not self.says_nothing
+            return "opens the code block again"
+        return "talks about the cut" if self._is_remark(text) else None
+
+    def _is_remark(self, text: str) -> bool:
+        gap, words = _split_gap(text)
+        before = self._last_line + gap
+        if re.search(r"""(?:^|\s)["'“‘«]\Z""", before):  # someone in the answer says it
+            return False
+        in_sentence = re.search(r"\w\s*\Z", self._last_line)
+        has_capital = words[:1].isupper() and not (gap and words[:2] in ("I ", "I'"))
+        is_set_apart = re.search(r"[\n(\[*_]", gap) or (in_sentence and has_capital)
+        is_apology = (
+            in_sentence and is_set_apart and re.match(rf"{_APOLOGY}[.!]", words, re.IGNORECASE)
+        )
+        return bool(
+            _REMARK.match(words)
+            or is_apology
+            or (is_set_apart and _REMARK_IF_SET_APART.match(words))
+        )
 
     def length_to_keep(self) -> int:
-        """All but an end that could have become one of the signs."""
-        if not self._anchor_tells:
+        """All but what could yet have become a reason for doubt."""
+        if len(self._anchor) < _TELLING_ANCHOR_LENGTH or self._doubt() or self._may_turn_doubtful():
             return 0
-        signs = [*self._signs, *[f"{self._fence}x"] * bool(self._fence)]
-        for at in range(len(self.text)):
-            tail = self.text[at:]
-            begins_sign = any(sign.startswith(tail) for sign in signs)
-            begins_word = any(word.startswith(tail.lower()) for word in self._words)
-            if (begins_sign or begins_word) and not _inside_word(self.text, at):
-                return at if self.text[:at].strip() else 0
-        return 0 if self.says_nothing else len(self.text)
+        signs = [*TAGS, f"{self._fence}x"] if self._fence else TAGS
+        tails = (self.text[at:] for at in range(len(self.text)))
+        unsure = next((tail for tail in tails if any(s.startswith(tail) for s in signs)), "")
+        sound = self.text.removesuffix(unsure)
+        return len(sound) if sound.strip() else 0
+
+    def _may_turn_doubtful(self) -> bool:
+        gap, words = _split_gap(self.text)
+        starts = (self.text[at:] for at in range(len(gap) + 1))
+        if any(sign.startswith(start) for start in starts for sign in self._repeats):
+            return True
+        first, *more = re.split(r"\W", words.lower(), maxsplit=1)
+        openers = _FIRST_WORDS.split()
+        may_be_opener = first in openers if more else any(w.startswith(first) for w in openers)
+        return may_be_opener and len(words) < _REMARK_LENGTH
 
 
-def _holds(text: str, sign: str) -> bool:
-    """A sign counts from the start of a word only, since an anchor may be a single letter."""
-    found = re.finditer(f"(?={re.escape(sign)})", text) if sign in text else ()
-    return any(not _inside_word(text, match.start()) for match in found)
-
-
-def _inside_word(text: str, at: int) -> bool:
-    pair = text[at - 1 : at + 1] if at else ""
-    return pair.isascii() and pair.isalpha() and pair[1].islower()
+def _split_gap(text: str) -> tuple[str, str]:
+    """The spaces and marks that `text` begins with, and the rest."""
+    words = re.sub(r"\A[\W_]+", "", text)
+    return text[: len(text) - len(words)], words.replace("’", "'")

@@ -137,7 +137,7 @@ class ContinueSplice(Splice):
             self._emit(with_index(event, self._next_index))
             self._next_index += 1
             if kind != "text":
-                self._join()
+                self._judge_and_join()
 
     def _delta(self, event: PlainDeltaEvent | DeltaEvent) -> None:
         index, text = self._index_map[event.index], text_of(event)
@@ -186,6 +186,11 @@ class ContinueSplice(Splice):
             return
         self._held.append(event)
         if (text := text_of(event)) and self._plan.check.feed(text):
+            self._judge_and_join()
+
+    def _judge_and_join(self) -> None:
+        if not self.joined:
+            self._plan.check.judge()
             self._join()
 
     def _join(self) -> None:
@@ -206,6 +211,8 @@ class ContinueSplice(Splice):
     def _check_whole(self) -> None:
         if self._matcher:
             self._resume(self._matcher.end(None))
+        if not self.joined:
+            self._plan.check.judge()
         made = calls_in(self._transcript.folded().blocks) if self.joined else Counter()
         if missing := self._plan.calls - made:
             raise AmbiguousContinuation(f"the reply lacks {missing.total()} of the calls begun")
