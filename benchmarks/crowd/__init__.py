@@ -16,6 +16,8 @@ class Rules(NamedTuple):
     """If so, it also sends the rate-limit headers."""
     outage: float = 0
     """For so many seconds from the first request, it answers 529."""
+    strays: float = 0
+    """The share of requests that get a 429 at random, with `retry-after: 2`."""
 
 
 class Crowd(NamedTuple):
@@ -30,3 +32,5 @@ class Crowd(NamedTuple):
     second_url: str | None = None
     requests_per_minute: float | None = None
     redis: str | None = None
+    at_once: int | None = None
+    """How many calls may be open, if not all."""

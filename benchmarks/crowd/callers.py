@@ -43,7 +43,7 @@ def in_thread(number: int, size: int) -> bool:
 async def in_task(number: int, size: int) -> bool:
     await asyncio.sleep(number * crowd.seconds_apart)
     try:
-        async with stream(size) as answer:
+        async with room, stream(size) as answer:
             return bool(await answer.get_final_text() == ANSWER)
     except library.APIError:
         return False
@@ -56,6 +56,7 @@ async def in_tasks() -> list[bool]:
 
 client = make_client()
 messages = client.messages
+room = asyncio.Semaphore(crowd.at_once or len(crowd.sizes))
 print(flush=True)
 input()
 if crowd.shell == "tasks":

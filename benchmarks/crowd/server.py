@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import random
 import re
 import sys
 import time
@@ -37,7 +38,9 @@ class Server:
         writer.close()
 
     def _judge(self, cost: float, now: float) -> tuple[int, dict[str, object]]:
-        rate, burst, counts_tokens, outage = self._rules
+        rate, burst, counts_tokens, outage, strays = self._rules
+        if random.Random(len(self.log)).random() < strays:
+            return 429, {"retry-after": 2}
         if now < (self.log[0][0] if self.log else now) + outage:
             return 529, {}
         if not rate:

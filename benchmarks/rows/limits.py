@@ -17,7 +17,8 @@ from ..report import NOT_RUN, Table, at_most
 
 CALLS, RATE, BURST = 200, 10, 20
 OUTAGE = 60
-MOST_OVER_IDEAL = 1.25
+MOST_OVER_IDEAL = 1.15
+STRAYS, CALLERS = 0.02, 4
 _SIZES = (400, 2_000, 4_000, 20_000)
 _MEAN_TOKENS = sum(_SIZES) / len(_SIZES) / BYTES_PER_TOKEN
 _SMALL = [100] * CALLS
@@ -66,6 +67,9 @@ def _run(harness: Harness, rules: Rules, crowd: Crowd, processes: int = 1) -> Ou
     if rules.rate and not failed:
         spent = sum(cost for _, status, cost in log if status == 200)
         over_ideal = seconds / ((spent - rules.burst) / rules.rate + SECONDS_TO_ANSWER)
+    if rules.strays:  # callers that each wait for their own refusals alone
+        busy = sum(SECONDS_TO_ANSWER if status == 200 else 2 for _, status, _ in log)
+        over_ideal = seconds / (busy / CALLERS)
     refused = [status != 200 for _, status, _ in log]
     return Outcome(failed, over_ideal, sum(refused), sum(refused[CALLS:]))
 
@@ -98,7 +102,7 @@ def _requests(harness: Harness) -> list[list[str]]:
         def run(contender: str, shell: str = shell) -> Outcome:
             return _run(harness, Rules(RATE, BURST), Crowd(contender, "", _SMALL, shell))
 
-        lines += _lines(harness, f"No headers, {shell}", run, ("refused_later", 20))
+        lines += _lines(harness, f"No headers, {shell}", run, ("refused_later", 40))
     return lines
 
 
@@ -142,6 +146,13 @@ def _redis() -> Iterator[str]:
                 process.kill()
 
 
+def _strays(harness: Harness) -> list[list[str]]:
+    def run(contender: str) -> Outcome:
+        return _run(harness, Rules(strays=STRAYS), Crowd(contender, "", _SMALL, at_once=CALLERS))
+
+    return _lines(harness, f"No limit, {CALLERS} at a time, {STRAYS:.0%} stray 429s", run, None)
+
+
 def _outage(harness: Harness) -> list[list[str]]:
     def run(contender: str) -> Outcome:
         crowd = Crowd(contender, "", _SMALL, seconds_apart=OUTAGE / CALLS)
@@ -156,5 +167,11 @@ LIMITS = Table(
         *("Work", "Client", "Failed calls", f"Time over the ideal, at most {MOST_OVER_IDEAL}"),
         *("Refused requests", "After the first wave"),
     ),
-    {"rate-limit": _requests, "token-limit": _tokens, "shared-limit": _shared, "outage": _outage},
+    {
+        "rate-limit": _requests,
+        "token-limit": _tokens,
+        "shared-limit": _shared,
+        "stray-429s": _strays,
+        "outage": _outage,
+    },
 )

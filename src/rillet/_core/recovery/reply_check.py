@@ -24,6 +24,7 @@ _REMARK = re.compile(
     rf"{_APOLOGY}[^\n]{{0,50}}(?:{_WAS_CUT}|interruption(?! (?:to|in|of)\b)|where i left)"
     r"|(?:(?:it )?(?:looks|seems) (?:like|that) )?my (?:last |previous )?"
     rf"(?:message|response|answer|reply) [^\n.]{{0,25}}{_WAS_CUT}"
+    r"|(?:i(?:'ll| will)? |let me )continue (?:writing |with )?my (?:last|previous) "
     r"|(?:continuing|picking up|resuming) (?:from )?where (?:i|we|it) (?:left|was|were|got)",
     re.IGNORECASE,
 )
@@ -33,7 +34,9 @@ _REMARK_IF_SET_APART = re.compile(
     r"|here(?:'s| is) the rest[:.]|(?:sorry|apologies) (?:about|for) that\b",
     re.IGNORECASE,
 )
-_FIRST_WORDS = "oops sorry apologies my i it looks seems continuing continued picking resuming here"
+_FIRST_WORDS = (
+    "oops sorry apologies my i it let looks seems continuing continued picking resuming here"
+)
 _LEADS_BACK = re.compile(r"continu|resum|start (?:over|again)|(?:try|begin) again|the rest", re.I)
 
 _FENCE_LINE = re.compile(r"^[ \t]*(`{3,}+|~{3,}+)([^`\n]*)$", re.MULTILINE)
