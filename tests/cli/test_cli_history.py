@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from cli_harness import last_sent
 
-from rillet._cli.history import sendable
+from rillet._cli.conversation import sendable
 from rillet.testing import Reply, Status, Thinking, ToolCall
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}

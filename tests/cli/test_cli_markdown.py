@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rillet._cli.output.markdown.layout import MarkdownLayout
-from rillet._cli.output.sanitize import ControlFilter, strip_controls
-from rillet._cli.output.terminal.rows import BOLD, GREEN, text_of, width_of
+from rillet._cli.display import ControlFilter, strip_controls
+from rillet._cli.markdown import MarkdownLayout
+from rillet._cli.terminal import BOLD, GREEN, text_of, width_of
 
 
 def render(text, width=30, step=None):

@@ -1,20 +1,22 @@
 """Sending a conversation's request and showing its answer: what one question and a chat share."""
 
+import codecs
 import os
+import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from typing import Self
+
+import click
 
 import rillet
 
 from .conversation import Conversation
-from .errors import CommandError
-from .history import Json
+from .display import ControlFilter, Display, say
+from .errors import CommandError, ExitCode, file_errors, reason
+from .inputs import Json
 from .options import Options
-from .output.choose import open_display
-from .output.display import Display
-from .output.recording import RecordingFile
-from .output.reporter import Reporter
+from .reporter import Reporter, open_display
 from .signals import waking_on_signals
 
 Watcher = Callable[[rillet.Stream, Display], AbstractContextManager[object]]
@@ -46,38 +48,39 @@ class Answerer:
         options = self._options
         if options.record and not self._recording:
             self._open_recording(options.record)
-        with open_display(options.markdown and not _asks_for_json(self._conversation)) as display:
+        body = self._conversation.body
+        with (
+            open_display(options.markdown and not _asks_for_json(body)) as display,
+            Reporter(display, options, body["model"]) as reporter,
+            waking_on_signals(),
+        ):
             if self._recording:
                 self._recording.warn = display.warn
-            reporter = Reporter(
-                display,
-                options.output,
-                asked_model=self._conversation.body["model"],
-                holds_all=options.hold == "all",
-            )
-            with reporter.usage_at_end(options.usage), waking_on_signals():
-                try:
-                    self._send(messages, reporter, watch)
-                except rillet.BadRequestError as error:
-                    # A file that was edited, or saved by an earlier rillet, hides what changed.
-                    is_stale = _STALE_THINKING in str(error)
-                    if not (is_stale and self._conversation.retire_thinking(messages)):
-                        raise
-                    display.note("Asking again without the earlier thinking, which was refused.")
-                    self._send(messages, reporter, watch)
+            try:
+                self._send(messages, reporter, watch)
+            except rillet.BadRequestError as error:
+                # A file that was edited, or saved by an earlier rillet, hides what changed.
+                is_stale = _STALE_THINKING in str(error)
+                if not (is_stale and self._conversation.retire_thinking(messages)):
+                    raise
+                display.note("Asking again without the earlier thinking, which was refused.")
+                self._send(messages, reporter, watch)
 
     def _send(self, asked: list[Json], reporter: Reporter, watch: Watcher) -> None:
         calls, tool = self._client.messages, self._conversation.tool
         arguments = self._arguments(asked)
+
+        def keep(history: list[Json], last: rillet.Message) -> None:
+            warn = reporter.display.warn
+            self._conversation.add_answer(asked, history, last, warn, reporter.failed_over)
+
         if not self._options.streams:
             with reporter.listening():
                 whole: rillet.Message = calls.create(**arguments)
             try:
                 reporter.whole(whole)
             finally:
-                self._conversation.add_answer(
-                    asked, asked, whole, reporter.display.warn, reporter.failed_over
-                )
+                keep(asked, whole)
             return
 
         run = calls.run_tools(tools=[tool], **arguments) if tool else None
@@ -92,10 +95,7 @@ class Answerer:
             # The run's own history begins with what was sent, which may lack some saved blocks.
             sent = len(arguments["messages"])
             history = asked[:-1] + run.messages[sent - 1 :] if run else asked
-            last = message or stream.snapshot
-            self._conversation.add_answer(
-                asked, history, last, reporter.display.warn, reporter.failed_over
-            )
+            keep(history, message or stream.snapshot)
 
     def _arguments(self, messages: list[Json]) -> Json:
         # As `extra_body`, no field of a file can be taken for one of the library's own keywords.
@@ -114,6 +114,47 @@ class Answerer:
         self._recorder = rillet.Recorder(self._recording)
 
 
-def _asks_for_json(conversation: Conversation) -> bool:
-    config = conversation.body.get("output_config")
+def _asks_for_json(body: Json) -> bool:
+    config = body.get("output_config")
     return isinstance(config, dict) and bool(config.get("format"))
+
+
+class RecordingFile:
+    """Where `--record` writes. The answer is worth more, so a failed write is only a warning."""
+
+    def __init__(self, path: str) -> None:
+        self.warn: Callable[[str], None] = say
+        self._path = path
+        self._has_failed = False
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._controls = ControlFilter()
+        with file_errors(f"{path} cannot be written"):
+            self._file = None if path == "-" else open(path, "wb")  # noqa: SIM115
+
+    def write(self, data: bytes) -> None:
+        if self._file is None:
+            self._print(data)
+        elif not self._has_failed:
+            try:
+                self._file.write(data)
+                self._file.flush()
+            except OSError as error:
+                self._has_failed = True
+                self.warn(f"The recording in {self._path} is incomplete: {reason(error)}.")
+
+    def close(self) -> None:
+        if self._file:
+            with suppress(OSError):  # `write` has reported it
+                self._file.close()
+
+    def _print(self, data: bytes) -> None:
+        """On stdout the recording takes the answer's place, so a failure does end the command."""
+        with file_errors("The output cannot be written", ExitCode.FAILED):
+            try:
+                if sys.stdout.isatty():
+                    sys.stdout.write(self._controls.feed(self._decoder.decode(data)))
+                else:
+                    sys.stdout.buffer.write(data)
+                sys.stdout.flush()
+            except BrokenPipeError:
+                raise click.exceptions.Exit(ExitCode.PIPE_CLOSED) from None

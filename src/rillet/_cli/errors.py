@@ -1,5 +1,7 @@
 """How the command fails: an exit code and a sentence."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 import rillet
@@ -63,6 +65,15 @@ _REPLAY_URL = "http://recording/v1/messages"
 
 def reason(error: OSError) -> str:
     return (error.strerror or str(error)).lower()
+
+
+@contextmanager
+def file_errors(problem: str, code: ExitCode = ExitCode.USAGE) -> Iterator[None]:
+    """An `OSError` in the block becomes a sentence that begins with `problem`."""
+    try:
+        yield
+    except OSError as error:
+        raise CommandError(f"{problem}: {reason(error)}.", code) from None
 
 
 def exit_code(error: rillet.Error | CommandError) -> ExitCode:

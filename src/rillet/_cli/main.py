@@ -11,12 +11,11 @@ import rillet
 
 from .commands.ask import ask
 from .commands.chat import chat
-from .commands.demo import demo
 from .commands.models import models
-from .commands.replay import replay
+from .commands.playback import demo, replay
 from .commands.serve import serve
+from .display import say
 from .errors import CommandError, ExitCode, exit_code, reason, sentence
-from .output.display import say
 from .signals import die_of_interrupt, exit_when_terminated, interrupt_once
 
 _COMMANDS = {"chat": chat, "demo": demo, "models": models, "replay": replay, "serve": serve}

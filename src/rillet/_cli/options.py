@@ -1,5 +1,7 @@
 """The command line's options, and the client and request that they describe."""
 
+import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -9,12 +11,23 @@ import click
 import rillet
 
 from .errors import CommandError
-from .input.read_tool import MAX_FILE_BYTES
-from .output.reporter import Format
+from .inputs import Json, argument_text, checked_request, json_or_text, read_object
+from .read_tool import MAX_FILE_BYTES
 
 DEFAULT_MODEL = "claude-sonnet-4-6"
 DEFAULT_BEDROCK_MODEL = f"global.anthropic.{DEFAULT_MODEL}"
 DEFAULT_MAX_TOKENS = 8192
+# Models from 4.6 on decide for themselves how long to think. Earlier ones need a budget.
+_NEEDS_THINKING_BUDGET = re.compile(r"(?:haiku|sonnet|opus)-4-5")
+_LEAST_THINKING_BUDGET = 1024
+_CONFLICTS = [
+    ("--json", "--events"),
+    ("--no-stream", "--events"),
+    ("--no-stream", "--read"),
+    ("--record -", "--json"),
+    ("--record -", "--events"),
+    ("--continue", "--conversation"),
+]
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -77,7 +90,7 @@ class Options:
         return not (self.no_stream or ("stream", "false") in self.option)
 
     @property
-    def output(self) -> Format:
+    def output(self) -> Literal["text", "json", "events", "nothing"]:
         if self.record == "-":
             return "nothing"
         return "json" if self.json else "events" if self.events else "text"
@@ -106,21 +119,62 @@ def routes_to(models: Sequence[str]) -> list[rillet.Route]:
     return [rillet.Route(model=model) for model in models]
 
 
-_CONFLICTS = [
-    ("--json", "--events"),
-    ("--no-stream", "--events"),
-    ("--no-stream", "--read"),
-    ("--record -", "--json"),
-    ("--record -", "--events"),
-    ("--continue", "--conversation"),
-]
+def request_body(options: Options, saved: Json, request: Json) -> Json:
+    """Each of these beats the one before: the defaults, `saved`, `request`, -o, other options."""
+    body = _merged(saved, request) if request else saved
+    for field, text in options.option:
+        value = argument_text(text, f"The value of -o {field}")
+        body = _with_field(body, field, json_or_text(value), remove=not value)
+    if options.system is not None:
+        system = argument_text(options.system, "The system prompt")
+        body = _with_field(body, "system", system, remove=not system)
+    if options.schema:
+        schema = {"type": "json_schema", "schema": read_object(options.schema)}
+        body = _with_field(body, "output_config.format", schema)
+
+    default = DEFAULT_BEDROCK_MODEL if options.platform == "bedrock" else DEFAULT_MODEL
+    model = os.environ.get("ANTHROPIC_MODEL", "").strip() or default
+    body = {"model": model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": [], **body}
+    given = {"model": options.model, "max_tokens": options.max_tokens}
+    body |= {field: value for field, value in given.items() if value}
+    if options.thinking:
+        body["thinking"] = _thinking(body)
+    return checked_request(body, "The result of -o")
+
+
+def _merged(saved: Json, request: Json) -> Json:
+    """The request's messages follow the saved ones, unless the conversation began with them."""
+    history, more = saved.get("messages", []), request.get("messages", [])
+    messages = history if history[: len(more)] == more else history + more
+    return saved | request | {"messages": messages}
+
+
+def _with_field(body: Json, path: str, value: object, *, remove: bool = False) -> Json:
+    """A copy of `body`. Dots in `path` lead into nested objects."""
+    name, _, rest = path.partition(".")
+    if rest:
+        inner = body[name] if isinstance(body.get(name), dict) else {}
+        value = _with_field(inner, rest, value, remove=remove)
+        remove = not value
+    if remove:
+        return {key: other for key, other in body.items() if key != name}
+    return body | {name: value}
+
+
+def _thinking(body: Json) -> Json:
+    if _NEEDS_THINKING_BUDGET.search(str(body["model"])) and isinstance(body["max_tokens"], int):
+        budget = max(_LEAST_THINKING_BUDGET, body["max_tokens"] // 2)
+        return {"type": "enabled", "budget_tokens": budget}
+    return {"type": "adaptive", "display": "summarized"}
+
+
 # It only makes the shell complete file names. Each reader reports its own errors.
 PATH = click.Path(readable=False)
 
 
-class _NumberOption(click.Option):
+class _Option(click.Option):
     def get_help_extra(self, ctx: click.Context) -> Any:
-        """Leaves out the range, which click writes as [x>=1]."""
+        """Leaves out a number's range, which click writes as [x>=1]."""
         return {}
 
 
@@ -137,100 +191,94 @@ def flag(*names: str, help: str) -> Callable[[Command], Command]:
     return click.option(*names, is_flag=True, help=help)
 
 
-def _path_option(*names: str, metavar: str = "FILE", **settings: Any) -> Callable[[Any], Any]:
-    return click.option(*names, type=PATH, metavar=metavar, **settings)
+def _value(names: str, metavar: str, help: str, **settings: Any) -> Callable[[Any], Any]:
+    return click.option(*names.split(), cls=_Option, metavar=metavar, help=help, **settings)
 
 
 request_options = _group(
-    click.option(
-        "-m",
-        "--model",
-        metavar="NAME",
-        help=f"The model to ask. Default: $ANTHROPIC_MODEL, or {DEFAULT_MODEL}.",
+    _value(
+        "-m --model", "NAME", f"The model to ask. Default: $ANTHROPIC_MODEL, or {DEFAULT_MODEL}."
     ),
-    click.option("-s", "--system", metavar="TEXT", help="The system prompt."),
-    click.option(
+    _value("-s --system", "TEXT", "The system prompt."),
+    _value(
         "--max-tokens",
-        cls=_NumberOption,
+        "N",
+        f"The most tokens that the answer may have. Default: {DEFAULT_MAX_TOKENS}.",
         type=click.IntRange(min=1),
-        metavar="N",
-        help=f"The most tokens that the answer may have. Default: {DEFAULT_MAX_TOKENS}.",
     ),
     flag("--thinking", help="Let the model think first. The thinking is shown on stderr."),
-    _path_option("--schema", help="Ask for JSON that fits the JSON Schema in FILE."),
-    click.option(
-        "-o",
-        "--option",
+    _value("--schema", "FILE", "Ask for JSON that fits the JSON Schema in FILE.", type=PATH),
+    _value(
+        "-o --option",
+        "FIELD VALUE",
+        "Set any request field. VALUE is JSON if it parses, and otherwise text.",
         nargs=2,
         multiple=True,
-        metavar="FIELD VALUE",
-        help="Set any request field. VALUE is JSON if it parses, and otherwise text.",
     ),
-    _path_option("--request", help="Take request fields from the JSON object in FILE."),
-    _path_option("-a", "--attach", multiple=True, help="Send a text, image or PDF file."),
-    _path_option(
+    _value("--request", "FILE", "Take request fields from the JSON object in FILE.", type=PATH),
+    _value("-a --attach", "FILE", "Send a text, image or PDF file.", type=PATH, multiple=True),
+    _value(
         "--read",
-        metavar="DIR",
-        help=f"Let the model read files in DIR, up to {MAX_FILE_BYTES >> 10} KiB each.",
+        "DIR",
+        f"Let the model read files in DIR, up to {MAX_FILE_BYTES >> 10} KiB each.",
+        type=PATH,
     ),
     flag("-c", "--continue", "continue_last", help="Continue the last conversation."),
     flag("--no-history", help="Do not store this conversation for -c."),
-    _path_option("--conversation", help="Continue the conversation in FILE, and save to it."),
-    _path_option("--record", help="Save the responses for `rillet replay`. Use - for stdout."),
+    _value(
+        "--conversation", "FILE", "Continue the conversation in FILE, and save to it.", type=PATH
+    ),
+    _value(
+        "--record", "FILE", "Save the responses for `rillet replay`. Use - for stdout.", type=PATH
+    ),
     flag("--no-stream", help="Ask for the answer in one piece."),
-    click.option(
+    _value(
         "--recovery",
+        "MODE",
+        "What to do when an answer is cut off: continue (default), prefill, restart or off.",
         type=click.Choice(["continue", "prefill", "restart", "off"]),
         default="continue",
-        metavar="MODE",
-        help="What to do when an answer is cut off: continue (default), prefill, restart or off.",
     ),
-    click.option(
+    _value(
         "--hold",
+        "MODE",
+        "With `all`, print the answer only once it is whole. Default: auto.",
         type=click.Choice(["auto", "all", "nothing"]),
         default="auto",
-        metavar="MODE",
-        help="With `all`, print the answer only once it is whole. Default: auto.",
     ),
-    click.option(
+    _value(
         "--failover",
+        "MODEL",
+        "The model to ask if the first one keeps failing. May be repeated.",
         multiple=True,
-        metavar="MODEL",
-        help="The model to ask if the first one keeps failing. May be repeated.",
     ),
 )
 endpoint_options = _group(
-    click.option(
+    _value(
         "--platform",
+        "NAME",
+        "Go through bedrock, vertex or foundry, as its environment variables describe.",
         type=click.Choice(["bedrock", "vertex", "foundry"], case_sensitive=False),
-        metavar="NAME",
-        help="Go through bedrock, vertex or foundry, as its environment variables describe.",
     ),
-    click.option(
-        "--base-url",
-        metavar="URL",
-        help="The server to ask. Default: $ANTHROPIC_BASE_URL, or Anthropic's API.",
+    _value(
+        "--base-url", "URL", "The server to ask. Default: $ANTHROPIC_BASE_URL, or Anthropic's API."
     ),
-    click.option(
+    _value(
         "--max-retries",
-        cls=_NumberOption,
+        "N",
+        "How many times to retry after consecutive failures. Default: 3.",
         type=click.IntRange(min=0),
-        metavar="N",
-        help="How many times to retry after consecutive failures. Default: 3.",
     ),
-    click.option(
+    _value(
         "--timeout",
-        cls=_NumberOption,
+        "SECONDS",
+        "How long to wait for a silent server. Default: 30 to connect, 300 to read.",
         type=click.FloatRange(min=0, max=1e6, min_open=True),
-        metavar="SECONDS",
-        help="How long to wait for a silent server. Default: 30 to connect, 300 to read.",
     ),
 )
 json_options = _group(
     flag("--json", help="Print the final message as JSON."),
     flag("--events", help="Print each event as a line of JSON."),
 )
-display_options = _group(
-    flag("--plain", help="Do not render Markdown on a terminal."),
-    flag("--usage", help="Report the tokens used, on stderr."),
-)
+plain_option = flag("--plain", help="Do not render Markdown on a terminal.")
+display_options = _group(plain_option, flag("--usage", help="Report the tokens used, on stderr."))

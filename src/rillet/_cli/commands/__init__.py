@@ -1,1 +1,1 @@
-"""One file for each command. `main.py` lists them."""
+"""Each command's options and its work. `main.py` lists the commands."""

@@ -8,10 +8,9 @@ import rillet
 
 from ..answering import Answerer
 from ..conversation import Conversation
+from ..display import Display
 from ..errors import CommandError
-from ..history import Json
-from ..input.attachments import media_block
-from ..input.files import STDIN, decode, name_of, prompt_text, read_piped
+from ..inputs import STDIN, Json, decode, media_block, name_of, prompt_text, read_piped
 from ..options import (
     Options,
     display_options,
@@ -20,8 +19,7 @@ from ..options import (
     json_options,
     request_options,
 )
-from ..output.display import Display
-from ..output.error_event import error_event
+from ..reporter import error_event
 
 _EPILOG = """\b
 Other commands, each with its own --help:
@@ -54,7 +52,7 @@ def _command_names(context: click.Context, _: click.Parameter, begun: str) -> li
 def ask(words: tuple[str, ...], **given: Any) -> None:
     """Ask Claude, and print the answer as it is written. Piped input comes before PROMPT."""
     options = Options(**given)
-    with error_event(options.output):
+    with error_event(options):
         conversation = Conversation(options)
         messages = _messages(conversation, options, prompt_text(words, options.attach))
         if options.dry_run:

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -14,15 +13,12 @@ import click
 import rillet
 
 from ..answering import Answerer
-from ..conversation import Conversation
+from ..conversation import Conversation, is_question, last_question, texts_of
+from ..display import one_line, say, strip_controls, write_stderr
 from ..errors import CommandError, ExitCode, exit_code, sentence
-from ..history import Json, is_question, last_question, texts_of
-from ..input.attachments import attachment
-from ..input.files import STDIN, prompt_text, read_lines
+from ..inputs import STDIN, Json, attachment, prompt_text, read_lines
 from ..options import Options, display_options, endpoint_options, request_options
-from ..output.choose import open_display
-from ..output.display import say, write_stderr
-from ..output.sanitize import one_line, strip_controls
+from ..reporter import open_display
 from ..signals import interrupt_once
 
 _FAREWELLS = ("exit", "quit", "/exit", "/quit")
@@ -77,24 +73,13 @@ def _answer_lines(conversation: Conversation, answerer: Answerer, first: str) ->
 
 class _Chat:
     def __init__(self, conversation: Conversation, answerer: Answerer) -> None:
-        from ..input.editor import Editor
+        from ..editor import Editor
 
         self._conversation = conversation
         self._answerer = answerer
         self._editor = Editor(map(_question_text, filter(is_question, conversation.history)))
         self._unanswered: str | None = None
         """The last question, if it got no answer and so is not in the history."""
-        self._commands: dict[str, Callable[[], None]] = {
-            "help": lambda: write_stderr(_HELP),
-            "retry": self._retry,
-            "undo": self._undo,
-            "clear": self._clear,
-        }
-        self._commands_with_argument: dict[str, Callable[[str], None]] = {
-            "model": self._model,
-            "attach": self._attach,
-            "save": self._save,
-        }
 
     def run(self, first: str, markdown: bool) -> None:
         history = self._conversation.history
@@ -126,18 +111,30 @@ class _Chat:
             say("That question was not kept. Up brings it back, or use /retry.")
 
     def _run_command(self, name: str, argument: str) -> None:
-        if name in self._commands_with_argument:
-            self._commands_with_argument[name](argument)
-        elif name in self._commands and not argument:
-            self._commands[name]()
+        with_argument = {"model": self._model, "attach": self._attach, "save": self._save}
+        without = {
+            "help": self._help,
+            "retry": self._retry,
+            "undo": self._undo,
+            "clear": self._clear,
+        }
+        if name in with_argument:
+            with_argument[name](argument)
+        elif name in without and not argument:
+            without[name]()
         else:
-            problem = "takes nothing after it" if name in self._commands else "is not a command"
+            problem = "takes nothing after it" if name in without else "is not a command"
             say(f"/{name} {problem}. See /help, or put a space first to send it as a question.")
+
+    def _help(self) -> None:
+        write_stderr(_HELP)
 
     def _ask(self, question: str) -> None:
         before = len(self._conversation.history)
         try:
-            self._answerer.answer(self._conversation.with_question(question), self._editor.watch)
+            self._answerer.answer(
+                self._conversation.with_question(question), self._editor.pause_key
+            )
         finally:
             self._unanswered = question if len(self._conversation.history) == before else None
 
@@ -148,7 +145,7 @@ class _Chat:
             return
         waiting, history = self._conversation.attachments, self._conversation.history
         try:
-            self._answerer.answer(history[: _last_question(history) + 1], self._editor.watch)
+            self._answerer.answer(history[: _last_question(history) + 1], self._editor.pause_key)
         finally:
             self._conversation.attachments = waiting
 

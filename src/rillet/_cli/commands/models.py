@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
+from ..display import one_line
 from ..options import Options, endpoint_options, flag
-from ..output.choose import open_display
-from ..output.reporter import Reporter
-from ..output.sanitize import one_line
+from ..reporter import Reporter, open_display
 
 
 @click.command()
@@ -18,7 +17,7 @@ def models(**given: Any) -> None:
     """List the server's models: the id, the name, and the status unless it is active."""
     options = Options(**given)
     with options.client() as client, open_display() as display:
-        with Reporter(display).listening():
+        with Reporter(display, options).listening():
             found = client.models.list()
         if not found:
             display.note("The endpoint lists no models.")

@@ -1,19 +1,18 @@
 """What each event of an answer puts on the display."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Self, TextIO
 
 import rillet
 
-from ..errors import cause
-from .citations import source_lines
-from .display import Bookmark, Display
-from .sanitize import json_text, one_line
-
-Format = Literal["text", "json", "events", "nothing"]
+from .display import Bookmark, Display, json_text, one_line
+from .errors import CommandError, cause, exit_code, sentence
+from .options import Options
 
 _STOPS = {
     "end_turn": None,
@@ -32,6 +31,7 @@ _COUNTS = {
 }
 _SHOWN_INPUT = 200
 _LONGEST_THOUGHT = 2000
+_LONGEST_QUOTE = 100
 
 
 @dataclass
@@ -43,35 +43,38 @@ class _Call:
 
 
 class Reporter:
-    def __init__(
-        self,
-        display: Display,
-        output: Format = "text",
-        *,
-        asked_model: str | None = None,
-        holds_all: bool = False,
-        counts_fragments: bool = False,
-    ) -> None:
+    def __init__(self, display: Display, options: Options, asked_model: str | None = None) -> None:
+        """Without `asked_model` the answer is a playback, which shows more of how it arrived."""
         self.display = display
-        self.failed_over = False
-        """Whether any request went to another model than `asked_model`."""
+        self._options = options
+        self._output = options.output
         self._asked_model = asked_model
-        self._holds_all = holds_all
-        self._usages: list[rillet.Usage] = []
-        """One for each request."""
-        self._output = output
-        self._counts_fragments = counts_fragments
+        self._attempts: list[rillet.Attempt] = []
         self._text_blocks: dict[int, Bookmark] = {}
         self._calls: dict[int, _Call] = {}
         self._thought = ""
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """A failed answer is paid for too, so its usage is reported as well."""
+        if self._options.usage and self._attempts:
+            self.display.end_text()
+            self.display.note(_usage_line(self._attempts))
+
+    @property
+    def failed_over(self) -> bool:
+        return any(self._is_other_model(attempt.model) for attempt in self._attempts)
+
     def follow(self, stream: rillet.Stream) -> rillet.Message:
         """Show a stream to its end. It must not have been entered yet."""
         self.display.status("waiting")
-        shows_once = self._output == "text" and (self._holds_all or not self.display.can_restart)
+        may_restart = self.display.can_restart and self._options.hold != "all"
+        append_only = self._output == "text" and not may_restart
         try:
             with stream:
-                for item in stream.text_and_events() if shows_once else stream.events():
+                for item in stream.text_and_events() if append_only else stream.events():
                     if isinstance(item, str):
                         self.display.text(item)
                         continue
@@ -82,11 +85,10 @@ class Reporter:
         except (rillet.Error, KeyboardInterrupt) as error:
             self._count_failed(error, stream.snapshot)
             self._end_thought()
-            if self._output == "json" and stream.snapshot.content:
-                self.display.json(stream.snapshot.to_dict(), spread=True)
+            if stream.snapshot.content:
+                self._show_json(stream.snapshot)
             raise
-        if self._output == "json":
-            self.display.json(message.to_dict(), spread=True)
+        self._show_json(message)
         return message
 
     def whole(self, message: rillet.Message) -> None:
@@ -98,8 +100,7 @@ class Reporter:
             elif isinstance(block, rillet.ThinkingBlock):
                 self._add_thought(block.thinking)
             self._end_block(index)
-        if self._output == "json":
-            self.display.json(message.to_dict(), spread=True)
+        self._show_json(message)
         self._end_message(message)
 
     @contextmanager
@@ -116,26 +117,15 @@ class Reporter:
         finally:
             logger.removeHandler(handler)
 
-    @contextmanager
-    def usage_at_end(self, wanted: bool) -> Iterator[None]:
-        """A failed answer is paid for too, so its usage is reported as well."""
-        try:
-            yield
-        finally:
-            if wanted and self._usages:
-                self.display.end_text()
-                self.display.note(_usage_line(self._usages))
+    def _show_json(self, message: rillet.Message) -> None:
+        if self._output == "json":
+            self.display.json(message.to_dict(), spread=True)
 
     def _count_failed(self, error: BaseException, partial: rillet.Message | None) -> None:
         if isinstance(error, rillet.Error) and error.attempts:
-            self._count(error.attempts)
+            self._attempts += error.attempts
         elif partial and partial.stop_reason is None:
-            self._count(partial.attempts)
-
-    def _count(self, attempts: Iterable[Any]) -> None:
-        for attempt in attempts:
-            self._usages.append(attempt.usage)
-            self.failed_over |= self._is_other_model(attempt.model)
+            self._attempts += partial.attempts
 
     def _is_other_model(self, model: str | None) -> bool:
         return self._asked_model not in (None, model)
@@ -160,13 +150,13 @@ class Reporter:
             self._rewind(event.index)
         elif event.type == "retry":
             self._end_thought()
-            why = one_line(cause(event.error))
-            whom = f" with {one_line(event.model)}" * self._is_other_model(event.model)
-            line = f"retry {event.attempt}{whom} in {event.delay:.1f} s: {why}"
-            self.display.note(line, "warning")
+            whom = f" with {event.model}" if self._is_other_model(event.model) else ""
+            self.display.warn(
+                f"retry {event.attempt}{whom} in {event.delay:.1f} s: {cause(event.error)}"
+            )
             self.display.status("retrying", event.delay)
         elif event.type == "notice":
-            self.display.note(one_line(f"notice ({event.kind}): {event.message}"), "warning")
+            self.display.warn(f"notice ({event.kind}): {event.message}")
         elif event.type == "tool_result":
             self._tool_result(event.is_error, event.content)
 
@@ -216,17 +206,17 @@ class Reporter:
         self._end_thought()
         if call := self._calls.pop(index, None):
             shown = one_line(call.beginning or json_text(call.whole_input), _SHOWN_INPUT)
-            if self._counts_fragments and call.fragments > 1:
+            if self._asked_model is None and call.fragments > 1:
                 shown += f" (in {call.fragments} fragments)"
             self.display.note(f"tool call: {call.name} {shown}")
             self.display.status("waiting")
 
     def _tool_result(self, failed: bool, content: object) -> None:
         if failed:
-            self.display.note(f"tool error: {one_line(content, _SHOWN_INPUT)}", "warning")
+            self.display.warn(f"tool error: {one_line(content, _SHOWN_INPUT)}")
         else:
             lines = len(str(content).splitlines())
-            self.display.note(f"tool result: {lines} line{'s' * (lines != 1)}")
+            self.display.note(f"tool result: {lines} line{'' if lines == 1 else 's'}")
         self.display.status("waiting")
 
     def _rewind(self, index: int) -> None:
@@ -238,24 +228,25 @@ class Reporter:
             self.display.restart(dropped[0], label)
 
     def _end_message(self, message: rillet.Message) -> None:
-        self._count(message.attempts)
+        self._attempts += message.attempts
         self._text_blocks = {}
         self.display.end_text()
         if self._output == "text":
-            for line in source_lines(message):
+            for line in _source_lines(message):
                 self.display.note(line)
         if message.attempts and self._is_other_model(model := message.attempts[-1].model):
             self.display.note(one_line(f"{model} answered in place of {self._asked_model}."))
         for call in message.tool_calls:
             if call.status != "complete":
-                warning = f"The input of the {call.name} call is {call.status}: {call.reason}."
-                self.display.note(one_line(warning), "warning")
+                self.display.warn(
+                    f"The input of the {call.name} call is {call.status}: {call.reason}."
+                )
         if stop := _stop_warning(message):
-            self.display.note(one_line(stop), "warning")
+            self.display.warn(stop)
 
 
-def _usage_line(usages: list[rillet.Usage]) -> str:
-    counts = []
+def _usage_line(attempts: list[rillet.Attempt]) -> str:
+    counts, usages = [], [attempt.usage for attempt in attempts]
     for field, label in _COUNTS.items():
         known = [count for usage in usages if isinstance(count := usage.get(field), int)]
         if sum(known) or "cache" not in field:
@@ -285,4 +276,71 @@ class _Listener(logging.Handler):
         if event := getattr(record, "event", None):
             self._reporter.event(event)
         else:
-            self._reporter.display.note(one_line(record.getMessage()), "warning")
+            self._reporter.display.warn(record.getMessage())
+
+
+def open_display(markdown: bool = False) -> Display:
+    if markdown and _is_terminal(sys.stdout):
+        from .markdown import MarkdownDisplay
+
+        return MarkdownDisplay()
+    if _is_terminal(sys.stderr):
+        from .terminal import PlainDisplay
+
+        return PlainDisplay()
+    return Display()
+
+
+def _is_terminal(file: TextIO) -> bool:
+    """Whether it is one that can move its cursor, and is not in use by another job."""
+    if os.name != "posix" or not file.isatty() or os.environ.get("TERM") == "dumb":
+        return False
+    try:
+        return os.tcgetpgrp(file.fileno()) == os.getpgrp()
+    except OSError:  # not our controlling terminal, so no job control applies
+        return True
+
+
+def _source_lines(message: rillet.Message) -> list[str]:
+    """Each source once, in the order in which the answer first cites it."""
+    sources = dict.fromkeys(
+        _source(citation)
+        for block in message.to_dict()["content"]
+        if isinstance(block.get("citations"), list)
+        for citation in block["citations"]
+        if isinstance(citation, dict)
+    )
+    lines = [f"[{number}] {source}" for number, source in enumerate(sources, 1)]
+    return ["Sources:", *lines] if lines else []
+
+
+def _source(citation: dict[str, Any]) -> str:
+    title = citation.get("title") or citation.get("document_title")
+    if address := citation.get("url") or citation.get("source"):
+        return one_line(f"{title} - {address}" if title else address)
+    if not title:
+        index = citation.get("document_index")
+        title = f"Document {index + 1}" if isinstance(index, int) else "Untitled"
+    first, end = citation.get("start_page_number"), citation.get("end_page_number")
+    if isinstance(first, int):
+        last = end - 1 if isinstance(end, int) else first  # the end is exclusive
+        title = f"{title}, pages {first}-{last}" if last > first else f"{title}, page {first}"
+    quote = one_line(citation.get("cited_text") or "", _LONGEST_QUOTE)
+    return one_line(f'{title}: "{quote}"' if quote else title)
+
+
+@contextmanager
+def error_event(options: Options) -> Iterator[None]:
+    """With --events, a failure is also the last line, in the shape of the API's own."""
+    try:
+        yield
+    except (rillet.Error, CommandError, KeyboardInterrupt) as error:
+        if isinstance(error, KeyboardInterrupt):
+            kind, message = "interrupted", "The answer was stopped with Ctrl-C."
+        else:
+            theirs = error.type if isinstance(error, rillet.APIStatusError) else None
+            kind, message = theirs or f"{exit_code(error).name.lower()}_error", sentence(error)
+        if options.events:
+            with suppress(OSError):  # the failure itself matters more
+                Display().json({"type": "error", "error": {"type": kind, "message": message}})
+        raise

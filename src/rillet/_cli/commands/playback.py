@@ -1,14 +1,59 @@
-"""`rillet demo`: the real client against a scripted server that misbehaves."""
+"""`rillet replay` and `rillet demo`: the real client, on a recording or a script, with no key."""
 
 import os
+from typing import Any
 
 import click
+import webencodings
 
 import rillet
 
-from ..options import flag
-from ..output.choose import open_display
-from ..output.reporter import Reporter
+from ..display import say
+from ..errors import CommandError, ExitCode, cause, exit_code
+from ..inputs import name_of, read_bytes
+from ..options import PATH, Options, display_options, json_options, plain_option
+from ..reporter import Reporter, error_event, open_display
+
+
+@click.command()
+@click.argument("file", type=PATH)
+@json_options
+@display_options
+def replay(file: str, **given: Any) -> ExitCode:
+    """Play a stream that --record or curl saved, and list each notice.
+
+    A notice says how the server broke the protocol. It needs no key. FILE may be - for
+    standard input.
+    """
+    import rillet.testing
+
+    options, code = Options(**given), ExitCode.OK
+    for stream in rillet.testing.replay(_read_recording(file)):
+        try:
+            with (
+                error_event(options),
+                open_display(options.markdown) as display,
+                Reporter(display, options) as reporter,
+            ):
+                reporter.follow(stream)
+        except rillet.Error as error:  # a chat goes on after a failed call, and so may its record
+            say(cause(error))
+            code = exit_code(error)
+    return code
+
+
+def _read_recording(path: str) -> bytes:
+    data, name = read_bytes(path), name_of(path)
+    text, encoding = webencodings.decode(data, "utf-8", "replace")
+    if encoding.name != "utf-8":  # UTF-8 stays as it is: a cut stream may end inside a character
+        data = text.encode()
+    is_from_bedrock = b":message-type" in data[:256]
+    if b"\0" in data[:64] and not is_from_bedrock:
+        raise CommandError(f"{name} is binary or compressed, and a recording is text.")
+    if not data.strip():
+        raise CommandError(f"{name} is empty.")
+    return data
+
 
 _QUESTION = "What does /pom.xml build, and what does it need?"
 _POM = """\
@@ -49,7 +94,7 @@ def _read(file_path: str) -> str:
 
 
 @click.command()
-@flag("--plain", help="Do not render Markdown on a terminal.")
+@plain_option
 def demo(plain: bool) -> None:
     """Watch a scripted answer survive a rate limit and a dropped connection.
 
@@ -75,7 +120,7 @@ def demo(plain: bool) -> None:
             messages=[{"role": "user", "content": _QUESTION}],
             tools=[_read],
         )
-        Reporter(display, counts_fragments=True).follow(run)
+        Reporter(display, Options()).follow(run)
         display.note(
             f"{len(server.requests)} requests: a 429 waited out, a tool call answered, "
             "a cut answer mended."

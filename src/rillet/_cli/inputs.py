@@ -1,22 +1,34 @@
-"""Reading what the user hands over: files, standard input and arguments."""
+"""What the user hands over, read and checked: files, standard input and arguments."""
 
+import base64
 import json
 import os
+import re
 import select
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, BinaryIO, NoReturn
+from contextlib import nullcontext, suppress
+from typing import Any, NoReturn
 
 import webencodings
 
-from ..errors import CommandError, reason
-from ..output.display import say
+from .display import say
+from .errors import CommandError, file_errors
+
+Json = dict[str, Any]
 
 STDIN = "-"
 # The API takes no larger request, and it keeps a device such as /dev/zero from filling memory.
 MAX_INPUT_BYTES = 128 << 20
 _QUIET_STDIN_SECONDS = 2.0
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    "application/pdf": rb"(?:\xef\xbb\xbf)?\s*%PDF-",
+}
+_NOT_TEXT = re.compile(r".*\.(png|jpe?g|gif|webp|pdf|bmp|heic|tiff?|docx?|xlsx?|zip)", re.I)
 
 
 def name_of(path: str) -> str:
@@ -24,21 +36,15 @@ def name_of(path: str) -> str:
 
 
 def read_bytes(path: str) -> bytes:
-    try:
-        if path == STDIN:
-            return _read_limited(sys.stdin.buffer, path)
-        with open(path, "rb") as file:
-            return _read_limited(file, path)
-    except OSError as error:
-        raise CommandError(f"{name_of(path)} cannot be read: {reason(error)}.") from None
-
-
-def _read_limited(file: BinaryIO, path: str) -> bytes:
-    data = bytearray()
-    while chunk := file.read(1 << 20):
-        data += chunk
-        if len(data) > MAX_INPUT_BYTES:
-            raise CommandError(f"{name_of(path)} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
+    name, data = name_of(path), bytearray()
+    with (
+        file_errors(f"{name} cannot be read"),
+        nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb") as file,
+    ):
+        while chunk := file.read(1 << 20):
+            data += chunk
+            if len(data) > MAX_INPUT_BYTES:
+                raise CommandError(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
     return bytes(data)
 
 
@@ -72,7 +78,7 @@ def read_lines() -> Iterator[str]:
         if max(len(data), len(pending)) >= MAX_INPUT_BYTES:
             raise CommandError(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
         if is_last or "\n" in pending[-len(data) :]:
-            *lines, pending = (pending + "\n" * is_last).split("\n")
+            *lines, pending = (pending + "\n" if is_last else pending).split("\n")
             for line in lines:
                 yield from _tidied(line.removesuffix("\r"), name).split("\n")
             number += len(lines)
@@ -92,12 +98,6 @@ def decode(data: bytes, name: str, *, may_be_cut: bool = False) -> str:
         _warn_of_cut(name)
         text, _ = webencodings.decode(data, "utf-8", "ignore")
     return _tidied(text, name)
-
-
-def as_utf8(data: bytes) -> bytes:
-    """For a reader that deals with broken UTF-8 itself."""
-    text, encoding = webencodings.decode(data, "utf-8", "replace")
-    return data if encoding.name == "utf-8" else str(text).encode()
 
 
 def _ends_inside_character(error: UnicodeDecodeError) -> bool:
@@ -141,12 +141,18 @@ def _refuse_constant(word: str) -> NoReturn:
     raise ValueError(f"{word} is not a JSON value")
 
 
-def parse_json(data: bytes, name: str) -> Any:
+def read_object(path: str) -> Json:
+    return parse_object(read_bytes(path), name_of(path))
+
+
+def parse_object(data: bytes, name: str) -> Json:
     text = decode(data, name)
     if not text.strip():
         raise CommandError(f"{name} is empty.")
     try:
-        return json.loads(text, parse_constant=_refuse_constant)
+        if isinstance(value := json.loads(text, parse_constant=_refuse_constant), dict):
+            return value
+        raise CommandError(f"{name} must be a JSON object, in curly brackets.")
     except json.JSONDecodeError as error:
         cause = f"{_json_slip(error)} at line {error.lineno}, column {error.colno}"
     except RecursionError:
@@ -165,3 +171,48 @@ def _json_slip(error: json.JSONDecodeError) -> str:
     if before.endswith(",") and rest.startswith(("]", "}")):
         return "a comma before the bracket"
     return error.msg[0].lower() + error.msg[1:].removesuffix(" at")
+
+
+def media_block(data: bytes) -> Json | None:
+    """The first bytes decide the kind, whatever a file's name says."""
+    for media_type, signature in _SIGNATURES.items():
+        if re.match(signature, data, re.DOTALL):
+            encoded = base64.b64encode(data).decode()
+            return {
+                "type": "image" if media_type.startswith("image/") else "document",
+                "source": {"type": "base64", "media_type": media_type, "data": encoded},
+            }
+    return None
+
+
+def attachment(path: str) -> Json:
+    data, name = read_bytes(path), name_of(path)
+    if not data:
+        raise CommandError(f"{name} is empty.")
+    if block := media_block(data):
+        return block
+    if _NOT_TEXT.fullmatch(path):
+        raise CommandError(
+            f"{name} does not hold a PNG, JPEG, GIF, WebP or PDF; convert it to one."
+        )
+    # A text block, since many gateways and local servers take no `document`.
+    text = decode(data, name, may_be_cut=path == STDIN).removesuffix("\n")
+    return {"type": "text", "text": f'<file name="{path}">\n{text}\n</file>'}
+
+
+def checked_request(body: Json, name: str) -> Json:
+    """Only what the command itself relies on is checked. The rest is for the server to judge."""
+
+    def refuse(problem: str) -> NoReturn:
+        raise CommandError(f"{name} is not a Messages request: {problem}.")
+
+    if "role" in body and "messages" not in body:
+        refuse('it is a single message, not an object with "messages"')
+    for field in ("messages", "tools"):
+        items = body.get(field, [])
+        if not (isinstance(items, list) and all(isinstance(item, dict) for item in items)):
+            refuse(f'"{field}" must be a list of objects')
+    for number, message in enumerate(body.get("messages", []), 1):
+        if "role" not in message or not isinstance(message.get("content"), str | list):
+            refuse(f'message {number} needs a "role", and a string or a list as "content"')
+    return body

@@ -1,16 +1,66 @@
-"""Where an answer goes: its text to stdout, and all else to stderr."""
+"""Where an answer goes: its text to stdout, and all else to stderr, made safe for a terminal."""
 
+import json
 import os
+import re
 import stat
 import sys
 from contextlib import suppress
 from typing import Literal, NamedTuple, Self
 
-from ..errors import CommandError, ExitCode
-from .sanitize import ControlFilter, json_text, one_line, strip_controls
+from .errors import CommandError, ExitCode
+
+# Each part is bounded, so that a sequence which never ends cannot swallow the text after it.
+_CSI = r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,4}"
+_STRING = r"(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c\n]{0,512}"
+_ESCAPE = r"\x1b[ -/]{0,4}"
+# C0 but for tab and line feed, DEL, C1, and the overrides that reorder what is displayed.
+_CHARACTER = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+
+_ANY_CHARACTER = re.compile(_CHARACTER)
+_CONTROL = re.compile(rf"{_CSI}[@-~]|{_STRING}(?:\x07|\x1b\\|\x9c)|{_ESCAPE}[0-~]|{_CHARACTER}")
+_UNFINISHED = re.compile(rf"(?:{_CSI}|{_STRING}\x1b?|{_ESCAPE})\Z")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 Tone = Literal["quiet", "warning"]
 PAUSED = "paused; Space goes on"
+
+
+def strip_controls(text: str) -> str:
+    return _CONTROL.sub("", text) if _ANY_CHARACTER.search(text) else text
+
+
+def one_line(text: object, limit: int = 2000) -> str:
+    """For a name or a message, which must not pass for several lines of ours."""
+    whole = str(text)
+    line = " ".join(strip_controls(whole[: limit * 4]).split())
+    return line[:limit] + "..." if len(line) > limit or len(whole) > limit * 4 else line
+
+
+def json_text(value: object, indent: int | None = None) -> str:
+    """JSON that loses nothing, with an escape for each character that is unsafe to print."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    for unsafe in (_ANY_CHARACTER, _SURROGATE):
+        text = unsafe.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return text
+
+
+class ControlFilter:
+    """`strip_controls` for text that arrives in pieces, which may split a sequence."""
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def feed(self, piece: str) -> str:
+        text = self._held + piece
+        unfinished = _UNFINISHED.search(text)
+        end = unfinished.start() if unfinished else len(text)
+        self._held = text[end:]
+        return strip_controls(text[:end])
+
+    def flush(self) -> str:
+        held, self._held = self._held, ""
+        return strip_controls(held)
 
 
 def say(sentence: str) -> None:
@@ -38,11 +88,12 @@ class Display:
 
     def __init__(self) -> None:
         self._to_file = stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
-        self.can_restart = self._to_file or sys.stdout.isatty()
+        self._to_terminal = sys.stdout.isatty()
+        self.can_restart = self._to_file or self._to_terminal
         """Whether text can be taken back. A pipe's reader may already have acted on it."""
         self._writes: list[tuple[str, bool]] = []
         """For a file: each piece that went into it, and whether that was a note."""
-        self._filter = ControlFilter() if sys.stdout.isatty() else None
+        self._controls = ControlFilter()
         self._ending = ""  # the last two characters on stdout
         self._parted = False
         self._mid_line = False
@@ -59,12 +110,11 @@ class Display:
         if self._parted and self._ending:
             self._write("\n" * (2 - len(self._ending) + len(self._ending.rstrip("\n"))))
         self._parted = False
-        self._write(self._filter.feed(piece) if self._filter else piece)
+        self._write(self._controls.feed(piece) if self._to_terminal else piece)
 
     def end_text(self) -> None:
         """The message is over. The text of another begins after a blank line."""
-        if self._filter:
-            self._write(self._filter.flush())
+        self._write(self._controls.flush())
         if self._ending[-1:] not in ("", "\n"):
             self._write("\n")
         self._parted = True
@@ -104,7 +154,7 @@ class Display:
 
     def json(self, value: object, *, spread: bool = False) -> None:
         """One line, or with `spread` several where a person is reading."""
-        self._write(json_text(value, 2 if spread and sys.stdout.isatty() else None) + "\n")
+        self._write(json_text(value, 2 if spread and self._to_terminal else None) + "\n")
 
     def note(self, line: str, tone: Tone = "quiet") -> None:
         self._write_note(strip_controls(line))
@@ -129,7 +179,7 @@ class Display:
                 self._writes.append((text, False))
 
     def _write_note(self, text: str) -> None:
-        fresh_line = "\n" * (self._mid_line and self._shares_output)
+        fresh_line = "\n" if self._mid_line and self._shares_output else ""
         self._mid_line = False
         write_stderr(line := f"{fresh_line}{text}\n")
         if self._to_file and self._is_same_file:

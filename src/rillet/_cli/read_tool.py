@@ -7,8 +7,8 @@ from typing import Any
 
 import rillet
 
-from ..errors import CommandError, reason
-from .files import decode
+from .errors import CommandError, reason
+from .inputs import decode
 
 # Some 65,000 tokens: a large source file, and still a small part of the context.
 MAX_FILE_BYTES = 256 << 10

@@ -1,1 +1,0 @@
-"""What the user hands over: files, standard input and keys."""

@@ -1,1 +1,0 @@
-"""Markdown, rendered as it arrives. Imported only when stdout is a terminal."""

@@ -1,1 +1,0 @@
-"""Drawing on a terminal. Imported only when there is one."""
