@@ -31,15 +31,22 @@ def thoughts(body):
     return [block["thinking"] for block in of_type("thinking", body)]
 
 
-def test_a_released_conversation_goes_on_whole(server, run, tmp_path):
-    file = Path(shutil.copy(Path(__file__).parents[1] / "released/conversation.json", tmp_path))
-    released = json.loads(file.read_bytes())
+@pytest.mark.parametrize(
+    ("name", "stale"), [("conversation", []), ("conversation-with-stale-thinking", [1])]
+)
+def test_a_released_conversation_goes_on_whole(server, run, tmp_path, name, stale):
+    file = Path(shutil.copy(Path(__file__).parents[1] / f"released/{name}.json", tmp_path))
+    released, sent = json.loads(file.read_bytes()), json.loads(file.read_bytes())
+    sent.pop("rillet_thinking_from", None)
+    for at in stale:
+        assert sent["messages"][at]["content"].pop(0)["type"] == "thinking"
     server.add(Reply("ok"))
     assert run("?", "--conversation", file.name).stdout == "ok\n"
-    asked = [*released["messages"], QUESTION]
-    assert server.requests[0].body == released | {"messages": asked, "stream": True}
+    [request] = server.requests
+    assert request.body == sent | {"messages": [*sent["messages"], QUESTION], "stream": True}
     answer = {"role": "assistant", "content": [{"type": "text", "text": "ok"}]}
-    assert json.loads(file.read_bytes()) == released | {"messages": [*asked, answer]}
+    messages = [*released["messages"], QUESTION, answer]
+    assert json.loads(file.read_bytes()) == released | {"messages": messages}
 
 
 @pytest.mark.slow

@@ -39,10 +39,8 @@ def replayed(recording):
     return answers
 
 
-@pytest.mark.parametrize(
-    "name", ["continued-after-a-preamble", "restarted", "waited-then-continued"]
-)
-def test_a_recording_of_format_1(name):
+@pytest.mark.parametrize("name", sorted(path.stem for path in RELEASED.glob("*.sse")))
+def test_a_released_recording_opens_whole(name):
     expected = json.loads((RELEASED / f"{name}.content.json").read_bytes())
     assert replayed((RELEASED / f"{name}.sse").read_bytes()) == [expected]
 
