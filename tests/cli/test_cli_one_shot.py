@@ -202,7 +202,7 @@ def test_a_pipe_loads_nothing_for_terminals(server, run):
     imports = run("hi", PYTHONPROFILEIMPORTTIME="1").stderr
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "click" in loaded
-    assert not loaded & {"rich", "prompt_toolkit", "pygments", "markdown_it"}
+    assert not loaded & {"rich", "prompt_toolkit", "pygments", "markdown_it", "asyncio", "pathspec"}
 
 
 @pytest.mark.slow

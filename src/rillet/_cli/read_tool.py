@@ -1,14 +1,17 @@
-"""The `Read` tool of `--read DIR`."""
+"""The `Read` tool of `--read DIR`, and what it withholds."""
 
 import os
+import re
 import stat
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import rillet
 
-from .errors import CommandError, reason
-from .inputs import decode
+from .errors import CommandError, file_errors
+from .inputs import Json, decode
 
 # Some 65,000 tokens: a large source file, and still a small part of the context.
 MAX_FILE_BYTES = 256 << 10
@@ -22,58 +25,148 @@ _DESCRIPTION = (
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
+# In the syntax of a .gitignore, for any letter case. Up to `!*/` they match no folder.
+_SECRET_NAMES = """
+    .env* *.env *.env.local .dev.vars .flaskenv
+    !.env*.example !.env*.sample !.env*.template
+    id_rsa* id_dsa* id_ecdsa* id_ed25519* ssh_host_*_key !*.pub
+    *.pem *.key *.p8 *.p12 *.pfx *.ppk *.jks *.keystore *.keytab *.kdbx
+    .netrc _netrc .npmrc .pypirc .pgpass .my.cnf .git-credentials .htpasswd .s3cfg .boto
+    .dockercfg .vault-token .terraformrc *.tfstate *.tfstate.backup kubeconfig *.kubeconfig
+    credentials credentials.json credentials.toml .credentials.json *_credentials.json
+    client_secret*.json secrets.json secrets.toml secrets.yaml secrets.yml .*_history
+    **/.docker/config.json **/.m2/settings.xml **/.config/gh/hosts.yml
+    !*/
+    .git .env/ .envs/ .ssh/ .gnupg/ .aws/ .azure/ .kube/ **/.config/gcloud/
+"""
+# A header counts only with a body, so that code which merely names one can be read.
+_PRIVATE_KEY = re.compile(
+    rb"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)? ?-{4,5}"  # PEM, OpenSSH and PGP
+    rb"(?: {0,8}(?:[\r\n]|\\[rn])(?:\s|\\[rn]){0,200}\w|.{0,200}?[A-Za-z0-9+/]{40})"
+    rb"|PuTTY-User-Key-File-\d: |AGE-SECRET-KEY-1[A-Z0-9]{50}|client-key-data: LS0t",
+    re.DOTALL,
+)
+_WHY_WITHHELD = "git's own files, what git ignores, and files of keys or passwords"
+
+
 class Refused(Exception):
     """The model is told why."""
 
 
-def read_tool(directory: str) -> rillet.Tool[..., Any]:
+def read_tool(directory: str) -> rillet.Tool[..., str]:
     root = Path(os.path.realpath(directory))
     if not os.path.isdir(root):
         raise CommandError(f"--read needs a directory, and {directory} is not one.")
+    with file_errors(f"{directory} cannot be read"):
+        if _is_withheld(root, root):
+            raise CommandError(
+                f"--read withholds {_WHY_WITHHELD}, and so all of {directory}. Send a file with -a."
+            )
 
     def read(file_path: str) -> str:
         """Args:
         file_path: Relative to the project's root, which is ".".
         """
         try:
-            target = _inside(root, file_path)
-            return _listing(target) if target.is_dir() else _text(target, file_path)
-        except OSError as error:  # its own text would tell the model where the directory is
-            raise Refused(f"{file_path} cannot be read: {reason(error)}.") from None
+            # An error's own text would tell the model where the directory is.
+            with file_errors(f"{file_path} cannot be read"):
+                target = _resolve(root, file_path)
+                return _listing(root, target) if target.is_dir() else _text(target, file_path)
         except CommandError as failure:
             raise Refused(str(failure)) from None
 
     return rillet.Tool(read, name="Read", description=_DESCRIPTION)
 
 
-def is_read_tool(definition: dict[str, Any]) -> bool:
+def is_read_tool(definition: Json) -> bool:
     """Whether a saved tool is this one, and not a user's own of the same name."""
     return (definition.get("name"), definition.get("description")) == ("Read", _DESCRIPTION)
 
 
-def _inside(root: Path, name: str) -> Path:
-    # First leniently, so that no error tells what exists outside. Then strictly, because the
-    # lenient kind gives up at a loop of links and leaves the links after it unresolved.
+def _resolve(root: Path, name: str) -> Path:
+    """The real path of what the model asks for, if it may have that."""
+    as_asked = Path(os.path.normpath(root / name))
+    # First leniently, so that no error tells what exists. Then strictly, because the lenient kind
+    # gives up at a loop of links and leaves the links after it unresolved.
     for strict in (False, True):
         target = Path(os.path.realpath(root / name, strict=strict))
         if not target.is_relative_to(root):
             raise Refused(f"{name} is outside the project; give a path relative to its root.")
+        if any(_is_withheld(root, path) for path in {as_asked, target}):
+            raise _withheld(name)
+    # A file system may open a file under another case or a short name, which no rule would match.
+    for step in [target, *target.parents][: len(target.relative_to(root).parts)]:
+        if step.name not in os.listdir(step.parent):
+            raise Refused(f"{name} is not spelled as in its directory's listing.")
     return target
 
 
-def _listing(directory: Path) -> str:
-    with os.scandir(directory) as entries:
-        names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
-    if len(names) > MAX_ENTRIES:
-        names[MAX_ENTRIES:] = [f"(and {len(names) - MAX_ENTRIES} more)"]
-    return "\n".join(names) or "(The directory is empty.)"
+def _withheld(name: str) -> Refused:
+    return Refused(f"{name} is withheld, as are {_WHY_WITHHELD}. The user can attach a file.")
+
+
+def _is_withheld(root: Path, path: Path) -> bool:
+    return not _entry_filter(root, path.parent)(path)
+
+
+def _entry_filter(root: Path, folder: Path) -> Callable[[Path], bool]:
+    """Tells which of `folder`'s entries the model may see. It is none if `folder` is withheld."""
+    from .gitignore import Rules, top_of  # here, as pathspec is slow to import
+
+    secrets = Rules(any_case=True).with_lines("\n".join(_SECRET_NAMES.split()), Path(root.anchor))
+    ignored, top = Rules(), top_of(root)
+
+    def is_open(path: Path) -> bool:
+        return not (secrets.ignores(path) or ignored.ignores(path) or _is_git_folder(path))
+
+    for step in [*reversed(folder.parents), folder]:
+        if not is_open(step):
+            return lambda _: False
+        if step.is_relative_to(top):
+            ignored = ignored.inside(step, is_top=step == top)
+    return is_open
+
+
+def _is_git_folder(path: Path) -> bool:
+    """Under any name: a bare repository, or the folder that a `.git` file or link points to."""
+    return os.path.isfile(path / "HEAD") and os.path.isdir(path / "objects")
+
+
+def _holds_private_key(data: bytes) -> bool:
+    # Without its NUL bytes, a key in UTF-16 looks like any other.
+    return bool(_PRIVATE_KEY.search(data.replace(b"\0", b"")))
+
+
+def _beginning(path: Path) -> bytes | None:
+    """One byte more than may be sent, or `None` if it is not a regular file."""
+    if not stat.S_ISREG(path.lstat().st_mode):
+        return None
+    with open(os.open(path, _FLAGS), "rb") as file:
+        return file.read(MAX_FILE_BYTES + 1)
+
+
+def _listing(root: Path, directory: Path) -> str:
+    paths = filter(_entry_filter(root, directory), sorted(directory.iterdir()))
+    lines = list(islice(filter(None, map(_entry, paths)), MAX_ENTRIES))
+    if more := sum(1 for _ in paths):
+        lines.append(f"(and {more} more)")
+    return "\n".join(lines) or "(The directory is empty.)"
+
+
+def _entry(path: Path) -> str | None:
+    with suppress(OSError):  # then the model cannot read it either
+        if path.is_dir() and not path.is_symlink():
+            return path.name + "/"
+        if _holds_private_key(_beginning(path) or b""):
+            return None
+    return path.name
 
 
 def _text(path: Path, name: str) -> str:
-    if not stat.S_ISREG(path.lstat().st_mode):
+    if (data := _beginning(path)) is None:
         raise Refused(f"{name} is not a regular file.")
-    with open(os.open(path, _FLAGS), "rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
+    if _holds_private_key(data):
+        raise _withheld(name)
     if len(data) > MAX_FILE_BYTES:
         raise Refused(f"{name} is over the limit of {MAX_FILE_BYTES >> 10} KiB.")
     text = decode(data, name)
