@@ -3,7 +3,6 @@ did arrive."""
 
 from typing import TYPE_CHECKING
 
-from . import _startup  # noqa: F401
 from ._client.limiter import Limiter
 from ._client.route import Route
 from ._options import NOT_GIVEN, Retry, Timeouts

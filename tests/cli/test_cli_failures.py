@@ -5,11 +5,13 @@ import signal
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 from subprocess import PIPE
 
 import pytest
 from cli_harness import END, PATIENCE, START, delta, environment, fickle_server, frames
+from support.wire import ASK
 
 from rillet.testing import Cut, ErrorEvent, FakeServer, Raw, Reply, Stall, Status, ToolCall
 
@@ -49,17 +51,30 @@ main()
     assert process.returncode == -signal.SIGINT
 
 
-@pytest.mark.parametrize("program", [["-m", "rillet"], ["bin/rillet"], ["bin/other"]])
-def test_ctrl_c_during_start_up_is_quiet_for_the_command_alone(tmp_path, program):
+def test_ctrl_c_during_start_up_is_quiet(tmp_path):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    module, function = project["scripts"]["rillet"].split(":")
+    (tmp_path / "script").write_text(f"from {module} import {function}; {function}()")
+    command = [sys.executable, tmp_path / "script", "--version"]
+    assert subprocess.check_output(command, timeout=PATIENCE).startswith(b"rillet ")
+    (tmp_path / "msgspec.py").write_text(INTERRUPTING_MODULE)
+    done = subprocess.run(command, capture_output=True, timeout=PATIENCE)
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
+
+
+@pytest.mark.parametrize("program", [["bin/rillet"], ["-m", "app", "rillet"]])
+def test_importing_rillet_changes_no_signal_handler(tmp_path, program):
+    source = """
+import signal, sys
+del sys.argv[1:]
+before = list(map(signal.getsignal, signal.valid_signals()))
+import rillet, rillet._cli.main, _rillet_launcher
+assert list(map(signal.getsignal, signal.valid_signals())) == before
+"""
     (tmp_path / "bin").mkdir()
-    for name in ("rillet", "other"):
-        (tmp_path / "bin" / name).write_text("from rillet._cli.main import main; main()")
-    for folder in (tmp_path, tmp_path / "bin"):
-        (folder / "msgspec.py").write_text(INTERRUPTING_MODULE)
-    command = [sys.executable, *program, "--version"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=PATIENCE)
-    assert done.returncode == -signal.SIGINT
-    assert bool(done.stderr) == (program == ["bin/other"])
+    for name in ("bin/rillet", "app.py"):
+        (tmp_path / name).write_text(source)
+    subprocess.run([sys.executable, *program], cwd=tmp_path, check=True, timeout=PATIENCE)
 
 
 @pytest.mark.parametrize(
@@ -159,4 +174,34 @@ def test_ctrl_c_has_its_usage_and_a_last_event(server, start):
     next(line for line in process.stdout if b'"one"' in line)
     process.send_signal(signal.SIGINT)
     assert json.loads(process.stdout.read())["error"]["type"] == "interrupted"
-    assert process.stderr.read().startswith(b"usage: 7 input")
+    usage = process.stderr.read()
+    assert usage.startswith(b"usage: 7 input") and b"incomplete" in usage
+
+
+@pytest.mark.slow
+def test_usage_at_the_limit_of_rounds_counts_the_last_one_once(run):
+    call = Reply(ToolCall("Read", {"file_path": "."}), usage={"input_tokens": 1})
+    with FakeServer(respond=lambda _: call) as endless:
+        done = run("hi", "--usage", "--read", ".", "--base-url", endless.url)
+    assert done.stderr.splitlines()[-2].startswith(f"usage: {len(endless.requests)} input")
+
+
+def test_usage_says_when_a_cut_hid_some_tokens(server, run):
+    server.add(Cut(after="two"), Reply("one two three", delta_size=1))
+    done = run("hi", "--usage")
+    assert done.returncode == 0 and "over 2 requests (incomplete: " in done.stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-stream"]])
+def test_usage_counts_as_total_usage_does(server, run, flags):
+    own = {"input_tokens": 100, "output_tokens": 10}
+    iterations = [
+        own | {"type": "message"},
+        {"type": "compaction", "input_tokens": 20_000, "output_tokens": 300},
+        {"type": "advisor_message", "input_tokens": 5000, "output_tokens": 900},
+    ]
+    server.add(*[Reply("ok", usage=own | {"iterations": iterations})] * 2)
+    total = server.client().messages.create(**ASK).total_usage
+    assert total.input_tokens > 20_000
+    expected = f"usage: {total.input_tokens} input, {total.output_tokens} output tokens\n"
+    assert run("hi", "--usage", *flags).stderr == expected

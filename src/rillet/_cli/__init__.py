@@ -1,1 +1,1 @@
-"""The `rillet` command. It uses the public interface only."""
+"""The `rillet` command."""

@@ -3,13 +3,14 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self, TextIO
 
 import rillet
 
+from .._types.message import total_usage
 from .display import Bookmark, Display, json_text, one_line
 from .errors import CommandError, cause, exit_code, sentence
 from .options import Options
@@ -83,7 +84,7 @@ class Reporter:
                     self.event(item)
                 message = stream.get_final_message()
         except (rillet.Error, KeyboardInterrupt) as error:
-            self._count_failed(error, stream.snapshot)
+            self._count(getattr(error, "attempts", ()) or stream.snapshot.attempts)
             self._end_thought()
             if stream.snapshot.content:
                 self._show_json(stream.snapshot)
@@ -112,7 +113,7 @@ class Reporter:
         try:
             yield
         except rillet.Error as error:
-            self._count_failed(error, None)
+            self._count(error.attempts)
             raise
         finally:
             logger.removeHandler(handler)
@@ -121,11 +122,9 @@ class Reporter:
         if self._output == "json":
             self.display.json(message.to_dict(), spread=True)
 
-    def _count_failed(self, error: BaseException, partial: rillet.Message | None) -> None:
-        if isinstance(error, rillet.Error) and error.attempts:
-            self._attempts += error.attempts
-        elif partial and partial.stop_reason is None:
-            self._attempts += partial.attempts
+    def _count(self, attempts: Sequence[rillet.Attempt]) -> None:
+        """An error that follows a whole message, as at a run's limit, repeats its attempts."""
+        self._attempts += [attempt for attempt in attempts if attempt not in self._attempts]
 
     def _is_other_model(self, model: str | None) -> bool:
         return self._asked_model not in (None, model)
@@ -228,7 +227,7 @@ class Reporter:
             self.display.restart(dropped[0], label)
 
     def _end_message(self, message: rillet.Message) -> None:
-        self._attempts += message.attempts
+        self._count(message.attempts)
         self._text_blocks = {}
         self.display.end_text()
         if self._output == "text":
@@ -246,13 +245,14 @@ class Reporter:
 
 
 def _usage_line(attempts: list[rillet.Attempt]) -> str:
-    counts, usages = [], [attempt.usage for attempt in attempts]
+    total, counts = total_usage(attempts), []
     for field, label in _COUNTS.items():
-        known = [count for usage in usages if isinstance(count := usage.get(field), int)]
-        if sum(known) or "cache" not in field:
-            counts.append(f"{sum(known) if known else 'unknown'} {label}")
-    requests = f", over {len(usages)} requests" if len(usages) > 1 else ""
-    return f"usage: {', '.join(counts)} tokens{requests}"
+        count = total.get(field)
+        if count or "cache" not in field:
+            counts.append(f"{count if isinstance(count, int) else 'unknown'} {label}")
+    requests = f", over {len(attempts)} requests" if len(attempts) > 1 else ""
+    caveat = " (incomplete: a request was cut, so more may be billed)" if total.incomplete else ""
+    return f"usage: {', '.join(counts)} tokens{requests}{caveat}"
 
 
 def _stop_warning(message: rillet.Message) -> str | None:
