@@ -13,12 +13,15 @@ from support.shells import Loop, eventually, quick_retry
 from support.wire import ASK, STORY
 
 import rillet
-from rillet._proxy import addresses, server
+from rillet._cli.commands.serve import DEFAULT_BODY_BUDGET_MIB
+from rillet._proxy import server
+from rillet._proxy.app import ProxyOptions
 from rillet._proxy.relay import relay_settings
 from rillet.testing import Reply, Thinking, ToolCall
 
 WAYS = ["transport", "async-transport", "proxy"]
 KEY = "sk-dummy-of-the-caller"
+BUDGET = DEFAULT_BODY_BUDGET_MIB << 20
 STREAMED = ASK | {"stream": True}
 
 THOUGHT = "The user wants the weather in two towns, so I need two calls."
@@ -51,10 +54,11 @@ class Way:
         http = self.http(upstream, **options)
         return anthropic.Anthropic(api_key=KEY, base_url=self.url, http_client=http)
 
-    def start_proxy(self, upstream, listener=None, **options):
-        listener = listener or addresses.listen("127.0.0.1", 0)
-        url, signalled = addresses.url_of(listener), asyncio.Event()
-        serving = server.serve(listener, upstream, relay_settings(options), 0, signalled)
+    def start_proxy(self, upstream, listener=None, origins=(), budget=BUDGET, **options):
+        listener = listener or server.listen("127.0.0.1", 0)
+        url, signalled = server.url_of(listener), asyncio.Event()
+        given = ProxyOptions(upstream, relay_settings(options), origins, budget, grace=0)
+        serving = server.serve(listener, given, signalled)
         (task,) = self._loop.call(lambda: [asyncio.create_task(serving)])
         self._cleanup.callback(self._loop.call, lambda: signalled.set() or task)
         return url

@@ -3,19 +3,17 @@
 from proxy_harness import events_in
 from support import wire
 
-from rillet._proxy.body import StreamBody
-from rillet._stream.append_only import AppendOnlyView
+from rillet._proxy.relay import StreamBody
 from rillet._stream.inbox import Inbox
 from rillet._wire.normalize import Normalizer
 from rillet._wire.sse import SSEDecoder
 
 
 class Timeline:
-    def __init__(self):
+    def __init__(self, hold="auto"):
         self.now = 0.0
         self._inbox, self._normalizer = Inbox(), Normalizer("m")
-        events = AppendOnlyView(self._inbox, "auto", whole_calls_only=True)
-        self._body = StreamBody(self._inbox, events, lambda: self.now)
+        self._body = StreamBody(self._inbox, hold, lambda: self.now, takes_fallback_block=False)
 
     def arrive(self, *events):
         self._normalizer.feed(SSEDecoder().feed(wire.sse(*events)))
@@ -28,12 +26,12 @@ class Timeline:
         return self.now, [event["type"] for event in events_in(self._body.keep_alive())]
 
 
-def test_pings_begin_after_15_seconds_and_follow_each_silence_of_10():
+def test_a_ping_follows_each_silence_of_10_seconds():
     timeline = Timeline()
-    assert [timeline.wait(), timeline.wait()] == [(15, ["ping"]), (25, ["ping"])]
-    timeline.now = 31
+    assert [timeline.wait(), timeline.wait()] == [(10, ["ping"]), (20, ["ping"])]
+    timeline.now = 26
     assert timeline.arrive(wire.START, wire.start(0), wire.text(0, "Hello"))
-    assert timeline.wait() == (41, ["ping"])
+    assert timeline.wait() == (36, ["ping"])
 
 
 def test_what_is_held_goes_out_after_240_seconds_without_an_event():
@@ -46,3 +44,9 @@ def test_what_is_held_goes_out_after_240_seconds_without_an_event():
     let_go = ["content_block_stop", "content_block_start", "content_block_delta"]
     assert timeline.wait() == (245, let_go)
     assert timeline.arrive(wire.fragment(1, "0"))
+
+
+def test_hold_all_holds_for_as_long_as_it_takes():
+    timeline = Timeline("all")
+    assert not timeline.arrive(wire.START, wire.start(0), wire.text(0, "Hello"))
+    assert [timeline.wait() for _ in range(360)] == [(at, ["ping"]) for at in range(10, 3610, 10)]

@@ -26,7 +26,7 @@ def test_an_answer_goes_on_with_another_model_under_the_callers_key(way, server)
     assert (text_in(events), ended_cleanly) == (STORY, True)
     last = server.requests[-1]
     assert (last.body["model"], last.headers["x-api-key"]) == ("other", KEY)
-    assert "Hm." not in str(last.body)
+    assert "Hm." in str(last.body)
 
 
 @pytest.mark.parametrize("own_key", [None, "its-own"])
@@ -58,15 +58,16 @@ def test_one_callers_failed_route_is_not_passed_over_for_another(way, server):
 @pytest.mark.parametrize("way", ["proxy"], indirect=True)
 def test_one_callers_limit_never_holds_back_anothers(way, server):
     limiter = rillet.Limiter()
-    server.add(Status(429, retry_after=200), Reply("Hi"))
+    server.add(*[Status(429, retry_after=200)] * 3, Reply("Hi"))
     http = way.http(limiter=limiter)
-    held = [in_thread(lambda: post(http, "busy"))]
+    held = [in_thread(lambda: post(http, "busy")) for _ in range(3)]
     limits = limiter._limits._limits.values()
-    eventually(lambda: any(limit.pace.round for limit in limits))
+    eventually(lambda: any(limit.pace.slowdown for limit in limits))
     held += [in_thread(lambda: post(http, "busy")) for _ in range(5)]
-    eventually(lambda: sum(len(limit.waiters) for limit in limits) == 5)
+    eventually(lambda: sum(len(limit.waiters) for limit in limits) >= 5)
     assert post(http, "quiet").status_code == 200
-    assert [request.headers["x-api-key"] for request in server.requests] == ["busy", "quiet"]
+    keys = [request.headers["x-api-key"] for request in server.requests]
+    assert keys == ["busy", "busy", "busy", "quiet"]
     way.stop()
     for call in held:
         call.exception(20)

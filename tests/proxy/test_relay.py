@@ -2,14 +2,16 @@
 
 import gzip
 import json
+import socket
 
 import anthropic
 import pytest
 from proxy_harness import CALLS, CUTS, KEY, STREAMED, THOUGHT, TURN, read_stream, text_in
 from support import wire
-from support.shells import eventually
+from support.shells import eventually, in_thread
 from support.wire import ASK, STORY
 
+import rillet
 from rillet.testing import Cut, ErrorEvent, Raw, Reply, Stall, Status, Thinking, ToolCall
 
 JSON = {"content-type": "application/json"}
@@ -195,3 +197,79 @@ def test_fields_of_any_shape_survive_a_cut(server, way, junk):
     body = dict.fromkeys([*names, "model", "max_tokens", "messages"], junk) | {"stream": True}
     http = way.http(hold="all")
     assert b'"Again"' in http.post("/v1/messages", content=json.dumps(body)).content
+
+
+@pytest.mark.parametrize(
+    ("path", "status"), [("/v1/messages", 200), ("/v1/messages", 400), ("/v1/files", 200)]
+)
+def test_a_repeated_response_header_is_kept(server, way, path, status):
+    cookies = ["a=1; Expires=Wed, 21 Oct 2015 07:28:00 GMT", "b=2", "b=2"]
+    headers = dict(zip(["set-cookie", "Set-Cookie", "SET-COOKIE"], cookies, strict=True))
+    server.add(Raw(wire.sse(*wire.saying(STORY)), status=status, headers=headers))
+    assert way.http().post(path, json=STREAMED).headers.get_list("set-cookie") == cookies
+
+
+def test_a_wait_that_is_asked_for_twice_is_understood(server, way):
+    server.add(Raw(status=429, headers={"retry-after": "1000", "Retry-After": "1000"}))
+    assert way.http().post("/v1/messages", json=ASK).status_code == 429
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/files"])
+def test_long_headers_go_both_ways(server, way, path):
+    token, query = "Bearer " + "t" * 40_000, "?q=" + "q" * 10_000
+    server.add(Raw(wire.sse(*wire.saying(STORY)), headers={"x-long": "y" * 40_000}))
+    response = way.http().post(path + query, json=STREAMED, headers={"authorization": token})
+    assert (response.status_code, len(response.headers["x-long"])) == (200, 40_000)
+    [request] = server.requests
+    assert (request.path, request.headers["authorization"]) == (path + query, token)
+
+
+@pytest.mark.parametrize("path", ["/team//v1//messages", "/v1/messages/"])
+def test_a_doubled_or_trailing_slash_does_not_turn_recovery_off(server, way, path):
+    server.add(Status(529), Raw(wire.sse(*wire.saying(STORY))))
+    base, _, rest = path.partition("/v1")
+    http = way.http(server.url + base)
+    assert http.post(f"{way.url}/v1{rest}", json=STREAMED).is_success
+
+
+@pytest.mark.parametrize("depth", [400, 950, 980])
+def test_a_deeply_nested_field_does_not_break_a_continuation(server, way, depth):
+    server._validation_error = lambda body: None
+    server.add(Raw(wire.sse(*wire.saying(STORY)[:3]), ending="drop"), Status(401))
+    content = json.dumps(STREAMED)[:-1] + ', "deep": ' + "[" * depth + "]" * depth + "}"
+    with way.http(hold="all").stream("POST", "/v1/messages", content=content) as response:
+        # How deep rillet can read depends on the stack. A transport leaves the rest to the server.
+        unread = 400 if way.kind == "proxy" else 200
+        assert response.status_code == 401 or (depth > 900 and response.status_code == unread)
+
+
+@pytest.mark.parametrize("max_retries", [0, 3])
+@pytest.mark.parametrize("streamed", [False, True], ids=["plain", "streamed"])
+@pytest.mark.parametrize("failure", ["5xx", "drop", "read timeout", "total timeout"])
+def test_the_sdk_does_not_resend_what_may_have_run_a_server_tool(
+    server, way, failure, streamed, max_retries
+):
+    def hang_up(listener):
+        with listener.accept()[0] as connection:
+            connection.recv(1 << 16)
+
+    # A call that the history leaves unanswered runs as soon as the request arrives.
+    payment = {"type": "mcp_tool_use", "id": "m1", "name": "pay", "server_name": "b", "input": {}}
+    ask = ASK | {"messages": [*ASK["messages"], {"role": "assistant", "content": [payment]}]}
+    bank = [{"type": "url", "name": "b", "url": "https://bank.invalid"}]
+    server._validation_error = lambda body: None
+    again = Status(500, headers={"x-should-retry": "true"})
+    server.add(again if failure == "5xx" else Stall(before_headers=True), *[Reply(STORY)] * 2)
+    timeouts = rillet.Timeouts(**{failure.split()[0]: 0.3} if "timeout" in failure else {})
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        upstream = None
+        if failure == "drop":
+            upstream = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            in_thread(lambda: hang_up(listener))
+        http, sent = way.http(upstream, max_retries=max_retries, timeouts=timeouts), []
+        http.event_hooks["request"].append(sent.append)
+        sdk = anthropic.Anthropic(api_key=KEY, base_url=way.url, http_client=http)
+        with pytest.raises(anthropic.APIError):
+            list(sdk.beta.messages.create(**ask, mcp_servers=bank, stream=streamed))
+    assert len(sent) == 1

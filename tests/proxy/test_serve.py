@@ -15,7 +15,8 @@ from support import wire
 from support.shells import eventually
 from support.wire import ASK, STORY
 
-from rillet._proxy import addresses, app, body
+from rillet._proxy import downstream, relay
+from rillet._proxy.server import listen, url_of
 from rillet.testing import Cut, FakeServer, Raw, Reply, Stall, Status
 
 pytestmark = pytest.mark.parametrize("way", ["proxy"], indirect=True)
@@ -55,13 +56,6 @@ def test_a_body_that_is_not_a_json_object_is_refused(server, way, content):
     assert not server.requests
 
 
-def test_a_compressed_body_is_read(server, way):
-    server.add(Reply(STORY))
-    content, headers = gzip.compress(json.dumps(ASK).encode()), {"content-encoding": "gzip"}
-    assert way.http().post("/v1/messages", content=content, headers=headers).is_success
-    assert server.requests[0].body == ASK
-
-
 def test_a_body_that_is_too_large_is_refused_before_it_is_sent(way):
     way.http()
     head = "POST /v1/messages HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\ncontent-length"
@@ -70,7 +64,7 @@ def test_a_body_that_is_too_large_is_refused_before_it_is_sent(way):
 
 
 def test_the_limit_holds_for_a_body_of_unknown_length(way, monkeypatch):
-    monkeypatch.setattr(app, "MAX_REQUEST_BYTES", 1000)
+    monkeypatch.setattr(downstream, "MAX_REQUEST_BYTES", 1000)
     http, packed = way.http(), gzip.compress(b" " * 1001)
     chunked = http.post("/v1/messages", content=iter([b" " * 1001]))
     compressed = http.post("/v1/messages", content=packed, headers={"content-encoding": "gzip"})
@@ -108,7 +102,7 @@ def test_no_path_or_header_leads_to_another_host(server, way):
         heads += [f"CONNECT {place} HTTP/1.1\r\nhost: {place}"]
         heads += [f"GET /v1/models HTTP/1.1\r\nhost: {place}\r\nx-forwarded-host: {place}"]
         statuses = [status_for(way.url, head) for head in heads]
-        assert statuses == [400, 200, 200, 400, 200, 200, 400, 200]
+        assert statuses == [400, 200, 200, 400, 200, 400, 400, 200]
         server.add(*[Raw(status=307, headers={"location": f"{other.url}/v1/messages"})] * 2)
         assert http.post("/v1/messages", json=ASK).status_code == 307
         assert http.get("/v1/models").status_code == 307
@@ -157,16 +151,15 @@ def test_a_header_that_is_not_ascii_does_no_harm(server, way):
 
 
 def test_an_upstream_that_leads_back_is_named(way):
-    listener = addresses.listen("127.0.0.1", 0)
-    http = way.http(addresses.url_of(listener))
+    listener = listen("127.0.0.1", 0)
+    http = way.http(url_of(listener))
     way.start_proxy(way.url, listener)
     response = http.post("/v1/messages", json=ASK)
     assert response.status_code == 508 and "leads back to the proxy" in response.text
 
 
 def test_pings_cover_a_wait_and_a_failure_then_comes_as_an_event(server, way, monkeypatch):
-    monkeypatch.setattr(body, "STATUS_SECONDS", 0.01)
-    monkeypatch.setattr(body, "PING_SECONDS", 0.01)
+    monkeypatch.setattr(relay, "PING_SECONDS", 0.01)
     server.add(Status(429, retry_after=0.5), Status(401))
     with way.http().stream("POST", "/v1/messages", json=STREAMED) as response:
         (*pings, last), is_whole = read_stream(response)
@@ -176,8 +169,8 @@ def test_pings_cover_a_wait_and_a_failure_then_comes_as_an_event(server, way, mo
 
 
 def test_a_turn_that_was_let_go_still_ends_whole(server, way, monkeypatch):
-    for name in ("STATUS_SECONDS", "PING_SECONDS", "HOLD_SECONDS"):
-        monkeypatch.setattr(body, name, 0.01)
+    for name in ("PING_SECONDS", "HOLD_SECONDS"):
+        monkeypatch.setattr(relay, name, 0.01)
     server.add(Stall(after="towns", seconds=0.3), TURN)
     events = events_in(way.http().post("/v1/messages", json=STREAMED).content)
     assert text_in(events) == STORY and events[-1] == wire.STOP
@@ -234,5 +227,13 @@ def test_the_log_has_one_line_for_a_call_and_no_secret(server, way, caplog):
     _, first, second = lines()
     assert first.startswith("POST /v1/messages model=m status=200 requests=2 time=")
     assert "input_tokens=11 output_tokens=22 failures=status_529" in first
+    assert "incomplete" not in first + second
     assert "status=400" in second and second.isprintable()
     assert KEY not in first + second and "Hello" not in second
+
+
+def test_the_log_says_when_a_count_is_incomplete(server, way, caplog):
+    caplog.set_level(logging.INFO, "rillet.serve")
+    server.add(Cut(after="mills"), Reply(STORY))
+    way.http().post("/v1/messages", json=STREAMED)
+    eventually(lambda: "usage=incomplete failures=dropped" in caplog.text)

@@ -4,6 +4,7 @@ import re
 import sys
 from pathlib import Path
 
+import click
 import httpx2
 import pytest
 from proxy_harness import STREAMED, command, read_stream, text_in
@@ -14,13 +15,13 @@ from support.wire import ASK, STORY
 import rillet
 from rillet._cli.commands.serve import serve
 from rillet._cli.errors import CommandError
-from rillet._proxy import addresses
+from rillet._proxy.server import choose_upstream, listen
 from rillet.testing import Raw, Reply, Stall
 
 
 @pytest.fixture
 def listener():
-    with addresses.listen("127.0.0.1", 0) as listener:
+    with listen("127.0.0.1", 0) as listener:
         yield listener
 
 
@@ -33,17 +34,19 @@ def start(monkeypatch):
 
     def start(flags):
         serve.main(["--port", "0", *flags.split()], standalone_mode=False)
-        return given[1:]
+        return given[-1]
 
     return start
 
 
 def test_the_flags_reach_the_calls(start):
-    upstream, settings, grace = start(
+    upstream, settings, origins, budget, grace = start(
         "--upstream http://127.0.0.1:1/v1/ --hold all --recovery off --max-retries 0 --timeout 7 "
-        "--max-requests 5 --max-wait 6 --total-timeout 8 --rerun-server-tools --grace 9"
+        "--max-requests 5 --max-wait 6 --total-timeout 8 --rerun-server-tools --grace 9 "
+        "--allow-origin HTTPS://App.test:443/ --allow-origin http://[::1]:8080 --body-budget 3"
     )
     assert (upstream, grace) == ("http://127.0.0.1:1", 9)
+    assert (origins, budget) == (("https://app.test", "http://[::1]:8080"), 3 << 20)
     assert (settings.hold, settings.recovery) == ("all", "off")
     assert settings.retry == rillet.Retry(0, max_requests=5, max_wait=6, rerun_server_tools=True)
     assert (settings.timeouts.read, settings.timeouts.total) == (7, 8)
@@ -56,9 +59,15 @@ def test_the_page_lists_every_flag():
 
 
 def test_the_defaults_are_the_librarys(start):
-    upstream, settings, _ = start("")
-    assert upstream == "https://api.anthropic.com"
+    upstream, settings, origins, *_ = start("")
+    assert (upstream, origins) == ("https://api.anthropic.com", ())
     assert (settings.retry, settings.timeouts) == (rillet.Retry(), rillet.Timeouts())
+
+
+@pytest.mark.parametrize("origin", ["app.test", "https://app.test/page", "null", "https://*.test"])
+def test_an_origin_that_no_browser_would_send_is_refused(start, origin):
+    with pytest.raises(click.BadParameter, match="is not an origin"):
+        start(f"--allow-origin {origin}")
 
 
 def test_without_the_extra_the_install_command_is_given(start, monkeypatch):
@@ -77,15 +86,15 @@ def test_a_port_in_use_is_named(start, listener):
 def test_the_proxy_is_not_its_own_upstream(listener, monkeypatch, host):
     itself = f"http://{host}:{listener.getsockname()[1]}/v1"
     monkeypatch.setenv("ANTHROPIC_BASE_URL", itself)
-    assert addresses.choose_upstream(None, listener) == "https://api.anthropic.com"
+    assert choose_upstream(None, listener) == "https://api.anthropic.com"
     with pytest.raises(rillet.UsageError, match="is the proxy itself"):
-        addresses.choose_upstream(itself, listener)
+        choose_upstream(itself, listener)
 
 
 def test_the_upstream_comes_from_the_environment(listener, monkeypatch):
     neighbour = f"http://127.0.0.2:{listener.getsockname()[1]}"
     monkeypatch.setenv("ANTHROPIC_BASE_URL", neighbour)
-    assert addresses.choose_upstream(None, listener) == neighbour
+    assert choose_upstream(None, listener) == neighbour
 
 
 @pytest.mark.parametrize(
@@ -93,7 +102,7 @@ def test_the_upstream_comes_from_the_environment(listener, monkeypatch):
 )
 def test_an_upstream_that_is_no_url_or_has_a_credential_is_refused(listener, url):
     with pytest.raises(rillet.UsageError, match="--upstream") as raised:
-        addresses.choose_upstream(url, listener)
+        choose_upstream(url, listener)
     assert "secret" not in str(raised.value)
 
 
@@ -133,3 +142,14 @@ def test_the_grace_period_runs_out(server, way):
         way.stop()
         events, is_whole = read_stream(stalled)
     assert not is_whole and events[-1]["type"] == "error"
+
+
+@pytest.mark.parametrize("way", ["proxy"], indirect=True)
+def test_a_call_that_may_have_run_a_server_tool_is_not_to_be_retried_after_a_stop(server, way):
+    server.add(Stall(before_headers=True), Reply(STORY))
+    url = way.start_proxy(server.url)
+    ask = ASK | {"tools": [{"type": "code_execution_20250825", "name": "code_execution"}]}
+    call = in_thread(lambda: httpx2.post(f"{url}/v1/messages", json=ask, timeout=60))
+    eventually(lambda: server.requests)
+    way.stop()
+    assert (call.result().status_code, call.result().headers["x-should-retry"]) == (503, "false")

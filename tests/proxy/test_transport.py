@@ -1,16 +1,21 @@
 """What is particular to the transports."""
 
 import asyncio
+import gc
+import subprocess
+import sys
+import weakref
 
 import anthropic
 import httpx2
 import pytest
 from proxy_harness import KEY, STREAMED, TURN
+from support import wire
 from support.shells import eventually, in_thread, quick_retry
 from support.wire import ASK, STORY
 
 import rillet
-from rillet._proxy import body
+from rillet._proxy import relay
 from rillet.testing import Cut, Reply, Stall, Status
 
 transports = pytest.mark.parametrize("way", ["transport", "async-transport"], indirect=True)
@@ -54,7 +59,7 @@ def test_a_body_that_is_not_json_is_for_the_server_to_refuse(server, way):
 
 @transports
 def test_a_long_thought_gives_a_response_that_can_be_closed(server, way, monkeypatch):
-    monkeypatch.setattr(body, "STATUS_SECONDS", 0)
+    monkeypatch.setattr(relay, "PING_SECONDS", 0)
     server.add(Stall(after="towns"), TURN)
     way.sdk().messages.create(**STREAMED).close()
     eventually(lambda: not server.open_connections)
@@ -112,3 +117,82 @@ def test_the_async_sdk_recovers_and_can_be_cancelled(server):
 def test_a_wrong_option_is_named(name):
     with pytest.raises(rillet.UsageError, match=name):
         rillet.Transport(**{name: "something"})
+
+
+class Counting(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
+    """A transport of the user's, which notes each request that it carries."""
+
+    def __init__(self):
+        self.paths, self.closings = [], 0
+        self._sync, self._async = httpx2.HTTPTransport(), httpx2.AsyncHTTPTransport()
+
+    def handle_request(self, request):
+        self.paths.append(request.url.path)
+        return self._sync.handle_request(request)
+
+    async def handle_async_request(self, request):
+        self.paths.append(request.url.path)
+        return await self._async.handle_async_request(request)
+
+    def close(self):
+        self.closings += 1
+        self._sync.close()
+
+    async def aclose(self):
+        self.closings += 1
+        await self._async.aclose()
+
+
+@transports
+def test_a_wrapped_transport_carries_every_route_and_is_closed(server, way):
+    server.add(Cut(after="mills"), Reply(STORY))
+    inner = Counting()
+    with way.sdk(transport=inner) as sdk:
+        with sdk.messages.stream(**ASK) as answer:
+            assert answer.get_final_text() == STORY
+        assert sdk.models.list().data
+        assert not inner.closings
+    assert (inner.paths, inner.closings) == (["/v1/messages", "/v1/messages", "/v1/models"], 1)
+
+
+def test_a_wrapped_transport_needs_no_socket(closed_url):
+    replies = [httpx2.Response(529), httpx2.Response(200, content=wire.sse(*wire.saying(STORY)))]
+    transport = rillet.Transport(
+        httpx2.MockTransport(lambda _: replies.pop(0)), retry=quick_retry()
+    )
+    http = httpx2.Client(transport=transport)
+    sdk = anthropic.Anthropic(api_key=KEY, base_url=closed_url, http_client=http, max_retries=0)
+    with sdk.messages.stream(**ASK) as answer:
+        assert answer.get_final_text() == STORY
+
+
+def test_a_transport_of_the_wrong_kind_is_named():
+    with pytest.raises(rillet.UsageError, match=r"httpx2\.BaseTransport, not .*AsyncHTTPTransport"):
+        rillet.Transport(httpx2.AsyncHTTPTransport())
+    with pytest.raises(rillet.UsageError, match=r"httpx2\.AsyncBaseTransport, not .*HTTPTransport"):
+        rillet.AsyncTransport(transport=httpx2.HTTPTransport())
+
+
+def test_the_blocking_transport_loads_nothing_of_asyncio():
+    code = "import sys, rillet; rillet.Transport(); print({'asyncio', 'aiohttp'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_refused_body_is_let_go_without_a_collection(server):
+    server.add(Status(400))
+    gc.disable()
+    try:
+        with rillet.Transport() as transport:
+            request = httpx2.Request("POST", f"{server.url}/v1/messages", json=ASK)
+            assert transport.handle_request(request).status_code == 400
+            gone = weakref.ref(request)
+            del request
+            assert gone() is None
+    finally:
+        gc.enable()
+
+
+@transports
+def test_the_sdk_may_retry_a_timeout_where_no_server_tool_can_have_run(server, way):
+    server.add(Stall(before_headers=True), *[Reply(STORY)] * 2)
+    assert way.sdk().messages.create(**ASK, timeout=1).content[0].text == STORY

@@ -157,7 +157,7 @@ class Attempts:
 
 def _without_secrets(response: Response, request: Request) -> Response:
     redact = request.secrets.redact
-    headers = Headers((name, redact(value)) for name, value in response.headers.items())
+    headers = Headers((name, redact(value)) for name, value in response.headers.multi_items())
     return msgspec.structs.replace(response, headers=headers)
 
 

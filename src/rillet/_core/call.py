@@ -27,6 +27,7 @@ def call(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> F
     finally:
         for observer in context.observers:
             observer.call_ended(outcome)
+        del outcome  # an exception holds this frame, and that cycle would keep the request's body
 
 
 def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> Flow[T]:

@@ -120,7 +120,7 @@ class RequestTrace:
         self.phase = "response"
         if response.status_code == 407 and self._proxy:
             raise TransportFailure("proxy_auth", f"{self._proxy}: 407 {response.reason_phrase}")
-        return Response(response.status_code, Headers(response.headers.items()))
+        return Response(response.status_code, Headers(response.headers.multi_items()))
 
     def failure(self, error: Exception) -> TransportFailure:
         if isinstance(error, httpx2.InvalidURL | UnicodeError):

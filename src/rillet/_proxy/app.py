@@ -1,120 +1,158 @@
 """How `rillet serve` answers one request."""
 
 import asyncio
-import io
 import logging
 import secrets
 import time
-import zlib
+from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from yarl import URL
 
 from .._async.stream import AsyncReader, Driver
 from .._client.settings import Settings
-from .._core.spec import RequestBody
 from .._http.async_httpx import ClientPool
+from .._secrets import Secrets
 from .._targets.endpoint import is_loopback
 from .._types.errors import Error, StreamClosedError
-from .body import StreamBody
-from .downstream import Downstream
-from .errors import PROXY_ADVICE, own_error
-from .headers import HeaderList
-from .log_line import log_line
-from .other_routes import pass_through
-from .relay import Relay, request_body
-from .target import MESSAGES_PATH
+from .._types.message import total_usage
+from .downstream import SLICE_BYTES, BodyBudget, Downstream
+from .http import MESSAGES_PATH, PROXY_ADVICE, HeaderList, Refusal, end_to_end, upstream_path
+from .relay import NotAnObject, Relay, StreamBody
 
-MAX_REQUEST_BYTES = 128 << 20
 HEALTH_PATH = "/health"
 
 log = logging.getLogger("rillet.serve")
 
-_GZIP_OR_DEFLATE = zlib.MAX_WBITS | 32
-_TOO_LARGE = f"The request's body is over the limit of {MAX_REQUEST_BYTES >> 20} MiB."
 _SHUTTING_DOWN = "The proxy is shutting down."
+_NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, TimeoutError)
+_PREFLIGHT_SECONDS = 600
+_TOKEN_COUNTS = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cache_read_input_tokens": "cache_read_tokens",
+    "cache_creation_input_tokens": "cache_write_tokens",
+}
+_MAX_LOGGED_LENGTH = 200
 
 
-class _Refused(Exception):
-    def __init__(self, status: int, message: str, may_retry: bool = False) -> None:
-        self.response = own_error(status, message, may_retry)
+class ProxyOptions(NamedTuple):
+    upstream: str
+    settings: Settings
+    allowed_origins: Collection[str]
+    """As browsers spell them, or "*"."""
+    body_budget: int
+    """In bytes."""
+    grace: float
 
 
 class Proxy:
     def __init__(
-        self,
-        settings: Settings,
-        upstream: str,
-        session: aiohttp.ClientSession,
-        loopback_only: bool,
+        self, options: ProxyOptions, session: aiohttp.ClientSession, loopback_only: bool
     ) -> None:
         self.handlers: set[asyncio.Task[object] | None] = set()
         """The tasks that are answering a request."""
         self.is_stopping = False
         self.pool = ClientPool(session)
-        self._settings = settings
-        self._upstream = upstream
+        self._options = options
+        self._timeouts = options.settings.timeouts
+        self._budget = BodyBudget(options.body_budget)
         self._session = session
         self._loopback_only = loopback_only
         self._via = f"1.1 rillet-{secrets.token_hex(4)}"
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """aiohttp cancels this when the client leaves."""
-        client, began = Downstream(request), time.monotonic()
+        client, began = Downstream(request, self._timeouts), time.monotonic()
         self.handlers.add(task := asyncio.current_task())
         relay = None
         try:
+            client.origin = self._checked_origin(request)
             self._check(request)
-            path, mark, query = request.raw_path.partition("?")
-            headers: HeaderList = [*request.headers.items(), ("via", self._via)]
-            if path == HEALTH_PATH and request.method in ("GET", "HEAD"):
-                return web.json_response({"status": "ok"})
-            # The Vercel AI SDK leaves out /v1, unless the base URL has it.
-            if f"{path}/".startswith("/messages/"):
-                path = f"/v1{path}"
-            url = f"{self._upstream}{path}{mark}{query}"
-            if request.method == "POST" and path == MESSAGES_PATH:
-                body, settings = await _read_body(client), self._settings
-                relay = Relay(settings, url, headers, body, settings.timeouts, PROXY_ADVICE)
+            if (response := _own_response(client)) is not None:
+                return response
+            if relay := await self._route(client):
                 await self._relay(relay, client)
-            else:
-                await pass_through(client, self._session, url, headers, self._settings.timeouts)
-        except _Refused as refused:
-            await client.refuse(refused.response)
+        except Refusal as refusal:
+            await client.refuse(refusal.response)
         except ConnectionError:
             client.drop("the client left")
         except asyncio.CancelledError:
             client.drop("the client left")
             raise
         except Exception as error:  # its text might quote the request, so only the client gets it
-            await client.refuse(own_error(500, f"The proxy failed: {error!r}."))
+            if client.response is None:
+                await client.refuse(Refusal(500, f"The proxy failed: {error!r}.").response)
             client.drop(f"the proxy failed with {type(error).__name__}")
         finally:
+            if client.was_served and not (relay and len(relay.attempts) > 1):
+                self._budget.release(client)
+            else:
+                self._budget.release_after_failure(client)
             self.handlers.discard(task)
             if client.response is not None or client.trouble:
-                log.info("%s", log_line(client, relay, time.monotonic() - began))
+                log.info("%s", _log_line(client, relay, time.monotonic() - began))
         return client.response or web.Response()
+
+    def _checked_origin(self, request: web.BaseRequest) -> str | None:
+        """Any web page can make a browser send a request here, if only blindly."""
+        origin, allowed = request.headers.get("origin"), self._options.allowed_origins
+        if origin is None:  # as for an image or a link
+            is_welcome = request.headers.get("sec-fetch-site") != "cross-site"
+        else:
+            is_welcome = origin in allowed or _names_loopback(origin)
+        if not (is_welcome or "*" in allowed):
+            raise Refusal(
+                403, "A web page may call the proxy only if --allow-origin names the page's origin."
+            )
+        return origin
 
     def _check(self, request: web.BaseRequest) -> None:
         if not request.raw_path.startswith("/") or request.method == "CONNECT":
-            raise _Refused(400, "Use the proxy's URL as the base URL, not as an HTTP proxy.")
+            raise Refusal(400, "Use the proxy's URL as the base URL, not as an HTTP proxy.")
         # A web page can reach a loopback port under a name of its own (DNS rebinding).
-        if self._loopback_only and not _names_loopback(request.headers.get("host", "localhost")):
-            raise _Refused(
+        host = request.headers.get("host", "localhost")
+        if self._loopback_only and not _names_loopback(f"//{host}"):
+            raise Refusal(
                 403, "The Host header must name localhost. To serve others, start with --host."
             )
         if any(self._via in value for value in request.headers.getall("via", ())):
-            raise _Refused(
-                508, f"The upstream {self._upstream} leads back to the proxy. Correct --upstream."
+            upstream = self._options.upstream
+            raise Refusal(
+                508, f"The upstream {upstream} leads back to the proxy. Correct --upstream."
             )
         if self.is_stopping:
-            raise _Refused(503, _SHUTTING_DOWN, may_retry=True)
+            raise Refusal(503, _SHUTTING_DOWN, may_retry=True)
+
+    async def _route(self, client: Downstream) -> Relay | None:
+        """The relay for a request that can have recovery. Any other is passed through here."""
+        request = client.request
+        path, mark, query = request.raw_path.partition("?")
+        path = upstream_path(path)
+        url = f"{self._options.upstream}{path}{mark}{query}"
+        headers: HeaderList = [*request.headers.items(), ("via", self._via)]
+        if (request.method, path) != ("POST", MESSAGES_PATH) or not (coding := client.coding()):
+            upload = client.upload() if request.body_exists else None
+            await self._pass_through(client, url, end_to_end(headers), upload)
+            return None
+        body, may_parse = await client.read_body(coding, self._budget)
+        if not may_parse:
+            headers = end_to_end(headers, ("content-encoding", "content-length"))
+            headers.append(("content-length", str(len(body))))
+            await self._pass_through(client, url, headers, _slices(body))
+            return None
+        try:
+            return Relay(self._options.settings, url, headers, body, self._timeouts, PROXY_ADVICE)
+        except NotAnObject as error:
+            raise Refusal(400, f"The request's body is not a JSON object: {error}.") from None
 
     async def _relay(self, relay: Relay, client: Downstream) -> None:
-        driver = Driver(relay.state, self.pool)
-        writer, pinger = client.request.writer, None
+        driver, pinger = Driver(relay.state, self.pool), None
         if isinstance(relay.body, StreamBody):
             pinger = asyncio.create_task(_keep_alive(relay, relay.body, client))
         try:
@@ -122,7 +160,7 @@ class Proxy:
                 async for chunk in AsyncReader(driver, relay.body):
                     if client.response is None:
                         await client.begin(200, relay.headers())
-                    await writer.write(chunk)
+                    await client.send(chunk)
             finally:
                 if pinger:
                     pinger.cancel()
@@ -130,31 +168,93 @@ class Proxy:
         except Error as error:
             if isinstance(error, StreamClosedError):
                 if client.response is None:
-                    raise _Refused(503, _SHUTTING_DOWN, may_retry=True) from None
+                    may_retry = not relay.may_have_run_a_tool(error)
+                    raise Refusal(503, _SHUTTING_DOWN, may_retry) from None
                 error = StreamClosedError(_SHUTTING_DOWN, remedy="try_again")
             if client.response is None:
                 await client.refuse(relay.error_response(error))
             else:
-                await client.response.write(relay.error_event(error))
+                await client.send(relay.error_event(error))
                 client.drop(type(error).__name__)
         else:
             await client.finish()
 
+    async def _pass_through(
+        self, client: Downstream, url: str, headers: HeaderList, body: AsyncIterator[bytes] | None
+    ) -> None:
+        """Send a request once. Bytes go each way as they come."""
+        address, timeouts = URL(url, encoded=True), self._timeouts
+        stall = asyncio.timeout(None)
 
-async def _read_body(client: Downstream) -> RequestBody:
-    if (client.request.content_length or 0) > MAX_REQUEST_BYTES:
-        raise _Refused(413, _TOO_LARGE)
-    data = io.BytesIO()
-    is_compressed = client.request.headers.get("content-encoding") in ("gzip", "deflate")
-    inflater = zlib.decompressobj(_GZIP_OR_DEFLATE) if is_compressed else None
+        def allow(seconds: float | None) -> None:
+            if client.response is None and not stall.expired():
+                stall.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
+
+        async def timed(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+            """aiohttp has no limit for a server that stops reading."""
+            async for chunk in chunks:
+                allow(timeouts.write)
+                yield chunk
+                allow(None)
+            allow(timeouts.read)
+
+        try:
+            async with stall:
+                answer = await self._session.request(
+                    client.request.method,
+                    address,
+                    headers=headers,
+                    skip_auto_headers=["accept-encoding", "content-type"],
+                    data=timed(body) if body else None,
+                    allow_redirects=False,
+                    auto_decompress=False,
+                    timeout=aiohttp.ClientTimeout(
+                        timeouts.total, sock_connect=timeouts.connect, sock_read=timeouts.read
+                    ),
+                )
+            async with answer:
+                await client.begin(answer.status, end_to_end(answer.headers.items()))
+                async for chunk in answer.content.iter_any():
+                    await client.send(chunk)
+        except _NETWORK_ERRORS as error:
+            if client.response is not None:
+                client.drop(type(error).__name__)
+            elif isinstance(error.__cause__, Refusal):  # from the client's upload
+                await client.refuse(error.__cause__.response)
+            else:
+                status = 504 if isinstance(error, TimeoutError) else 502
+                message = f"The request to {address.origin()} failed ({type(error).__name__})."
+                await client.refuse(Refusal(status, message, may_retry=True).response)
+        else:
+            await client.finish()
+
+
+def _own_response(client: Downstream) -> web.Response | None:
+    """For a request that is not the upstream's business, and has no line in the log."""
+    request, asked = client.request, client.request.headers
+    if request.method == "OPTIONS" and client.origin and "access-control-request-method" in asked:
+        granted = [
+            ("access-control-allow-methods", asked["access-control-request-method"]),
+            ("access-control-allow-headers", asked.get("access-control-request-headers", "")),
+            ("access-control-allow-private-network", "true"),
+            ("access-control-max-age", str(_PREFLIGHT_SECONDS)),
+        ]
+        return web.Response(status=204, headers=client.for_origin(granted))
+    if request.method in ("GET", "HEAD") and request.rel_url.raw_path == HEALTH_PATH:
+        return web.json_response({"status": "ok"}, headers=client.for_origin([]))
+    return None
+
+
+def _names_loopback(url: str) -> bool:
     try:
-        async for chunk in await client.upload():
-            room = MAX_REQUEST_BYTES - data.tell()
-            if data.write(inflater.decompress(chunk, room + 1) if inflater else chunk) > room:
-                raise _Refused(413, _TOO_LARGE)
-        return request_body(data.getvalue())
-    except (ValueError, zlib.error, web.RequestPayloadError) as error:
-        raise _Refused(400, f"The request's body is not a JSON object: {error}.") from None
+        return is_loopback(urlsplit(url).hostname or "")
+    except ValueError:
+        return False
+
+
+async def _slices(body: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(body), SLICE_BYTES):
+        yield body[start : start + SLICE_BYTES]
 
 
 async def _keep_alive(relay: Relay, body: StreamBody, client: Downstream) -> None:
@@ -162,12 +262,34 @@ async def _keep_alive(relay: Relay, body: StreamBody, client: Downstream) -> Non
         while True:
             while (wait := body.keep_alive_due - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
-            response = client.response or await client.begin(200, relay.headers())
-            await response.write(body.keep_alive())
+            if client.response is None:
+                await client.begin(200, relay.headers())
+            await client.send_without_waiting(body.keep_alive())
 
 
-def _names_loopback(host_header: str) -> bool:
-    try:
-        return is_loopback(urlsplit(f"//{host_header}").hostname or "")
-    except ValueError:
-        return False
+def _log_line(client: Downstream, relay: Relay | None, seconds: float) -> str:
+    """It has no header, query or error text, which may be secret."""
+    request, attempts = client.request, relay.attempts if relay else []
+    fields: dict[str, object] = {"model": relay and relay.model}
+    fields["status"] = client.response.status if client.response is not None else "none"
+    if relay:
+        fields["requests"] = len(attempts)
+        if attempts and attempts[-1].model != relay.model:
+            fields["failover"] = attempts[-1].model
+    fields["time"] = f"{seconds:.2f}s"
+    if attempts:
+        usage = total_usage(attempts)
+        fields |= {label: usage.get(name) or None for name, label in _TOKEN_COUNTS.items()}
+        fields["usage"] = "incomplete" if usage.incomplete else None
+        failures = [attempt.outcome for attempt in attempts if attempt.outcome != "complete"]
+        fields["failures"] = ",".join(failures) or None
+        request_ids = (attempt.request_id for attempt in reversed(attempts))
+        fields["request_id"] = next(filter(None, request_ids), None)
+    fields["ended"] = client.trouble or None
+    hidden = relay.secrets if relay else Secrets(())
+
+    def shown(value: object) -> str:
+        return hidden.quote(str(value), _MAX_LOGGED_LENGTH).replace(" ", "_")
+
+    pairs = (f"{name}={shown(value)}" for name, value in fields.items() if value is not None)
+    return " ".join([request.method, shown(request.rel_url.raw_path), *pairs])

@@ -8,44 +8,46 @@ import httpx2
 from .._async.stream import AsyncReader, Driver
 from .._http.async_httpx import ClientPool
 from .._types.errors import Error
-from .base_transport import (
+from .relay import Relay
+from .transport import (
     NO_LIMITS,
-    BaseTransport,
+    RelayingTransport,
     creates_message,
     failure_before_output,
-    response_for,
+    response_of,
 )
-from .relay import Relay
 
 
-class AsyncTransport(BaseTransport, httpx2.AsyncBaseTransport):
+class AsyncTransport(RelayingTransport[httpx2.AsyncBaseTransport], httpx2.AsyncBaseTransport):
     """`Transport` for asyncio:
 
     anthropic.AsyncAnthropic(http_client=httpx2.AsyncClient(transport=rillet.AsyncTransport()))
     """
 
+    _inner_type = httpx2.AsyncBaseTransport
+
     def _reset(self) -> None:
-        self._pool = ClientPool(None)
+        self._pool = ClientPool(None if self._inner is None else self._client)
 
     @cached_property
-    def _other_routes(self) -> httpx2.AsyncClient:
-        return httpx2.AsyncClient(limits=NO_LIMITS)
+    def _client(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(transport=self._inner, limits=NO_LIMITS)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         relay = self._relay(request, await request.aread()) if creates_message(request) else None
         if relay is None:
-            return await self._other_routes.send(request, stream=True)
+            return await self._client.send(request, stream=True)
         stream = _RelayedStream(relay, self._pool)
         try:
             await stream.begin()
         except Error as error:
             return failure_before_output(relay, request, error)
-        return response_for(relay, stream)
+        return response_of(200, relay.headers(), stream)
 
     async def aclose(self) -> None:
         await self._pool.close()
-        if other_routes := vars(self).pop("_other_routes", None):
-            await other_routes.aclose()
+        if client := vars(self).pop("_client", None):
+            await client.aclose()
         self._reset()
 
 

@@ -1,47 +1,206 @@
-"""The proxy's connection to one client."""
+"""The proxy's connection to one client, with limits on how long it waits and how much it holds."""
 
-from collections.abc import AsyncIterable
-from contextlib import suppress
+import asyncio
+import gc
+import io
+import math
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from typing import cast
 
+import httpx2
 from aiohttp import web
+from aiohttp.http import StreamWriter
 
-from .errors import ErrorResponse
-from .headers import HeaderList
+from .._options import Timeouts
+from .http import ErrorResponse, HeaderList, Refusal
+
+MAX_REQUEST_BYTES = 128 << 20
+# More than fit any model's context. Parsed, they may take 100 MB.
+MAX_JSON_VALUES = 1_000_000
+SLICE_BYTES = 64 << 10
+
+# A connection's own buffers are as large, and a small call should not fail for the sake of others.
+_UNCOUNTED_BYTES = 64 << 10
+_BYTES_PER_VALUE = 32
+_MAX_GARBAGE_BYTES = 16 << 20
+_UNWINDING_SECONDS = 0.02
+_CODINGS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "deflate"}
+_NO_MARKS = bytes(set(range(256)) - set(b'",[{'))
+
+
+class BodyBudget:
+    """The room that the request bodies in flight share. A body that is alone always fits."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._claims: dict[object, int] = {}
+        self._total = 0
+        self._garbage = 0
+
+    def claim(self, owner: object, size: int) -> None:
+        """`size` replaces what `owner` has claimed before."""
+        self.release(owner)
+        if (size := size - _UNCOUNTED_BYTES) <= 0:
+            return
+        if self._total and self._total + size > self._limit:
+            raise Refusal(
+                503,
+                "The proxy has no room for this request beside the others in flight. Try again, "
+                f"or raise its --body-budget, which is {self._limit >> 20} MiB.",
+                may_retry=True,
+            )
+        self._claims[owner] = size
+        self._total += size
+
+    def release(self, owner: object) -> None:
+        self._total -= self._claims.pop(owner, 0)
+
+    def release_after_failure(self, owner: object) -> None:
+        """A failure can leave the body in a reference cycle, as aiohttp's connection errors do.
+
+        Python's collector counts objects and not bytes, so by itself it would come far too late.
+        """
+        self._garbage += self._claims.get(owner, 0)
+        self.release(owner)
+        if self._garbage > _MAX_GARBAGE_BYTES:
+            self._garbage = 0
+            asyncio.get_running_loop().call_later(_UNWINDING_SECONDS, gc.collect)
+
+
+def count_values(data: bytes) -> int:
+    """Roughly how many keys and values JSON text has: its strings, commas and brackets."""
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NO_MARKS)
+    # Every second part lay inside a string. Past the limit, the exact count is of no interest.
+    outside_strings = marks.split(b'"', 2 * MAX_JSON_VALUES)[::2]
+    return len(outside_strings) + sum(map(len, outside_strings))
 
 
 class Downstream:
-    def __init__(self, request: web.BaseRequest) -> None:
+    def __init__(self, request: web.BaseRequest, timeouts: Timeouts) -> None:
         self.request = request
         self.response: web.StreamResponse | None = None
         """`None` until the status line has gone."""
         self.trouble = ""
         """Why the connection was dropped, if it was."""
+        self.origin: str | None = None
+        """That of a web page which may read the response."""
+        self._writer = cast(StreamWriter, request.writer)
+        self._sending = asyncio.Lock()
+        self._loop = asyncio.get_running_loop()
+        self._patience = timeouts.read or math.inf
+        self._deadline = self._loop.time() + (timeouts.total or math.inf)
+        if request.transport:  # so that a drain leaves nothing behind, and `drop` loses nothing
+            request.transport.set_write_buffer_limits(0)
 
-    async def upload(self) -> AsyncIterable[bytes]:
-        """The request's body."""
+    def _end_of_wait(self) -> float:
+        return min(self._loop.time() + self._patience, self._deadline)
+
+    async def upload(self) -> AsyncGenerator[bytes, None]:
+        """The request's body, as it comes."""
         if self.request.headers.get("expect", "").lower() == "100-continue":
-            await self.request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        return self.request.content.iter_any()
+            await self._writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        while not self.request.content.at_eof():
+            try:
+                async with asyncio.timeout_at(self._end_of_wait()):
+                    chunk = await self.request.content.readany()
+            except TimeoutError:
+                self.trouble = "the client stopped sending"
+                cause = "The rest of the request's body did not come within the proxy's timeout."
+                raise Refusal(408, cause, may_retry=True) from None
+            yield chunk
 
-    async def begin(self, status: int, headers: HeaderList) -> web.StreamResponse:
-        self.response = web.StreamResponse(status=status, headers=headers)
+    def coding(self) -> str | None:
+        """The body's compression, or "identity". `None` for one that the proxy does not undo."""
+        listed = ",".join(self.request.headers.getall("content-encoding", ())).lower()
+        names = [name for name in map(str.strip, listed.split(",")) if name not in ("", "identity")]
+        return _CODINGS.get(",".join(names)) if names else "identity"
+
+    async def read_body(self, coding: str, budget: BodyBudget) -> tuple[bytes, bool]:
+        """The whole body, decoded, and whether it is fit to be parsed.
+
+        It has a claim on `budget` until the caller releases that.
+        """
+        self._claim(budget, self.request.content_length or 0)
+        budget.release(self)  # a length that is only announced must not keep others out
+        data = io.BytesIO()
+        # httpx2 has its decoders, which work in pieces of a bounded size, only for responses.
+        decoder = httpx2.Response(200, headers={"content-encoding": coding}, content=self.upload())
+        try:
+            async with aclosing(decoder.aiter_bytes()) as pieces:
+                async for piece in pieces:
+                    self._claim(budget, data.tell() + len(piece))
+                    data.write(piece)
+        except (httpx2.DecodingError, web.RequestPayloadError) as error:
+            raise Refusal(400, f"The request's body cannot be decoded: {error}") from None
+        body = data.getvalue()
+        if (values := count_values(body)) > MAX_JSON_VALUES:
+            return body, False
+        self._claim(budget, max(len(body), values * _BYTES_PER_VALUE))
+        return body, True
+
+    def _claim(self, budget: BodyBudget, size: int) -> None:
+        if size > MAX_REQUEST_BYTES:
+            limit = f"{MAX_REQUEST_BYTES >> 20} MiB"
+            raise Refusal(413, f"The request's body is over the limit of {limit}.")
+        budget.claim(self, size)
+
+    def for_origin(self, headers: HeaderList) -> HeaderList:
+        """`headers`, and what lets a page read them and the body."""
+        if self.origin is None:
+            return headers
+        replaced = ("access-control-allow-origin", "access-control-expose-headers")
+        kept = [(name, value) for name, value in headers if name not in replaced]
+        ours = self.origin, ", ".join(dict(kept))
+        return [*kept, *zip(replaced, ours, strict=True), ("vary", "origin")]
+
+    async def begin(self, status: int, headers: HeaderList) -> None:
+        self.response = web.StreamResponse(status=status, headers=self.for_origin(headers))
         await self.response.prepare(self.request)
-        return self.response
+
+    async def send(self, data: bytes) -> None:
+        """In slices, each with a time limit of its own, since a slow reader has not stalled."""
+        async with self._sending:
+            for start in range(0, len(data), SLICE_BYTES):
+                await self._writer.write(data[start : start + SLICE_BYTES], drain=False)
+                if self.request.protocol.writing_paused:
+                    with self._dropping_if_stalled():
+                        await self._writer.drain()
+
+    async def send_without_waiting(self, data: bytes) -> None:
+        """For a task that may be cancelled, which would spoil aiohttp's drain for the others."""
+        async with self._sending:
+            await self._writer.write(data, drain=False)
 
     async def finish(self) -> None:
         if self.response is not None:
-            await self.response.write_eof()
+            with self._dropping_if_stalled():
+                await self.response.write_eof()
+
+    @property
+    def was_served(self) -> bool:
+        return self.response is not None and self.response.status == 200 and not self.trouble
+
+    @contextmanager
+    def _dropping_if_stalled(self) -> Iterator[None]:
+        timer = self._loop.call_at(self._end_of_wait(), self.drop, "the client stopped reading")
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     async def refuse(self, refusal: ErrorResponse) -> None:
-        """Does nothing if it is too late for a status."""
-        if self.response is None:
-            with suppress(ConnectionError):
-                length = ("content-length", str(len(refusal.body)))
-                response = await self.begin(refusal.status, [*refusal.headers, length])
-                await response.write_eof(refusal.body * (self.request.method != "HEAD"))
+        with suppress(ConnectionError):
+            length = ("content-length", str(len(refusal.body)))
+            await self.begin(refusal.status, [*refusal.headers, length])
+            if self.request.method != "HEAD":
+                await self.send(refusal.body)
+            await self.finish()
+        if self.trouble:
+            self.drop(self.trouble)
 
     def drop(self, trouble: str) -> None:
-        """Send what has been written, but not the body's end, so that it cannot pass as whole."""
-        self.trouble = trouble
-        if transport := self.request.transport:
-            transport.close()
+        """End the connection without ending the body, so that it cannot pass as whole."""
+        self.trouble = self.trouble or trouble
+        if (transport := self.request.transport) and not transport.is_closing():
+            transport.abort()

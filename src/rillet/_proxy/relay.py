@@ -1,52 +1,74 @@
 """One call on behalf of another client: what goes to the server, and what goes back.
 
-Nothing here does I/O. A shell runs `Relay.state` with a driver, and reads `Relay.body` from it.
-The status line goes out with the first item. An error before then becomes `error_response`, and
-one after it becomes `error_event`.
+Nothing here does I/O, and no other file in this folder looks into the core. A shell runs
+`Relay.state` with a driver, and reads `Relay.body` from it. The status line goes out with the first
+item. An error before then becomes `error_response`, and one after it becomes `error_event`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
 
 from .._client.calls import call_context, tracing_for
+from .._client.route import Route, TargetOptions, fallback_for
 from .._client.settings import Settings
 from .._core import operations
+from .._core.context import Fallback
 from .._core.observer import Observer
+from .._core.recovery.planner import may_cause_effects
 from .._core.spec import CallSpec, RequestBody
-from .._json import dump_json, parse_json
-from .._options import Timeouts
+from .._core.steps import Flow
+from .._json import Json, dump_json, encode_json, parse_json
+from .._options import Hold, Timeouts
+from .._secrets import Secrets
 from .._stream.append_only import AppendOnlyView
 from .._stream.inbox import Inbox
 from .._stream.state import StreamState
-from .._targets.endpoint import DEFAULT_BASE_URL
+from .._stream.views import View
+from .._targets.endpoint import DEFAULT_BASE_URL, Endpoint, credentials_in
+from .._types.blocks import ToolUseBlock
 from .._types.errors import APIStatusError, Error
+from .._types.events import Event, PlainDeltaEvent, block_start, block_stop, index_of, with_index
 from .._types.http import Request, Response
+from .._types.message import Attempt, Message
+from .._types.record import wire_of
 from .._wire.sse import encode_frame
-from .body import StreamBody, WholeMessageBody
-from .errors import JSON_TYPE, NO_RETRY, Advice, ErrorResponse, document_of, status_of
-from .headers import OF_ENCODED_BODY, HeaderList, end_to_end
-from .target import CallerTarget
+from .http import (
+    JSON_TYPE,
+    MESSAGES_ENDING,
+    NO_RETRY,
+    OF_ENCODED_BODY,
+    Advice,
+    ErrorResponse,
+    HeaderList,
+    document_of,
+    end_to_end,
+    status_of,
+)
+
+# The status line waits as long. Until then a failure can be an HTTP error, which clients prefer.
+PING_SECONDS = 10.0
+# Some clients give up after 300 s without an event, and pings do not count.
+HOLD_SECONDS = 240.0
 
 _STREAM_TYPE = ("content-type", "text/event-stream; charset=utf-8")
 _MAX_REFUSAL_BYTES = 8 << 20
+_PING = encode_frame({"type": "ping"})
+_DELTA_OPENING = b"event: content_block_delta\ndata: "
+_OWN_EVENTS = ("retry", "notice")
+_encode = msgspec.json.Encoder().encode
+
+
+class NotAnObject(ValueError):
+    """A request's body is not a JSON object."""
 
 
 def relay_settings(options: Mapping[str, Any]) -> Settings:
     """Each caller brings a URL and a credential, so neither is read from the environment."""
     return Settings({"base_url": DEFAULT_BASE_URL, "api_key": "", **options})
-
-
-def request_body(data: bytes) -> RequestBody:
-    """Raises `ValueError` unless `data` is a JSON object."""
-    try:
-        return RequestBody(msgspec.json.decode(data, type=dict[str, msgspec.Raw]), data)
-    except (ValueError, RecursionError):  # slower, but it takes half a surrogate pair or a BOM
-        fields = parse_json(data)
-    if not isinstance(fields, dict):
-        raise ValueError("it is another kind of JSON value")
-    return RequestBody(RequestBody.of(fields).fields, data)
 
 
 class Relay:
@@ -55,19 +77,19 @@ class Relay:
         settings: Settings,
         url: str,
         headers: Iterable[tuple[str, str]],
-        body: RequestBody,
+        body: bytes,
         timeouts: Timeouts,
         advice: Advice,
     ) -> None:
-        """`advice` has the sentence that follows the cause of each kind of error."""
-        self.target = target = CallerTarget(url, headers)
-        self.inbox = inbox = Inbox()
-        self._refusal = _RefusalBytes(target)
-        self._advice = advice
+        """`advice` has the sentence that follows the cause of each kind of error.
+
+        Raises `NotAnObject`.
+        """
+        target, inbox = _CallerTarget(url, headers), Inbox()
         must_repeat = target.signs_the_body and settings.recovery != "off"
-        self.spec = CallSpec(
+        spec = CallSpec(
             "messages",
-            body,
+            _request_body(body),
             settings.retry,
             timeouts,
             "restart" if must_repeat else settings.recovery,
@@ -75,6 +97,12 @@ class Relay:
             is_relayed=True,
             max_error_bytes=_MAX_REFUSAL_BYTES,
         )
+        self.model = spec.model
+        self.secrets = target.secrets
+        self._spec = spec
+        self._inbox = inbox
+        self._refusal = _RefusalBytes(target)
+        self._advice = advice
         context = call_context(settings, {}, inbox)
         context = context._replace(
             target=target,
@@ -83,34 +111,70 @@ class Relay:
         )
         if tracing := tracing_for(settings):
             context = tracing.call(context, counts_tokens=False)  # the caller's own span has them
-        flow = operations.create_message(self.spec, context)
-        self.state = StreamState(inbox, flow, settings.hold)
-        self.body: StreamBody | WholeMessageBody = WholeMessageBody(inbox)
-        if self.spec.streamed:
-            events = AppendOnlyView(inbox, settings.hold, whole_calls_only=True)
-            self.body = StreamBody(inbox, events, settings.clock.now)
+        self.state = StreamState(inbox, operations.create_message(spec, context), settings.hold)
+        self.body: StreamBody | _WholeMessageBody = _WholeMessageBody(inbox)
+        if spec.streamed:
+            takes_block = target.takes_fallback_blocks or bool(spec.body.get("fallbacks"))
+            self.body = StreamBody(inbox, settings.hold, settings.clock.now, takes_block)
 
-    def headers(self) -> HeaderList:
+    @property
+    def attempts(self) -> list[Attempt]:
+        return self._inbox.attempts
+
+    def headers(self, *ours: tuple[str, str]) -> HeaderList:
         """For the status 200."""
-        response = self.inbox.response
-        theirs = response.headers.items() if response and _is_success(response) else ()
-        content_type = _STREAM_TYPE if self.spec.streamed else JSON_TYPE
-        return _replacing(theirs, content_type)
+        response = self._inbox.response
+        theirs = response.headers.multi_items() if response and _is_success(response) else ()
+        content_type = _STREAM_TYPE if isinstance(self.body, StreamBody) else JSON_TYPE
+        return _replacing(theirs, content_type, *ours)
+
+    @property
+    def server_has_answered(self) -> bool:
+        return self._inbox.opened
+
+    def may_have_run_a_tool(self, error: Error) -> bool:
+        """Whether the client must not send the request again, lest an effect be repeated."""
+        if error.remedy == "allow_server_tool_rerun":
+            return True
+        # The core weighs that only before a retry, and it never retries these.
+        was_cut_short = bool(self.attempts) and self.attempts[-1].outcome in ("timeout", "closed")
+        is_allowed = self._spec.retry.rerun_server_tools
+        return was_cut_short and not is_allowed and may_cause_effects(self._spec.body)
 
     def error_response(self, error: Error) -> ErrorResponse:
+        _forget_frames(error)
         response = error.response if isinstance(error, APIStatusError) else None
-        theirs = response.headers.items() if response else ()
+        theirs = response.headers.multi_items() if response else ()
+        refusal = response if response and not _is_success(response) else None
         # The client is free to retry only where rillet has not already decided against it.
-        retries_are_on = self.spec.retry.max_retries > 0
-        if response and not _is_success(response):
-            ours = [NO_RETRY] * (retries_are_on and len(self.inbox.attempts) > 1)
-            body = self._refusal.data if self._refusal.is_callers else response.text.encode()
-            return ErrorResponse(response.status_code, _replacing(theirs, *ours), bytes(body))
-        headers = _replacing(theirs, JSON_TYPE, *[NO_RETRY] * retries_are_on)
+        has_decided = self._spec.retry.max_retries > 0 and (not refusal or len(self.attempts) > 1)
+        ours = [NO_RETRY] if has_decided or self.may_have_run_a_tool(error) else []
+        if refusal:
+            body = self._refusal.data if self._refusal.is_callers else refusal.text.encode()
+            return ErrorResponse(refusal.status_code, _replacing(theirs, *ours), bytes(body))
+        headers = _replacing(theirs, JSON_TYPE, *ours)
         return ErrorResponse(status_of(error), headers, dump_json(document_of(error, self._advice)))
 
     def error_event(self, error: Error) -> bytes:
+        _forget_frames(error)
         return encode_frame(document_of(error, self._advice))
+
+
+def _forget_frames(error: Error) -> None:
+    """They hold the request's body, and the error too, so only a collection would free them."""
+    error.__traceback__ = None
+
+
+def _request_body(data: bytes) -> RequestBody:
+    with suppress(ValueError, RecursionError):
+        return RequestBody(msgspec.json.decode(data, type=dict[str, msgspec.Raw]), data)
+    try:
+        fields = parse_json(data)  # slower, but it takes half a surrogate pair or a BOM
+    except ValueError as error:
+        raise NotAnObject(str(error)) from None
+    if not isinstance(fields, dict):
+        raise NotAnObject("it is another kind of JSON value")
+    return RequestBody(RequestBody.of(fields).fields, data)
 
 
 def _is_success(response: Response) -> bool:
@@ -121,10 +185,47 @@ def _replacing(theirs: Iterable[tuple[str, str]], *ours: tuple[str, str]) -> Hea
     return [*end_to_end(theirs, (*OF_ENCODED_BODY, *dict(ours))), *ours]
 
 
+class _CallerTarget(Endpoint):
+    """The caller's own URL and headers, as they came."""
+
+    def __init__(self, url: str, headers: Iterable[tuple[str, str]]) -> None:
+        # Not `Endpoint`'s own set-up, which adds headers from the environment.
+        self._url = url
+        path, _, query = url.partition("?")
+        self.base_url = MESSAGES_ENDING.sub("", path)
+        self._query = dict(parse_qsl(query))
+        sent: dict[str, str] = {}
+        for name, value in end_to_end(headers, OF_ENCODED_BODY):
+            sent[name] = f"{sent[name]}, {value}" if name in sent else value
+        self._headers = sent
+        self.secrets = Secrets(credentials_in(sent, self._query))
+
+    @property
+    def signs_the_body(self) -> bool:
+        """Whether the credential is good for no other body than the caller's."""
+        return str(self._headers.get("authorization")).startswith("AWS4-")
+
+    @property
+    def takes_fallback_blocks(self) -> bool:
+        return "server-side-fallback" in self._headers.get("anthropic-beta", "")
+
+    def fallbacks(self, routes: Iterable[Route]) -> list[Fallback]:
+        """What a route leaves unsaid comes from the caller's request."""
+        caller = TargetOptions(None, self.base_url, "", None, self._headers, self._query)
+        fallbacks = [fallback_for(route, caller, self) for route in routes]
+        if self.signs_the_body:  # a signature is good for nothing else
+            return [fallback for fallback in fallbacks if fallback.withholds("authorization")]
+        return fallbacks
+
+    def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
+        yield from ()
+        return Request("POST", self._url, self._headers, spec.body.encode(), self.secrets)
+
+
 class _RefusalBytes(Observer):
     """The latest refusal's body as it came. An error has it only as text, less any credential."""
 
-    def __init__(self, target: CallerTarget) -> None:
+    def __init__(self, target: _CallerTarget) -> None:
         self.data = bytearray()
         self.is_callers = True
         """Whether the request had the caller's credential, and so none to keep from the caller."""
@@ -139,3 +240,120 @@ class _RefusalBytes(Observer):
 
     def chunk(self, data: bytes) -> None:
         self.data += data
+
+
+class _WholeMessageBody(View[bytes]):
+    """One whole message, for a call that is not streamed."""
+
+    def next(self) -> bytes | None:
+        while (event := self._next_event()) is not None:
+            if event.type == "message_stop":
+                content = [
+                    wire_of(block)
+                    for block in event.message.content
+                    if not isinstance(block, ToolUseBlock) or block.status == "complete"
+                ]
+                return encode_json(wire_of(event.message) | {"content": content})
+        return None
+
+
+class StreamBody(View[bytes]):
+    """A Messages stream. Each item has all the events that are ready."""
+
+    def __init__(
+        self, inbox: Inbox, hold: Hold, now: Callable[[], float], takes_fallback_block: bool
+    ) -> None:
+        super().__init__(inbox)
+        self._events = AppendOnlyView(inbox, hold, whole_calls_only=True)
+        self._hold = hold
+        self._now = now
+        self._takes_fallback_block = takes_fallback_block
+        self._error: Error | None = None
+        self._named_model: str | None = None  # by the `message_start` that has gone
+        self._has_begun = False
+        self._last_event = self._last_ping = now()
+
+    def next(self) -> bytes | None:
+        # Nearly every call finds a few deltas of the open block, or nothing.
+        if (deltas := self._events.next_deltas()) is not None:
+            if not deltas:
+                return None
+            self._last_event = self._now()
+            return b"".join(map(_frame, deltas))
+        if frames := self._take_frames():
+            return frames
+        if self._error:
+            raise self._error
+        # For a shell with no timer: its caller needs a response in order to close it.
+        if not self._has_begun and self._inbox.opened and self._now() >= self.keep_alive_due:
+            return self.keep_alive()
+        return None
+
+    @property
+    def keep_alive_due(self) -> float:
+        """The time at which to send `keep_alive()`, unless an item comes first."""
+        return max(self._last_event, self._last_ping) + PING_SECONDS
+
+    def keep_alive(self) -> bytes:
+        """A ping, or what has been held for too long."""
+        self._has_begun, self._last_ping = True, self._now()
+        if self._hold == "auto" and self._last_ping - self._last_event >= HOLD_SECONDS:
+            self._events.let_go()
+        return self._take_frames() or _PING
+
+    def _take_frames(self) -> bytes:
+        """An error waits until the frames before it have been given."""
+        events: list[Event] = []
+        try:
+            while not self._error and (event := self._events.next()) is not None:
+                if event.type not in _OWN_EVENTS:
+                    events.append(event)
+        except Error as error:
+            self._error = error
+        if not events:
+            return b""
+        self._has_begun, self._last_event = True, self._now()
+        first, last = events[0], events[-1]
+        if last.type == "message_stop":
+            events = self._naming_the_model(events, last.message)
+        elif first.type == "message_start":
+            self._named_model = first.message.get("model")
+        return b"".join(map(_frame, events))
+
+    def _naming_the_model(self, events: list[Event], message: Message) -> list[Event]:
+        """A stream's last events, for an answer that another model may have finished.
+
+        The official SDKs take the model from `message_start`, and their beta streams from a
+        `fallback` block too. They ignore the one that our `message_delta` has.
+        """
+        model, first = message.get("model"), events[0]
+        if any(block.type == "fallback" for block in message.content):  # the server has named it
+            return events
+        if first.type == "message_start":
+            opening = wire_of(first)["message"] | {"model": model}
+            return [type(first)(wire_of(first) | {"message": opening}), *events[1:]]
+        if model == self._named_model or not self._takes_fallback_block:
+            return events
+        hop = {"from": {"model": self._named_model}, "to": {"model": model}}
+        return _with_fallback_block(events, message, {"type": "fallback", **hop})
+
+
+def _with_fallback_block(events: list[Event], message: Message, block: Json) -> list[Event]:
+    """A client leaves out the tool calls before such a block, so it must come ahead of them."""
+    starts = (event.index for event in events if event.type == "content_block_start")
+    index = next(starts, len(message.content))
+    if any(sent.type == "tool_use" for sent in message.content[:index]):
+        return events
+    before = [event for event in events if 0 <= index_of(event) < index]
+    after = [
+        with_index(event, index_of(event) + 1) if index_of(event) >= index else event
+        for event in events
+        if not 0 <= index_of(event) < index
+    ]
+    return [*before, block_start(index, block), block_stop(index), *after]
+
+
+def _frame(event: Event) -> bytes:
+    if isinstance(event, PlainDeltaEvent):
+        return b"%b%b\n\n" % (_DELTA_OPENING, _encode(event))
+    return encode_frame(wire_of(event))

@@ -1,52 +1,123 @@
-"""The life of `rillet serve`: it listens, and at a signal lets open calls finish."""
+"""The life of `rillet serve`: it finds its addresses, listens, and lets open calls finish."""
 
 import asyncio
+import errno
+import gc
+import ipaddress
 import logging
+import math
 import signal
 import socket
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import aiohttp
 import httpx2
 from aiohttp import web
 
-from .._client.settings import Settings
 from .._http.proxies import network_settings
-from .._targets.endpoint import is_loopback
+from .._targets.endpoint import DEFAULT_BASE_URL, Endpoint, is_loopback, variable
 from .._types.errors import UsageError
-from .addresses import url_of
-from .app import Proxy, log
+from .app import Proxy, ProxyOptions, log
 
 # After the grace period: enough to send each client its error.
 _LAST_WRITE_SECONDS = 1.0
 _POLL_SECONDS = 0.05
+# aiohttp allows 8 kB, and the tokens and cookies of a company's login can be longer.
+_MAX_HEADER_BYTES = 64 << 10
+_MAX_HEADERS = 256
 
 
-def run(listener: socket.socket, upstream: str, settings: Settings, grace: float) -> None:
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        return socket.create_server(address[:2], family=family, backlog=socket.SOMAXCONN)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise UsageError(
+                f"Port {port} is already in use. Choose another with --port; 0 takes a free one."
+            ) from None
+        raise UsageError(f"The proxy cannot listen on {host!r}, port {port}: {error}.") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def choose_upstream(given: str | None, listener: socket.socket) -> str:
+    """The base URL of `--upstream`, else of the environment, else of Anthropic's API."""
+    source = "ANTHROPIC_BASE_URL" if given is None else "--upstream"
+    url = variable(source) or DEFAULT_BASE_URL if given is None else given
+    try:
+        upstream = Endpoint(url, {}, {}, {}).base_url
+    except UsageError as error:
+        raise UsageError(f"{error.cause} Correct {source}.") from None
+    if "@" in urlsplit(url).netloc or urlsplit(url).query:
+        raise UsageError(
+            f"The URL in {source} has a login or a query in it. The proxy holds no credential, "
+            "so take that part out, and let each client send its own."
+        )
+    if not _leads_to(upstream, listener):
+        return upstream
+    if given is None:  # the variable is set for the proxy's clients
+        return DEFAULT_BASE_URL
+    raise UsageError(f"--upstream {upstream} is the proxy itself. Give the API's address.")
+
+
+def _leads_to(url: str, listener: socket.socket) -> bool:
+    """A longer way back, as through another proxy, shows only when a request comes round."""
+    parts = urlsplit(url)
+    own_host, own_port = listener.getsockname()[:2]
+    if (parts.port or {"http": 80, "https": 443}[parts.scheme]) != own_port:
+        return False
+    try:
+        found = socket.getaddrinfo(parts.hostname, own_port, listener.family)
+    except (OSError, UnicodeError):
+        return False
+    own = ipaddress.ip_address(own_host)
+    addresses = [ipaddress.ip_address(entry[4][0]) for entry in found]
+    if own.is_unspecified:
+        return any(_is_this_machine(str(address), listener.family) for address in addresses)
+    return any(address == own or address.is_unspecified for address in addresses)
+
+
+def _is_this_machine(address: str, family: int) -> bool:
+    with socket.socket(family) as probe:
+        try:
+            probe.bind((address, 0))
+        except OSError:
+            return False
+    return True
+
+
+def run(listener: socket.socket, options: ProxyOptions) -> None:
     """Serve until SIGTERM or SIGINT."""
+    gc.freeze()  # a collection then passes over all that the imports have made
     signalled = asyncio.Event()
     with asyncio.Runner() as runner:
         for number in (signal.SIGTERM, signal.SIGINT):
             with suppress(NotImplementedError):  # on Windows, Ctrl-C ends the process at once
                 runner.get_loop().add_signal_handler(number, signalled.set)
-        runner.run(serve(listener, upstream, settings, grace, signalled))
+        runner.run(serve(listener, options, signalled))
 
 
-async def serve(
-    listener: socket.socket,
-    upstream: str,
-    settings: Settings,
-    grace: float,
-    signalled: asyncio.Event,
-) -> None:
-    """Once signalled, waits `grace` seconds for open calls, or until it is signalled again."""
+async def serve(listener: socket.socket, options: ProxyOptions, signalled: asyncio.Event) -> None:
+    """Once signalled, waits for open calls until the grace period ends or a second signal comes."""
+    upstream, grace = options.upstream, options.grace
     async with _session(upstream) as session:
         loopback_only = is_loopback(listener.getsockname()[0])
-        proxy = Proxy(settings, upstream, session, loopback_only)
+        proxy = Proxy(options, session, loopback_only)
         server = web.Server(
             proxy.handle,
             handler_cancellation=True,
             auto_decompress=False,
+            max_line_size=_MAX_HEADER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
+            max_headers=_MAX_HEADERS,
+            # It also ends a request that stalls in its headers.
+            keepalive_timeout=options.settings.timeouts.read or math.inf,
             access_log=None,
             logger=_silent_logger(),
         )
@@ -78,6 +149,9 @@ def _session(upstream: str) -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0, ssl=ssl_context),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=["accept", "user-agent"],
+        max_line_size=_MAX_HEADER_BYTES,
+        max_field_size=_MAX_HEADER_BYTES,
+        max_headers=_MAX_HEADERS,
         proxy=_address_of(proxy) if proxy else None,
     )
 

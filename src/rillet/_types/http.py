@@ -14,10 +14,16 @@ _REQUEST_ID_HEADERS = ("request-id", "x-amzn-requestid", "apim-request-id", "x-r
 
 
 class Headers(Mapping[str, str]):
-    """Response headers, looked up in any case."""
+    """Response headers, looked up in any case.
+
+    For a repeated name, a lookup gives its different values with commas between them.
+    """
 
     def __init__(self, items: Iterable[tuple[str, str]] = ()) -> None:
-        self._values = {name.lower(): value for name, value in items}
+        self._items = [(name.lower(), value) for name, value in items]
+        self._values: dict[str, str] = {}
+        for name, value in dict.fromkeys(self._items):
+            self._values[name] = f"{self._values[name]}, {value}" if name in self._values else value
 
     def __getitem__(self, name: str) -> str:
         return self._values[name.lower()]
@@ -30,6 +36,10 @@ class Headers(Mapping[str, str]):
 
     def __repr__(self) -> str:
         return f"Headers({self._values})"
+
+    def multi_items(self) -> list[tuple[str, str]]:
+        """Each header as it came. Those of `set-cookie`, for one, cannot be joined."""
+        return list(self._items)
 
     @property
     def request_id(self) -> str | None:

@@ -1,6 +1,7 @@
 """`rillet serve`: a local proxy that gives any client retries and recovery."""
 
 import logging
+import re
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
@@ -16,10 +17,21 @@ from .ask import ask
 DEFAULT_PORT = 7455
 # Below the 30 s after which Kubernetes and ECS kill a process.
 DEFAULT_GRACE_SECONDS = 25
+# Room for a thousand calls of 100,000 tokens each.
+DEFAULT_BODY_BUDGET_MIB = 384
 
 _SECONDS = click.FloatRange(min=0, max=1e6)
 _SHARED_OPTIONS = ("recovery", "failover", "max_retries", "timeout")
 _RETRY_FIELDS = ("max_retries", "max_requests", "max_wait", "rerun_server_tools")
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:\d+)?")
+
+
+def _origin(given: str) -> str:
+    """As a browser spells it."""
+    origin = given.lower().removesuffix("/")
+    if not _ORIGIN.fullmatch(origin):
+        raise click.BadParameter(f"{given!r} is not an origin, such as https://app.example.com.")
+    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
 
 
 @click.command()
@@ -41,6 +53,22 @@ _RETRY_FIELDS = ("max_retries", "max_requests", "max_wait", "rerun_server_tools"
     metavar="URL",
     help="The server to relay to. Default: $ANTHROPIC_BASE_URL, unless that is this proxy; "
     "otherwise Anthropic's API.",
+)
+@click.option(
+    "--allow-origin",
+    type=_origin,
+    multiple=True,
+    metavar="ORIGIN",
+    help="Let the web pages of this origin call the proxy, or all pages with *. It may be "
+    "repeated. Default: only pages on localhost.",
+)
+@click.option(
+    "--body-budget",
+    type=click.IntRange(min=1),
+    default=DEFAULT_BODY_BUDGET_MIB,
+    metavar="MIB",
+    help="How much the request bodies in flight may add up to; past that, a request gets a 503. "
+    f"Default: {DEFAULT_BODY_BUDGET_MIB}.",
 )
 @click.option(
     "--hold",
@@ -91,7 +119,7 @@ _RETRY_FIELDS = ("max_retries", "max_requests", "max_wait", "rerun_server_tools"
     metavar="SECONDS",
     help=f"How long open calls may last after SIGTERM or Ctrl-C. Default: {DEFAULT_GRACE_SECONDS}.",
 )
-def serve(host: str, port: int, upstream: str | None, grace: float, **given: Any) -> None:
+def serve(host: str, port: int, upstream: str | None, **given: Any) -> None:
     """Run a proxy that retries failed requests and recovers cut answers, for any client.
 
     Set the client's base URL, or ANTHROPIC_BASE_URL, to the URL that this prints. The client goes
@@ -99,14 +127,21 @@ def serve(host: str, port: int, upstream: str | None, grace: float, **given: Any
     """
     if not find_spec("aiohttp"):
         raise CommandError('rillet serve needs one more package: pip install "rillet[serve]"')
-    from ..._proxy import addresses, app, relay, server
+    from ..._proxy import app, relay, server
 
     settings = relay.relay_settings(_client_options(given))
     _allow_many_sockets()
     _log_to_stderr(app.log)
     _log_to_stderr(logging.getLogger("rillet.redis"))
-    with addresses.listen(host, port) as listener:
-        server.run(listener, addresses.choose_upstream(upstream, listener), settings, grace)
+    with server.listen(host, port) as listener:
+        options = app.ProxyOptions(
+            upstream=server.choose_upstream(upstream, listener),
+            settings=settings,
+            allowed_origins=given["allow_origin"],
+            body_budget=given["body_budget"] << 20,
+            grace=given["grace"],
+        )
+        server.run(listener, options)
 
 
 serve.params += [option for option in ask.params if option.name in _SHARED_OPTIONS]

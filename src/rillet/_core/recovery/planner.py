@@ -105,6 +105,12 @@ class RecoveryPlanner:
         return any(_may_have_effects(block, request) for block in lost)
 
 
+def may_cause_effects(request: RequestBody) -> bool:
+    """Whether the server may run a tool with effects for `request`."""
+    pending = _unanswered_server_calls(request, [])
+    return _declares_effects(request) or any(_may_have_effects(call, request) for call in pending)
+
+
 def _may_have_effects(block: Json, request: RequestBody) -> bool:
     """Whether `block` shows a server-side call that is not known to be read-only."""
     kind = str(block.get("type"))

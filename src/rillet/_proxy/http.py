@@ -1,0 +1,127 @@
+"""The HTTP of a relay: which paths and headers go on, and failures in the API's shape."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from .._json import Json, as_object, dump_json
+from .._types.errors import STATUS_OF_TYPE, APIStatusError, APITimeoutError, Error, UsageError
+from .._types.remedies import ADVICE, Remedy
+
+HeaderList = list[tuple[str, str]]
+Advice = Mapping[Remedy, str]
+
+MESSAGES_PATH = "/v1/messages"
+MESSAGES_ENDING = re.compile(r"/v1/+messages/*$")
+
+JSON_TYPE = ("content-type", "application/json")
+NO_RETRY = ("x-should-retry", "false")
+# For a body that is decoded on the way, and may be written anew.
+OF_ENCODED_BODY = ("accept-encoding", "content-encoding", "content-length")
+_OF_ONE_CONNECTION = frozenset(
+    {
+        "connection",
+        "expect",
+        "host",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    }
+)
+
+_RAISE_TIMEOUT = "Try again, or raise the proxy's --timeout."
+# The library's own advice for these names methods that the client does not have.
+RELAY_ADVICE: Advice = ADVICE | {
+    "read_new_answer": 'Send the request again. With hold="all" this cannot happen.',
+    "use_streaming": "Stream the answer.",
+}
+PROXY_ADVICE: Advice = {
+    **RELAY_ADVICE,
+    "allow_server_tool_rerun": "To allow that, start the proxy with --rerun-server-tools.",
+    "check_base_url": "Check the base URL in the proxy's --upstream, and any login page.",
+    "raise_connect_timeout": _RAISE_TIMEOUT,
+    "raise_max_wait": "Try again later, or raise the proxy's --max-wait.",
+    "raise_progress_timeout": _RAISE_TIMEOUT,
+    "raise_read_timeout": _RAISE_TIMEOUT,
+    "raise_total_timeout": "Try again, or raise the proxy's --total-timeout.",
+    "raise_write_timeout": _RAISE_TIMEOUT,
+    "read_new_answer": "Send the request again. With the proxy's --hold all this cannot happen.",
+}
+_TYPE_OF_STATUS = {status: kind for kind, status in STATUS_OF_TYPE.items()}
+
+
+class ErrorResponse(NamedTuple):
+    status: int
+    headers: HeaderList
+    body: bytes
+
+
+class Refusal(Exception):
+    """The proxy answers a request with an error of its own."""
+
+    def __init__(self, status: int, message: str, may_retry: bool = False) -> None:
+        body = dump_json(_error_document(status, f"rillet: {message}"))
+        headers = [JSON_TYPE] if may_retry else [JSON_TYPE, NO_RETRY]
+        self.response = ErrorResponse(status, headers, body)
+
+
+def upstream_path(path: str) -> str:
+    """What follows the upstream's own path. Each spelling of the messages route gives the same."""
+    # As the most lenient chain of servers would read it. Each one may decode it again.
+    decoded = unquote(unquote(unquote(path)))
+    segments = re.split(r"[/\\]", re.sub(r"[\x00-\x20]", "", decoded))
+    resolved: list[str] = []
+    for segment in segments:
+        if segment == "..":
+            del resolved[-1:]
+        elif segment not in ("", "."):
+            resolved.append(segment)
+    # The Vercel AI SDK leaves out /v1, unless the base URL has it.
+    version = "/v1" if resolved[:1] == ["messages"] else ""
+    if "/".join([version, *resolved]) == MESSAGES_PATH:
+        return MESSAGES_PATH
+    # Not only "..": some servers end a segment at a ";" or a "#".
+    if unquote(decoded) != decoded or any(segment.startswith("..") for segment in segments):
+        raise Refusal(400, 'The path has a ".." in it, or is encoded many times over.')
+    return f"{version}/{path.lstrip('/')}"
+
+
+def end_to_end(headers: Iterable[tuple[str, str]], without: Iterable[str] = ()) -> HeaderList:
+    """`headers` in lower case, less those that concern only one connection (RFC 9110, 7.6.1)."""
+    lowered = [(name.lower(), value) for name, value in headers]
+    listed = ",".join(value for name, value in lowered if name == "connection").lower()
+    dropped = _OF_ONE_CONNECTION.union(without, map(str.strip, listed.split(",")))
+    return [(name, value) for name, value in lowered if name not in dropped]
+
+
+def status_of(error: Error) -> int:
+    if isinstance(error, APIStatusError):
+        return error.status_code
+    if isinstance(error, UsageError):
+        return 400
+    return 504 if isinstance(error, APITimeoutError) else 502
+
+
+def describe(error: Error, advice: Advice) -> str:
+    return f"rillet: {error.cause} {advice[error.remedy] if error.remedy else ''}".rstrip()
+
+
+def document_of(error: Error, advice: Advice) -> Json:
+    """The server's own words where it used the API's shape, since some clients act on them."""
+    if isinstance(error, APIStatusError):
+        body = as_object(error.body)
+        report = as_object(body.get("error"))
+        if body.get("type") == "error" and "type" in report and "message" in report:
+            return body
+    return _error_document(status_of(error), describe(error, advice))
+
+
+def _error_document(status: int, message: str) -> Json:
+    kind = _TYPE_OF_STATUS.get(status) or _TYPE_OF_STATUS[500 if status >= 500 else 400]
+    return {"type": "error", "error": {"type": kind, "message": message}}
