@@ -5,7 +5,7 @@ import json
 from rillet.testing import Reply, Status, Thinking
 
 
-def test_the_other_model_answers_and_its_thinking_never_reaches_the_first(run, server):
+def test_the_other_model_answers_and_its_thinking_is_kept(run, server):
     server.add(Status(402), Reply(Thinking("Hm."), "From the spare."), Reply("From the first."))
     done = run("-m", "first", "--failover", "spare", "--conversation", "c.json", "Hello")
     assert (done.returncode, done.stdout) == (0, "From the spare.\n")
@@ -15,7 +15,7 @@ def test_the_other_model_answers_and_its_thinking_never_reaches_the_first(run, s
     assert run("--conversation", "c.json", "Go on").stdout == "From the first.\n"
     assert [request.body["model"] for request in server.requests] == ["first", "spare", "first"]
     history = json.dumps(server.requests[-1].body)
-    assert ("From the spare." in history, "Hm." in history) == (True, False)
+    assert ("From the spare." in history, "Hm." in history) == (True, True)
 
 
 def test_an_empty_name_is_an_error(run, server):

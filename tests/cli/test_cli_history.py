@@ -135,6 +135,9 @@ def test_thinking_that_the_server_refuses_is_left_out(server, run, tmp_path):
     assert run("hi", "--conversation", "c.json").stdout == "ok\n"
     assert [thoughts(request.body) for request in server.requests] == [["Hmm."], []]
     assert json.loads((tmp_path / "c.json").read_bytes())["messages"][:2] == messages
+    server.add(Reply("ok"))
+    run("again", "--conversation", "c.json")
+    assert thoughts(server.requests[2].body) == []
 
 
 def test_an_unanswered_server_call_is_saved_but_not_sent(server, run, tmp_path):

@@ -85,6 +85,8 @@ def turns_sent(shell):
         (KEPT, f"{ANCHOR} [continued]{REST}"),
         ("It rains.", "It rains. Sorry, I got cut off there. It pours."),
         ("The", "The The river"),
+        ("I", "I apologize for the interruption. I think so."),
+        ("I", "I was cut off. I think so."),
     ],
 )
 def test_a_doubted_reply_is_asked_for_once_more_and_then_the_answer_restarts(kept, reply, split):

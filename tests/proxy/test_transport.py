@@ -196,3 +196,14 @@ def test_a_refused_body_is_let_go_without_a_collection(server):
 def test_the_sdk_may_retry_a_timeout_where_no_server_tool_can_have_run(server, way):
     server.add(Stall(before_headers=True), *[Reply(STORY)] * 2)
     assert way.sdk().messages.create(**ASK, timeout=1).content[0].text == STORY
+
+
+def test_the_sdks_timeout_bounds_a_wait_in_the_queue(server):
+    server.add(Reply("Hi"))
+    transport = rillet.Transport(limiter=rillet.Limiter(requests_per_minute=0.1))
+    options = {"base_url": server.url, "api_key": "dummy", "timeout": 30, "max_retries": 0}
+    with anthropic.Anthropic(http_client=httpx2.Client(transport=transport), **options) as sdk:
+        sdk.messages.create(**ASK)
+        with pytest.raises(anthropic.APITimeoutError):
+            sdk.messages.create(**ASK)
+    assert len(server.requests) == 1

@@ -21,8 +21,6 @@ from .signals import waking_on_signals
 
 Watcher = Callable[[rillet.Stream, Display], AbstractContextManager[object]]
 
-_STALE_THINKING = "bound to a different conversation"
-
 
 class Answerer:
     def __init__(self, options: Options, conversation: Conversation) -> None:
@@ -56,15 +54,7 @@ class Answerer:
         ):
             if self._recording:
                 self._recording.warn = display.warn
-            try:
-                self._send(messages, reporter, watch)
-            except rillet.BadRequestError as error:
-                # A file that was edited, or saved by an earlier rillet, hides what changed.
-                is_stale = _STALE_THINKING in str(error)
-                if not (is_stale and self._conversation.retire_thinking(messages)):
-                    raise
-                display.note("Asking again without the earlier thinking, which was refused.")
-                self._send(messages, reporter, watch)
+            self._send(messages, reporter, watch)
 
     def _send(self, asked: list[Json], reporter: Reporter, watch: Watcher) -> None:
         calls, tool = self._client.messages, self._conversation.tool
@@ -72,7 +62,7 @@ class Answerer:
 
         def keep(history: list[Json], last: rillet.Message) -> None:
             warn = reporter.display.warn
-            self._conversation.add_answer(asked, history, last, warn, reporter.failed_over)
+            self._conversation.add_answer(asked, history, last, warn, reporter.thinking_was_refused)
 
         if not self._options.streams:
             with reporter.listening():

@@ -83,16 +83,10 @@ class Conversation:
         fields = {name: value for name, value in self.body.items() if name != "stream"}
         return fields | {"messages": sendable(messages, self._thinking_from)}
 
-    def retire_thinking(self, messages: list[Json]) -> bool:
-        """Stop sending the thinking in `messages`. Returns whether there was any to stop."""
-        was_sent = _has_thinking(messages[self._thinking_from : -1])
-        self._thinking_from = len(messages)
-        return was_sent
-
     def change_model(self, model: str) -> None:
         if model != self.body["model"]:
             self.body["model"] = model
-            self.retire_thinking(self.history)
+            self._thinking_from = len(self.history)
 
     def add_answer(
         self,
@@ -100,7 +94,7 @@ class Conversation:
         history: list[Json],
         last: rillet.Message,
         warn: Callable[[str], None],
-        failed_over: bool = False,
+        thinking_was_refused: bool = False,
     ) -> None:
         """`history` is `asked` and any finished tool turns, which may include `last`."""
         said_something = last.text.strip() or (last.stop_reason and last.tool_calls)
@@ -110,8 +104,8 @@ class Conversation:
                 history = [*history, turn]
         if len(history) > len(asked):  # otherwise the question can be asked again
             self._thinking_from = min(self._thinking_from, len(asked))
-            if failed_over:  # the next run could not tell which model signed what
-                self._thinking_from = len(history)
+            if thinking_was_refused:  # or every later question would be refused once too
+                self._thinking_from = len(asked)
             self.attachments = []
             self.replace_history(history, warn)
 

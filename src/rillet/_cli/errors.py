@@ -42,6 +42,10 @@ _REMEDIES = {
     "allow_server_tool_rerun": "Ask again if the tool may safely run twice.",
     "check_deployment": "Check the resource, and that --model is the name of a deployment in it.",
     "give_base_url": "Give a valid one in --base-url or ANTHROPIC_BASE_URL.",
+    "pass_key_on_purpose": (
+        "To send it there, name that server in ANTHROPIC_BASE_URL instead of --base-url. "
+        "Otherwise set ANTHROPIC_API_KEY to that server's key."
+    ),
     "raise_max_tokens": "Raise --max-tokens.",
     "raise_max_turns": "Ask for less at a time.",
     "raise_max_wait": "Try again later.",

@@ -54,6 +54,7 @@ class Reporter:
         self._text_blocks: dict[int, Bookmark] = {}
         self._calls: dict[int, _Call] = {}
         self._thought = ""
+        self.thinking_was_refused = False
 
     def __enter__(self) -> Self:
         return self
@@ -63,10 +64,6 @@ class Reporter:
         if self._options.usage and self._attempts:
             self.display.end_text()
             self.display.note(_usage_line(self._attempts))
-
-    @property
-    def failed_over(self) -> bool:
-        return any(self._is_other_model(attempt.model) for attempt in self._attempts)
 
     def follow(self, stream: rillet.Stream) -> rillet.Message:
         """Show a stream to its end. It must not have been entered yet."""
@@ -155,6 +152,7 @@ class Reporter:
             )
             self.display.status("retrying", event.delay)
         elif event.type == "notice":
+            self.thinking_was_refused |= event.kind == "thinking_left_out"
             self.display.warn(f"notice ({event.kind}): {event.message}")
         elif event.type == "tool_result":
             self._tool_result(event.is_error, event.content)

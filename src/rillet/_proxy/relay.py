@@ -80,6 +80,7 @@ class Relay:
         body: bytes,
         timeouts: Timeouts,
         advice: Advice,
+        max_queue_wait: float | None = None,
     ) -> None:
         """`advice` has the sentence that follows the cause of each kind of error.
 
@@ -95,6 +96,7 @@ class Relay:
             "restart" if must_repeat else settings.recovery,
             retry_broken_calls=True,
             is_relayed=True,
+            max_queue_wait=max_queue_wait,
             max_error_bytes=_MAX_REFUSAL_BYTES,
         )
         self.model = spec.model

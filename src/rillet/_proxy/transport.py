@@ -60,12 +60,15 @@ class RelayingTransport(Generic[Inner]):
 
     def _relay(self, request: httpx2.Request, content: bytes) -> Relay | None:
         """`None` for a body that rillet cannot read: the server will say what is wrong with it."""
-        timeouts = self._settings.timeouts
-        if not self._has_timeouts and (callers := request.extensions.get("timeout")):
+        settings, callers = self._settings, request.extensions.get("timeout") or {}
+        timeouts = settings.timeouts
+        if callers and not self._has_timeouts:
             timeouts = with_timeout(timeouts, httpx2.Timeout(None, **callers))
-        headers = request.headers.multi_items()
+        # Without rillet, the SDK would wait as long for a response to begin.
+        queue_wait = None if self._has_timeouts else callers.get("read")
+        url, headers = str(request.url), request.headers.multi_items()
         try:
-            return Relay(self._settings, str(request.url), headers, content, timeouts, RELAY_ADVICE)
+            return Relay(settings, url, headers, content, timeouts, RELAY_ADVICE, queue_wait)
         except NotAnObject:
             return None
 

@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import math
 import os
-import random
 import threading
 import weakref
 from collections import OrderedDict
@@ -177,7 +176,9 @@ class Ticket:
         self._limits, self._spec, self._clock = limits, spec, clock
         self._key = limit_key(spec, target)
         self._number = next(limits.tickets)
-        self._call = random.getrandbits(32)  # unlike the number, it differs between processes
+        self._call = int.from_bytes(
+            os.urandom(4)
+        )  # unlike the number, it differs between processes
         self._answers_seen: int | None = None
         self.since = clock.now()
         """When the call began, or last got further."""

@@ -122,7 +122,12 @@ class AnchorReplyCheck(ReplyCheck):
             return "copies a tag from the request"
         if self._fence and reopens(self._fence, self._last_line, text):
             return "opens the code block again"
-        return "talks about the cut" if self._is_remark(text) else None
+        # A reply that is nothing but a remark may begin with a short anchor by chance.
+        whole = self._anchor + text if len(self._anchor) < _TELLING_ANCHOR_LENGTH else ""
+        is_remark = (
+            _REMARK.match(whole) or _REMARK_IF_SET_APART.match(whole) or self._is_remark(text)
+        )
+        return "talks about the cut" if is_remark else None
 
     def _is_remark(self, text: str) -> bool:
         gap, words = _split_gap(text)
