@@ -18,7 +18,7 @@ def well_formed(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:
-        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text
 
 
@@ -38,7 +38,7 @@ def encode_json(value: object) -> bytes:
 def parse_json(data: bytes | bytearray) -> Any:
     """Raises `ValueError`. Unlike msgspec, `json` lets half a surrogate pair through."""
     try:
-        value = json.loads(data.decode("utf-8-sig", "replace"))
+        value = json.loads(data.decode(errors="replace").removeprefix("\ufeff"))
     except RecursionError:
         raise ValueError("nested too deeply") from None
     if len(data) > _MAX_DEPTH and nests_deeper(value, _MAX_DEPTH):

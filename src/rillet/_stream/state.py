@@ -8,18 +8,16 @@ import weakref
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 from .._core.steps import Flow, Read, Step, WaitForReader
 from .._options import Hold
 from .._types.errors import Error, StreamClosedError, UsageError
+from .append_only import AppendOnlyView
 from .inbox import Inbox
+from .sdk_view import SDKView
 from .text_view import TextView
 from .views import DrainView, View
-
-if TYPE_CHECKING:  # each is loaded by its first reader, to keep start-up short
-    from .append_only import AppendOnlyView
-    from .sdk_view import SDKView
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -83,15 +81,11 @@ class StreamState(Generic[T]):
         self._view: View[Any] | None = None
 
     @cached_property
-    def sdk_view(self) -> "SDKView":
-        from .sdk_view import SDKView
-
+    def sdk_view(self) -> SDKView:
         return SDKView(self.inbox, self.hold)
 
     @cached_property
-    def append_only_view(self) -> "AppendOnlyView":
-        from .append_only import AppendOnlyView
-
+    def append_only_view(self) -> AppendOnlyView:
         return AppendOnlyView(self.inbox, self.hold)
 
     @property

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal, NoReturn
 
 from .._json import MAX_INPUT_DEPTH, Json, nests_deeper
+from .partial_json import InputPreview
 
 Status = Literal["complete", "truncated", "invalid"]
 
@@ -24,8 +25,6 @@ class ToolInput:
 
     @cached_property
     def _examined(self) -> tuple[Json | None, str | None]:
-        from .partial_json import InputPreview  # here, since few inputs ever need it
-
         preview = InputPreview()
         for start in range(0, len(self.raw_input), _SLICE):
             preview.feed(self.raw_input[start : start + _SLICE])

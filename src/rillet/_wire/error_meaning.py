@@ -2,6 +2,7 @@
 
 import json
 import re
+from html import unescape
 from typing import Literal, NamedTuple
 
 from .._json import Json, as_object
@@ -77,7 +78,7 @@ class ErrorMeaning(NamedTuple):
 def read_error(http_status: int, body: object, server: str = "") -> ErrorMeaning:
     """`body` is parsed JSON, or else text. `server` is the header of that name."""
     title = re.search(r"(?i)<(?:title|h1)>([^<]+)", body) if isinstance(body, str) else None
-    layers, messages = _unwrap(_unescaped(title[1]) if title else body)
+    layers, messages = _unwrap(unescape(title[1]) if title else body)
     trouble = _trouble(layers, messages)
     kind = layers[0].get("type") if layers else None
     code = _error_code(layers[0]) if layers else None
@@ -89,12 +90,6 @@ def read_error(http_status: int, body: object, server: str = "") -> ErrorMeaning
         messages,
         _proxy(http_status, body, server),
     )
-
-
-def _unescaped(html: str) -> str:
-    from html import unescape  # here, as its table of entities is slow to load
-
-    return unescape(html)
 
 
 def _unwrap(body: object) -> tuple[list[Json], list[str]]:
