@@ -1,26 +1,45 @@
 """Connections that die, servers that answer early, and clients that fail, on every transport."""
 
 import asyncio
+import errno
 import gc
 import gzip
 import json
+import re
 import socket
 import threading
 import time
+import tracemalloc
 from contextlib import suppress
 
 import aiohttp
 import httpx2
 import pytest
 from loopback import MESSAGE, read_body, read_exactly, read_head, read_until_closed, respond
-from support.shells import aiohttp_session, eventually, in_thread
+from support.shells import aiohttp_session, eventually, in_thread, quick_retry
 from support.wire import ASK, STORY
 
 import rillet
-from rillet._http import idle
+from rillet._http import connections
 from rillet.testing import Reply, Stall
 
 TOO_LARGE = {"type": "error", "error": {"type": "request_too_large", "message": "Over the limit"}}
+
+
+def failing_hook(kind, when, error):
+    """The options for an HTTP client whose "request" or "response" hook raises `error`."""
+
+    def fail(*_):
+        raise error
+
+    async def fail_later(*_):
+        raise error
+
+    if kind == "aiohttp":
+        hooks = aiohttp.TraceConfig()
+        (hooks.on_request_start if when == "request" else hooks.on_request_end).append(fail_later)
+        return {"trace_configs": [hooks]}
+    return {"event_hooks": {when: [fail if kind == "sync-callers" else fail_later]}}
 
 
 @pytest.mark.parametrize("call", ["create", "models"])
@@ -60,6 +79,73 @@ def test_one_calls_deadline_does_not_reach_the_next_on_its_connection(listen, cl
     assert messages.create(**ASK).text == "Hi"
 
 
+@pytest.mark.parametrize("client_for", ["sync", "sync-callers"], indirect=True)
+def test_the_total_timeout_ends_a_wait_for_headers_on_a_reused_connection(server, client_for):
+    server.add(Reply("One"), Stall(before_headers=True), Reply("Two"))
+    messages = client_for(server.url).messages
+    messages.create(**ASK)
+    calling = in_thread(lambda: messages.create(**ASK, timeout=rillet.Timeouts(total=0.2)))
+    assert "total timeout" in str(calling.exception(20))
+    assert server.connections == 1
+
+
+@pytest.mark.parametrize("client_for", ["sync", "async"], indirect=True)
+def test_an_idle_connection_that_the_server_has_closed_costs_no_attempt(listen, client_for):
+    hang_up, hung_up = threading.Event(), threading.Event()
+
+    def answer_once(sock):
+        read_body(sock, read_head(sock))
+        respond(sock)
+        hang_up.wait(20)
+        sock.close()
+        hung_up.set()
+
+    messages = client_for(listen(answer_once).url).messages
+    messages.create(**ASK)
+    hang_up.set()
+    assert hung_up.wait(20)
+    assert len(messages.create(**ASK).attempts) == 1
+
+
+@pytest.mark.parametrize("client_for", ["sync", "async"], indirect=True)
+def test_no_cookie_is_carried_to_the_next_call(server, client_for):
+    server.add(Reply("One", headers={"set-cookie": "session=1"}), Reply("Two"))
+    messages = client_for(server.url).messages
+    assert [messages.create(**ASK).text for _ in range(2)] == ["One", "Two"]
+    assert "cookie" not in server.requests[1].headers
+    assert server.connections == 1
+
+
+def test_the_bodies_of_failed_requests_do_not_wait_for_a_garbage_collection(listen):
+    size, retry = 2_000_000, quick_retry(max_retries=8)
+    client = rillet.Client(base_url=listen(read_head).url, api_key="dummy-key", retry=retry)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with client, pytest.raises(rillet.APIConnectionError, match="after 9 requests"):
+            client.messages.create(**ASK, system="x" * size)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < 6 * size
+
+
+@pytest.mark.parametrize("loop", ["own cause", "two causes", "context", "group"])
+@pytest.mark.parametrize("client_for", ["sync-callers", "async-callers", "aiohttp"], indirect=True)
+def test_a_loop_in_an_errors_causes_does_not_hang_the_call(server, client_for, loop):
+    error, other = ConnectionError("no route"), OSError("down")
+    if loop == "context":
+        error.__context__, other.__context__ = other, error
+    else:
+        group = ExceptionGroup("all failed", [other, error])
+        error.__cause__ = {"own cause": error, "two causes": other, "group": group}[loop]
+        other.__cause__ = error
+    client = client_for(server.url, http_options=failing_hook(client_for.kind, "request", error))
+    calling = in_thread(lambda: client.messages.create(**ASK))
+    assert isinstance(calling.exception(20), rillet.APIConnectionError)
+
+
 def test_a_new_connection_that_dies_is_counted(listen, client_for):
     server = listen(read_head)
     with pytest.raises(rillet.APIConnectionError) as caught:
@@ -81,7 +167,15 @@ def test_a_reused_connection_that_dies_after_the_headers_is_counted(listen, clie
 
 
 @pytest.mark.parametrize("secure", [False, True], ids=["http", "https"])
-@pytest.mark.parametrize("then", ["closes", "reads on", "stops reading"])
+@pytest.mark.parametrize(
+    ("client_for", "then"),
+    [  # wherever the HTTP library hears it, and so the official SDK does
+        *[(kind, "reads on") for kind in ("sync", "sync-callers", "async", "async-callers")],
+        *[(kind, "closes") for kind in ("sync", "sync-callers")],
+        *[("aiohttp", then) for then in ("reads on", "closes", "stops reading")],
+    ],
+    indirect=["client_for"],
+)
 def test_a_413_before_the_upload_ends_is_a_413(listen, tls, client_for, secure, then):
     finished = threading.Event()
 
@@ -96,14 +190,27 @@ def test_a_413_before_the_upload_ends_is_a_413(listen, tls, client_for, secure, 
         elif then == "stops reading":
             finished.wait(60)
 
-    # The caller's sync client cannot look at the response until a write has failed.
-    write = 0.2 if (client_for.kind, then) == ("sync-callers", "stops reading") else None
     server = listen(refuse, tls if secure else None)
-    client = client_for(server.url, timeouts=rillet.Timeouts(write=write, total=30))
+    client = client_for(server.url, timeouts=rillet.Timeouts(write=None, total=30))
     with pytest.raises(rillet.APIStatusError, match="Over the limit") as caught:
         client.messages.create(**ASK, system="x" * 12_000_000)
     finished.set()
     assert caught.value.status_code == 413
+
+
+@pytest.mark.slow
+def test_a_slow_upload_may_take_longer_than_the_write_timeout(listen, tls, client_for):
+    def read_slowly(sock):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 18)
+        left = int(re.search(rb"(?i)content-length: (\d+)", read_head(sock))[1])
+        while left:
+            left -= len(read_exactly(sock, min(left, 1 << 19)))
+            time.sleep(0.05)
+        respond(sock)
+
+    url, timeouts = listen(read_slowly, tls).url, rillet.Timeouts(write=1)
+    client = client_for(url, timeouts=timeouts, retry=rillet.Retry(max_retries=0))
+    assert client.messages.create(**ASK, system="x" * 30_000_000).text == "Hi"
 
 
 def test_an_interim_response_does_not_end_the_upload(listen, client_for):
@@ -148,22 +255,21 @@ def test_a_compressed_chunked_body_in_any_pieces_leaves_its_connection_usable(li
 @pytest.mark.parametrize("when", ["request", "response"])
 @pytest.mark.parametrize("error", [KeyError("token"), FileNotFoundError("token")], ids=repr)
 def test_an_error_in_the_callers_hook_is_final(server, client_for, when, error):
-    def fail(*_):
-        raise error
-
-    async def fail_later(*_):
-        raise error
-
-    options = {"event_hooks": {when: [fail if client_for.kind == "sync-callers" else fail_later]}}
-    if client_for.kind == "aiohttp":
-        hooks = aiohttp.TraceConfig()
-        (hooks.on_request_start if when == "request" else hooks.on_request_end).append(fail_later)
-        options = {"trace_configs": [hooks]}
+    options = failing_hook(client_for.kind, when, error)
     server.add(Reply("Hi"))
     with pytest.raises(rillet.Error, match=type(error).__name__) as caught:
         client_for(server.url, http_options=options).messages.create(**ASK)
     assert caught.value.__cause__ is error
     assert len(caught.value.attempts) == 1
+
+
+@pytest.mark.parametrize("client_for", ["sync-callers", "async-callers", "aiohttp"], indirect=True)
+def test_a_request_that_has_gone_is_not_sent_again_for_want_of_a_descriptor(server, client_for):
+    server.add(Reply("One"), Reply("Two"))
+    options = failing_hook(client_for.kind, "response", OSError(errno.EMFILE, "No more files"))
+    with pytest.raises(rillet.APIConnectionError, match="No more files"):
+        client_for(server.url, http_options=options).messages.create(**ASK)
+    assert len(server.requests) == 1
 
 
 def test_an_error_in_the_callers_transport_in_mid_body_is_a_rillet_error():
@@ -200,7 +306,7 @@ def test_an_async_stream_that_is_dropped_closes_its_socket(server, transport):
 
 @pytest.mark.parametrize("client_for", ["sync", "async"], indirect=True)
 def test_surplus_idle_connections_are_closed(server, client_for, monkeypatch):
-    monkeypatch.setattr(idle, "_MOST_IDLE", 2)
+    monkeypatch.setattr(connections, "_MOST_IDLE", 2)
     server.add(*[Reply("Hi")] * 5)
     client = client_for(server.url)
     streams = [client.messages.stream(**ASK).__enter__() for _ in range(5)]

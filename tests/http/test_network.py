@@ -129,3 +129,11 @@ client.close()
 """
     said = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert (said, server.connections) == ("Parent\nChild\nParent again\n", 2)
+
+
+def test_no_certificates_are_loaded_for_plain_http(server, monkeypatch, ask, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    server.add(Reply("Hi"))
+    assert ask(base_url=server.url) == "Hi"
+    with pytest.raises(rillet.UsageError, match="SSL_CERT_FILE"):
+        ask(base_url=server.url.replace("http", "https"))

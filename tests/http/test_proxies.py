@@ -1,4 +1,5 @@
 import socket
+import sys
 import threading
 
 import httpx2
@@ -8,7 +9,7 @@ from support.shells import eventually, in_thread
 from support.wire import ASK
 
 import rillet
-from rillet._http.proxies import proxy_for
+from rillet._http.connections import network_settings
 from rillet.testing import FakeServer, Reply, Stall
 
 HTTPX = ["sync", "sync-callers", "async", "async-callers"]
@@ -23,8 +24,10 @@ HOSTS = """corp.example api.corp.example api.corp.example:8443 notcorp.example l
     a.localhost localhost:8443 10.1.2.3 10.1.2.3:8443 11.1.2.3 [::1] [::1]:8443 [fd00::5]"""
 
 
-def test_no_proxy_means_what_it_means_to_httpx2(monkeypatch):
+def test_no_proxy_means_to_rillet_serve_what_it_means_to_httpx2(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://proxy.invalid")
+    monkeypatch.setattr(socket, "create_connection", lambda *_, **__: pytest.fail("it connects"))
+    monkeypatch.setattr(httpx2, "create_ssl_context", lambda: None)  # which is slow
     verdicts = set()
     for entry in ENTRIES.split():
         monkeypatch.setenv("NO_PROXY", f" {entry} ")
@@ -32,7 +35,7 @@ def test_no_proxy_means_what_it_means_to_httpx2(monkeypatch):
             for host in HOSTS.split():
                 url = httpx2.URL(f"https://{host}")
                 is_direct = reference._transport_for_url(url) is reference._transport
-                assert (proxy_for(url) is None) == is_direct, (entry, host)
+                assert (network_settings(str(url))[0] is None) == is_direct, (entry, host)
                 verdicts.add(is_direct)
     assert verdicts == {True, False}
 
@@ -159,3 +162,17 @@ def test_close_interrupts_each_phase_behind_an_https_proxy(listen, tls, client_f
     stream.close()
     assert isinstance(reading.exception(20), rillet.StreamClosedError)
     assert closed.wait(20)
+
+
+@own_transports
+def test_a_bad_proxy_address_is_refused_without_its_password(server, client_for):
+    with pytest.raises(rillet.UsageError, match="not a proxy's URL") as caught:
+        client_for(server.url, "ftp://user:secret-word@127.0.0.1").messages.create(**ASK)
+    assert "secret-word" not in str(caught.value)
+
+
+@own_transports
+def test_a_socks_proxy_without_its_package_says_what_to_install(server, client_for, monkeypatch):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    with pytest.raises(rillet.UsageError, match=r"httpx2\[socks\]"):
+        client_for(server.url, server.url.replace("http", "socks5")).messages.create(**ASK)

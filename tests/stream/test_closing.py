@@ -1,6 +1,7 @@
 """A call ends at once in every phase. The `connect` fixture checks that nothing is left behind."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -31,6 +32,10 @@ every_phase = pytest.mark.parametrize("phase", PHASES.values(), ids=PHASES)
 def read_all(stream):
     with stream:
         return list(stream.text_stream)
+
+
+def rillets_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("rillet")]
 
 
 def once_blocked(ready):
@@ -73,6 +78,7 @@ def test_close_before_the_headers_on_a_reused_connection(server, connect):
     stream = client.messages.stream(**ASK)
     close_in_mid_call(stream, lambda: len(server.requests) == 2, stream.close)
     assert server.connections == 1
+    eventually(lambda: not server.open_connections)
 
 
 @contextmanager
@@ -95,6 +101,48 @@ def test_close_before_the_request_has_gone(connect, phase):
         system = "x" * (30_000_000 if phase == "writing" else 1)
         stream = connect(base_url=url).messages.stream(**ASK, system=system)
         close_in_mid_call(stream, lambda: time.sleep(0.2) or True, stream.close)
+
+
+@pytest.mark.parametrize("is_first_call", [True, False], ids=["first", "after a hang-up"])
+@pytest.mark.parametrize("ending", ["close", "total"])
+def test_a_connection_that_comes_too_late_carries_nothing(monkeypatch, is_first_call, ending):
+    look_up, looking, may_go_on = socket.getaddrinfo, threading.Event(), threading.Event()
+
+    def look_up_slowly(*address):
+        looking.set()
+        may_go_on.wait(PATIENCE * 2)
+        return look_up(*address)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE)
+        client = rillet.Client(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}")
+        if not is_first_call:
+            listing = in_thread(client.models.list)
+            with listener.accept()[0] as sock:
+                sock.recv(1 << 16)
+                sock.sendall(b'HTTP/1.1 200 OK\r\ncontent-length: 11\r\n\r\n{"data":[]}')
+                listing.result(PATIENCE)
+        monkeypatch.setattr(socket, "getaddrinfo", look_up_slowly)
+        if ending == "close":
+            stream = client.messages.stream(**ASK)
+            close_in_mid_call(stream, looking.is_set, stream.close)
+        else:
+            stream = client.messages.stream(**ASK, timeout=rillet.Timeouts(total=0.5))
+            assert "total timeout" in str(in_thread(stream.until_done).exception(PATIENCE))
+        may_go_on.set()
+        with listener.accept()[0] as sock:
+            sock.settimeout(PATIENCE)
+            assert sock.recv(1) == b""
+    eventually(lambda: not rillets_threads())
+
+
+def test_a_sync_stream_that_is_dropped_leaves_no_thread(server):
+    server.add(Stall(after="hills"), Reply(STORY))
+    stream = server.client(timeouts=rillet.Timeouts(progress=1)).messages.stream(**ASK)
+    next(stream.text_stream)
+    del stream
+    gc.collect()
+    eventually(lambda: not (rillets_threads() or server.open_connections))
 
 
 @pytest.mark.parametrize("limit", ["connect", "write"])
@@ -138,7 +186,7 @@ def test_ctrl_c(server, phase):
         client.messages.stream(**ASK).until_done()
     if isinstance(phase, Stall):
         eventually(lambda: not server.open_connections)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("rillet")]
+    assert not rillets_threads()
 
 
 @every_phase

@@ -16,10 +16,13 @@ from .failures import Failure
 from .observer import Observer
 from .retry import RecoveryOutlook
 from .spec import CallSpec, Target, Translator
-from .steps import Flow, Read, Release, Send
+from .steps import Flow, Read, Release, Send, Sleep
 from .transport_failure import TransportFailure
 
 T = TypeVar("T", covariant=True)
+
+# The waits for a file descriptor, in seconds. They grow, so that a crowd leaves the CPU to others.
+_FIRST_WAIT, _LONGEST_WAIT = 0.05, 5.0
 
 
 class BodyReader(Protocol):
@@ -109,7 +112,8 @@ class Attempts:
         deadlines, epoch = self._deadlines, self._clock.epoch
         was_stale = bool(self.made) and self.made[-1].outcome == "stale_connection"
         try:
-            opened = yield Send(request, spec.timeouts, deadlines.total, was_stale, self._sending)
+            send = Send(request, spec.timeouts, deadlines.total, was_stale, self._sending)
+            opened = yield from self._send(send, spec.retry.max_wait)
             response = self._response = _without_secrets(opened, request)
             self._on_response(response)
             for observer in self._observers:
@@ -127,6 +131,21 @@ class Attempts:
         except ResponseError as error:
             return failures.response_failure(error, target, request, response, epoch())
         return None
+
+    def _send(self, step: Send, max_wait: float) -> Flow[Response]:
+        """A request that lacks a file descriptor has not gone, so it waits and nothing counts."""
+        now, began = self._clock.now, self._clock.now()
+        give_up_at = min(began + max_wait, step.deadline) - _FIRST_WAIT
+        while True:
+            try:
+                response: Response = yield step
+                return response
+            except TransportFailure as failure:
+                if failure.kind != "no_descriptor" or now() >= give_up_at:
+                    raise
+            yield Release()
+            wait = min(_FIRST_WAIT + (now() - began) / 4, _LONGEST_WAIT)
+            yield Sleep(min(now() + wait * (1 + self._clock.random()) / 2, give_up_at))
 
     def _observed(self, body: BodyReader) -> BodyReader:
         observers = [observer for observer in self._observers if observer.wants_chunks]

@@ -91,6 +91,11 @@ _TRANSPORT_FAILURES: dict[str, tuple[Kind, str, Remedy]] = {
     "certificate": ("final", "The certificate of {url} is not trusted ({detail}).", "trust_ca"),
     "client_error": ("final", "Your HTTP client failed on {url} ({detail}).", "check_setup"),
     "misuse": ("final", "The request to {url} cannot be sent: {detail}.", "check_setup"),
+    "no_descriptor": (
+        "final",
+        "Too many files are open: no file descriptor came free to connect to {url}.",
+        "raise_file_limit",
+    ),
 }
 _STATUS_REMEDIES: dict[int, Remedy] = {
     401: "check_key",

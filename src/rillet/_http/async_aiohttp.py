@@ -14,10 +14,13 @@ from yarl import URL
 from .._core.steps import Send
 from .._core.transport_failure import FailureKind, TransportFailure
 from .._types.http import Headers, Response
-from .common import SOCKET_ERRORS, address_of, client_failure, failure_of
-from .upload import slices_of
+from .connections import reporting_no_descriptor
+from .request import SOCKET_ERRORS, SlicedBody, address_of, client_failure, failure_of
 
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, *SOCKET_ERRORS)
+# When a write fails, asyncio discards what the server had sent, such as a 413. After a bare yield,
+# the upload would write again before the loop has read.
+_BETWEEN_SLICES_SECONDS = 0.001
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
 # aiohttp does not say whether it has reused a connection, so we remember those that we have used.
 _used_connections: weakref.WeakSet[asyncio.Protocol] = weakref.WeakSet()
@@ -36,6 +39,7 @@ class _Upload(aiohttp.Payload):
         super().__init__(step.request.body)
         self.limit: asyncio.Timeout | None = None
         self.timeout_kind: FailureKind = "connect_timeout"
+        self.has_begun = False
         self.reused = False
         self.peer: tuple[Any, ...] | None = None
         self._body, self._timeouts = step.request.body, step.timeouts
@@ -48,10 +52,13 @@ class _Upload(aiohttp.Payload):
         return self._body.decode(encoding, errors)
 
     async def write(self, writer: Any) -> None:
+        self.has_begun = True
         self.reused = writer.protocol in _used_connections
         _used_connections.add(writer.protocol)
         self.peer = writer.transport and writer.transport.get_extra_info("peername")
-        async for piece in slices_of(self._body):
+        for number, piece in enumerate(SlicedBody(self._body)):
+            if number:
+                await asyncio.sleep(_BETWEEN_SLICES_SECONDS)
             self._start_phase("write_timeout", self._timeouts.write)
             await writer.write(piece)
         self._start_phase("read_timeout", self._timeouts.read)
@@ -72,7 +79,12 @@ class AiohttpExchange:
     async def open(self, step: Send) -> Response:
         if self._session.closed:
             raise TransportFailure("misuse", "the HTTP client is closed")
-        request, upload = step.request, _Upload(step)
+        upload = _Upload(step)
+        with reporting_no_descriptor(lambda: upload.has_begun):
+            return await self._send(step, upload)
+
+    async def _send(self, step: Send, upload: _Upload) -> Response:
+        request = step.request
         limit = upload.limit = asyncio.timeout(step.timeouts.connect)
         try:
             async with limit:

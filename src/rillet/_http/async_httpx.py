@@ -4,8 +4,8 @@ import asyncio
 import sys
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
-from weakref import WeakSet
 
 import httpx2
 
@@ -13,11 +13,10 @@ from .._core.steps import Send
 from .._core.transport_failure import TransportFailure
 from .._types.errors import UsageError
 from .._types.http import Response
-from .async_pool import AsyncPool
-from .common import origin_of
-from .proxies import network_settings
-from .trace import SOCKS_FAILED, RequestTrace
-from .upload import LARGE_BODY, EarlyResponseReader, SlicedBody
+from .connections import Connection, Connections, Registry, origin_of, reporting_no_descriptor
+from .request import SOCKS_FAILED, RequestTrace
+
+_Connections = Connections[httpx2.AsyncClient]
 
 
 class Exchange(Protocol):
@@ -44,8 +43,8 @@ class ClientPool:
         self.uses_proxies = True
         self._callers = http_client
         # A connection belongs to the event loop that made it.
-        self._own: dict[tuple[asyncio.AbstractEventLoop, tuple[str, str]], httpx2.AsyncClient] = {}
-        self._streams: WeakSet[_Closable] = WeakSet()
+        self._own: dict[tuple[asyncio.AbstractEventLoop, tuple[str, str]], _Connections] = {}
+        self._streams: Registry[_Closable] = Registry()
         self._closed = False
 
     def register(self, stream: _Closable) -> None:
@@ -55,51 +54,70 @@ class ClientPool:
 
     def exchange(self, url: str) -> Exchange:
         if self._is_aiohttp:
-            from .async_aiohttp import AiohttpExchange
+            with reporting_no_descriptor(was_sent=lambda: False):
+                from .async_aiohttp import AiohttpExchange
 
             return AiohttpExchange(self._callers)
-        return _HttpxExchange(self._callers or self._own_client(url))
+        return _HttpxExchange(self._callers or self._connections_to(url))
 
-    def _own_client(self, url: str) -> httpx2.AsyncClient:
-        key = asyncio.get_running_loop(), origin_of(url)
-        if key not in self._own:
-            self._own = {old: client for old, client in self._own.items() if not old[0].is_closed()}
-            pool = AsyncPool(network_settings(url, self.uses_proxies))
-            self._own[key] = httpx2.AsyncClient(transport=pool)
+    def _connections_to(self, url: str) -> _Connections:
+        loop = asyncio.get_running_loop()
+        if (key := (loop, origin_of(url))) not in self._own:
+            self._own = {old: kept for old, kept in self._own.items() if not old[0].is_closed()}
+            close_soon = partial(_close_soon, loop)
+            self._own[key] = Connections(httpx2.AsyncClient, url, self.uses_proxies, close_soon)
         return self._own[key]
 
     async def close(self) -> None:
         self._closed = True
-        for stream in list(self._streams):
+        for stream in self._streams.members():
             await stream.close()
-        for (loop, _), client in list(self._own.items()):
+        for (loop, _), connections in list(self._own.items()):
             if loop is asyncio.get_running_loop():
-                await client.aclose()
+                for client in connections.close():
+                    await client.aclose()
+
+
+def _close_soon(loop: asyncio.AbstractEventLoop, client: httpx2.AsyncClient) -> None:
+    if loop.is_running():  # else only a garbage collection can close it
+        asyncio.run_coroutine_threadsafe(client.aclose(), loop)
 
 
 class _HttpxExchange:
     _chunks: AsyncGenerator[bytes, None]
     _trace: RequestTrace
 
-    def __init__(self, client: httpx2.AsyncClient) -> None:
-        self._client = client
+    def __init__(self, source: httpx2.AsyncClient | _Connections) -> None:
+        """`source` is the caller's client, or our own connections."""
+        self._source = source
+        self._connection: Connection[httpx2.AsyncClient] | None = None
         self._response: httpx2.Response | None = None
 
     async def open(self, step: Send) -> Response:
-        if self._client.is_closed:
-            raise TransportFailure("misuse", "the HTTP client is closed")
-        trace = self._trace = RequestTrace(step)
-        body = step.request.body
-        hook = _TraceHook(trace, is_large := len(body) > LARGE_BODY)
-        try:
-            request = trace.build_request(self._client, trace=hook, rillet_trace=trace)
-            if is_large:
-                request.stream = SlicedBody(body)
-            self._response = await self._client.send(request, stream=True, follow_redirects=False)
-        except Exception as error:
-            raise trace.failure(error) from error
+        trace = self._trace = RequestTrace(step, isinstance(self._source, Connections))
+
+        async def hook(event: str, info: dict[str, Any]) -> None:
+            trace.note(event, info)
+            if event == SOCKS_FAILED:
+                await trace.stream.aclose()
+
+        with reporting_no_descriptor(trace.was_sent):
+            client = self._client_for(step)
+            try:
+                request = trace.build_request(client, hook)
+                self._response = await client.send(request, stream=True, follow_redirects=False)
+            except Exception as error:
+                raise trace.failure(error) from error
         self._chunks = self._response.aiter_bytes()
         return trace.response(self._response)
+
+    def _client_for(self, step: Send) -> httpx2.AsyncClient:
+        if isinstance(self._source, Connections):
+            self._connection = self._source.take(step.new_connection)
+            return self._connection.client
+        if self._source.is_closed:
+            raise TransportFailure("misuse", "the HTTP client is closed")
+        return self._source
 
     async def read(self) -> bytes:
         try:
@@ -108,29 +126,14 @@ class _HttpxExchange:
             raise self._trace.failure(error) from error
 
     async def release(self) -> None:
-        if self._response is not None:
+        response, connection, self._connection = self._response, self._connection, None
+        if response is not None:
             with suppress(Exception):  # a caller's transport that fails to close spoils no answer
                 try:
                     await self._chunks.aclose()
                 finally:
-                    await self._response.aclose()
-
-
-class _TraceHook:
-    def __init__(self, trace: RequestTrace, is_large: bool) -> None:
-        self._trace = trace
-        self._is_large = is_large
-        self._reader: EarlyResponseReader | None = None
-
-    async def __call__(self, event: str, info: dict[str, Any]) -> None:
-        trace = self._trace
-        if reader := self._reader:  # the event that follows the upload's start is its end
-            self._reader = None
-            await reader.stop()
-        trace.note(event, info)
-        if event == SOCKS_FAILED:
-            await trace.stream.aclose()
-        uploading = event == "http11.send_request_body.started" and trace.phase == "request"
-        if uploading and self._is_large and trace.stream:
-            self._reader = EarlyResponseReader(trace.stream)
-            await asyncio.sleep(0)  # so that it is reading before the first write
+                    await response.aclose()
+        if connection and isinstance(self._source, Connections):
+            connection.stream = response and response.extensions.get("network_stream")
+            for client in self._source.put_back(connection):
+                await client.aclose()

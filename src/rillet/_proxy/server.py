@@ -15,7 +15,7 @@ import aiohttp
 import httpx2
 from aiohttp import web
 
-from .._http.proxies import network_settings
+from .._http.connections import network_settings
 from .._targets.endpoint import DEFAULT_BASE_URL, Endpoint, is_loopback, variable
 from .._types.errors import UsageError
 from .app import Proxy, ProxyOptions, log
@@ -142,7 +142,7 @@ async def serve(listener: socket.socket, options: ProxyOptions, signalled: async
 
 def _session(upstream: str) -> aiohttp.ClientSession:
     """It keeps no cookie and reads no .netrc, either of which would lend a credential."""
-    proxy, ssl_context = network_settings(upstream, uses_proxies=True)
+    proxy, ssl_context = network_settings(upstream)
     if proxy and proxy.url.scheme not in ("http", "https"):
         raise UsageError("rillet serve cannot use a SOCKS proxy. Set HTTPS_PROXY to an HTTP one.")
     return aiohttp.ClientSession(

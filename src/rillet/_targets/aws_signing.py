@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
+from .._core.transport_failure import causes
 from .._secrets import Secrets
 from .._types.errors import APIConnectionError, CredentialsError, Error, UsageError
 from .._types.http import Request
-from .platform import causes
 
 _signing = threading.local()
 

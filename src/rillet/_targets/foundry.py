@@ -6,14 +6,14 @@ from typing import Any
 
 from .._core.spec import CallSpec
 from .._core.steps import Flow, Invoke
-from .._core.transport_failure import TransportFailure
+from .._core.transport_failure import TransportFailure, causes
 from .._json import as_object
 from .._types.errors import APIConnectionError, APIStatusError, CredentialsError, UsageError
 from .._types.http import Request, Response
 from .._types.remedies import Remedy
 from .._wire.error_meaning import ErrorMeaning
 from .endpoint import PATHS, VERSION_HEADER, Endpoint, clean_credential, variable
-from .platform import Platform, PlatformTarget, causes, host_label
+from .platform import Platform, PlatformTarget, host_label
 
 TokenProvider = Callable[[], str | Awaitable[str]]
 

@@ -3,9 +3,9 @@
 import threading
 from typing import Any
 
+from .._core.transport_failure import causes
 from .._secrets import Secrets
 from .._types.errors import APIConnectionError, CredentialsError, Error
-from .platform import causes
 
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 

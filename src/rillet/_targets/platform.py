@@ -2,7 +2,7 @@
 
 import importlib.util
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 from .._core.spec import CallSpec, Target
@@ -84,12 +84,3 @@ def is_installed(module: str) -> bool:
         return importlib.util.find_spec(module) is not None
     except ImportError:
         return False
-
-
-def causes(error: BaseException) -> Iterator[BaseException]:
-    """`error`, and then what led to it. Credential libraries wrap a network's errors."""
-    link: BaseException | None = error
-    for _ in range(10):  # a chain can loop
-        if link is not None:
-            yield link
-            link = link.__cause__ or link.__context__

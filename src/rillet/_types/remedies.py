@@ -24,6 +24,7 @@ Remedy = Literal[
     "give_base_url",
     "pass_key_on_purpose",
     "raise_connect_timeout",
+    "raise_file_limit",
     "raise_max_tokens",
     "raise_max_turns",
     "raise_max_wait",
@@ -92,6 +93,7 @@ ADVICE: dict[Remedy, str] = {
         "the server in ANTHROPIC_BASE_URL."
     ),
     "raise_connect_timeout": "Try again, or raise Timeouts(connect=...).",
+    "raise_file_limit": "Raise the limit on open files (ulimit -n), or make fewer calls at once.",
     "raise_max_tokens": "Raise max_tokens.",
     "raise_max_turns": "Raise max_turns, or go on from run.messages.",
     "raise_max_wait": "Try again later, or raise Retry(max_wait=...).",
