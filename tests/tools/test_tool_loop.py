@@ -188,7 +188,7 @@ def test_ctrl_c_in_a_tool_keeps_the_results_so_far(server):
 
 
 @pytest.mark.parametrize("connect", ["async", "aiohttp"], indirect=True)
-def test_async_calls_run_together_and_are_answered_in_order(server, connect):
+def test_calls_that_all_run_together_are_answered_in_order(server, connect):
     together = threading.Barrier(3)
 
     @rillet.tool
@@ -203,7 +203,7 @@ def test_async_calls_run_together_and_are_answered_in_order(server, connect):
         return "last"
 
     server.add(Reply(ToolCall("slow"), *calling("a", "b").content), DONE)
-    connect().messages.run_tools(**ASK, tools=[note, slow]).until_done()
+    connect().messages.run_tools(**ASK, tools=[note, slow], sequential=False).until_done()
     sent = results(server.requests[1].body["messages"][2])
     assert sent == [("last", False), ("a", False), ("b", False)]
 

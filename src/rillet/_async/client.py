@@ -53,7 +53,7 @@ class AsyncMessages(Resource[ClientPool]):
         *,
         approve: Callable[[ToolUseBlock], Any] | None = None,
         max_turns: int | None = DEFAULT_MAX_TURNS,
-        sequential: bool = False,
+        sequential: bool | None = None,
         output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
     ) -> "AsyncRun[Output]":

@@ -1,17 +1,15 @@
 """An asyncio tool loop."""
 
 import asyncio
-import contextvars
 import inspect
 import math
-from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from .._core.steps import Step
+from .._core.steps import Invoke, Step
 from .._http.async_httpx import ClientPool
 from .._stream.views import TurnView
-from .._tools.base_run import BaseRun
+from .._tools.base_run import BaseRun, in_thread
 from .._tools.execution import RunTools, ToolExecution
 from .._tools.loop import ToolLoop
 from .._types.message import Message, Output
@@ -19,7 +17,7 @@ from .stream import AsyncReader, AsyncStream
 
 
 class AsyncRun(AsyncStream[Output], BaseRun):
-    """A stream across turns. One turn's calls run at once, unless `sequential`.
+    """A stream across turns. Calls run in order; neighbours that only read run together.
 
     A sync tool runs in a thread. Closing or cancelling the run cancels the async tools. A thread
     cannot be stopped, so a sync tool runs on, and its result enters `messages` when it is done.
@@ -35,6 +33,11 @@ class AsyncRun(AsyncStream[Output], BaseRun):
         return AsyncReader(self, TurnView(self._state.inbox))
 
     async def _perform(self, step: Step, task: "asyncio.Task[object]") -> Any:
+        if isinstance(step, Invoke) and step.is_user_hook:
+            self._deadline.set(task, math.inf)
+            # A daemon, or a question that nobody answers would outlast Ctrl-C.
+            value = await _call(step.function, step.function, daemon=True)
+            return await value if inspect.isawaitable(value) else value
         if not isinstance(step, RunTools):
             return await super()._perform(step, task)
         self._deadline.set(task, math.inf)
@@ -63,24 +66,19 @@ class AsyncRun(AsyncStream[Output], BaseRun):
 
 
 async def _run(execution: ToolExecution) -> None:
-    with execution.traced(), execution.running():
-        value = execution.invoke() if execution.is_async else await _in_thread(execution)
-        if not execution.done:
-            execution.returned(await value)
+    tool = execution.tool
+    with execution.traced():
+        try:
+            async with asyncio.timeout(tool.timeout):
+                rest = await _call(execution.start, tool.function, daemon=tool.timeout is not None)
+                if rest is not None:
+                    await execution.finish(rest)
+        except TimeoutError:  # the tool's own exceptions have become its result
+            execution.timed_out()
 
 
-async def _in_thread(execution: ToolExecution) -> Any:
-    """Returns an awaitable if that is what the tool gave; else the thread has set the result."""
-
-    def work() -> Any:
-        with execution.running():
-            if inspect.isawaitable(value := execution.invoke()):
-                return value
-            execution.returned(value)
-        return None
-
-    # The loop's default executor has few threads, so a turn's calls would queue behind each other.
-    executor = ThreadPoolExecutor(1, thread_name_prefix="rillet-tool")
-    future = executor.submit(contextvars.copy_context().run, work)
-    executor.shutdown(wait=False)
-    return await asyncio.wrap_future(future)
+async def _call(start: Callable[[], Any], function: object, *, daemon: bool) -> Any:
+    """`start` calls the user's `function`, which may block unless it is async."""
+    if inspect.iscoroutinefunction(function):
+        return start()
+    return await asyncio.wrap_future(in_thread(start, daemon=daemon))

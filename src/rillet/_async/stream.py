@@ -126,7 +126,7 @@ class Driver(BaseStream[T]):
             with step.scope():
                 return await self._exchange.open(step)
         if isinstance(step, Invoke):
-            value = step.function() if step.is_user_hook else await asyncio.to_thread(step.function)
+            value = await asyncio.to_thread(step.function)
             return await value if inspect.isawaitable(value) else value
         if isinstance(step, Sleep):
             await sleep(step)

@@ -93,7 +93,7 @@ class Invoke(Step, frozen=True):
     function: Callable[[], Any]
     deadline: float = math.inf
     is_user_hook: bool = False
-    """A user's hook runs where the reader does, and so never during a pause."""
+    """A user's hook runs only for the reader, and so never during a pause."""
 
     @property
     def during_pause(self) -> bool:

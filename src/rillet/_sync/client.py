@@ -58,7 +58,7 @@ class Messages(Resource[ClientPool]):
         *,
         approve: Callable[[ToolUseBlock], Any] | None = None,
         max_turns: int | None = DEFAULT_MAX_TURNS,
-        sequential: bool = False,
+        sequential: bool | None = None,
         output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
     ) -> "Run[Output]":
@@ -66,7 +66,8 @@ class Messages(Resource[ClientPool]):
 
         `approve` is asked before each call: true allows it, and false or a string, which tells
         the model why, refuses it. Past `max_turns`, reading raises `TurnLimitError`.
-        `sequential` makes `AsyncClient` run a turn's calls in order, as this client always does.
+        A turn's calls run in order. `AsyncClient` runs neighbouring `read_only` calls together;
+        with `sequential=True` it runs none together, and with `sequential=False` all.
         """
         from .._tools.loop import ToolLoop
         from .run import Run

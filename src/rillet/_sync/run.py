@@ -1,14 +1,14 @@
 """A blocking tool loop."""
 
-import contextvars
 import inspect
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
+from functools import partial
 from typing import Any
 
 from .._core.steps import Invoke, Step
 from .._http.sync import ClientPool
 from .._stream.views import TurnView
-from .._tools.base_run import BaseRun
+from .._tools.base_run import BaseRun, in_thread
 from .._tools.execution import RunTools, ToolExecution
 from .._tools.loop import ToolLoop
 from .._tools.tool import Tool
@@ -18,7 +18,10 @@ from .stream import Stream
 
 
 class Run(Stream[Output], BaseRun):
-    """A stream across turns. Tools run one after another, in the thread that reads."""
+    """A stream across turns. Tools run one after another, in the thread that reads.
+
+    A tool with a `timeout` runs in a thread of its own, so that the run can go on without it.
+    """
 
     def __init__(self, loop: ToolLoop, pool: ClientPool) -> None:
         if any(isinstance(tool, Tool) and tool._needs_event_loop for tool in loop.params["tools"]):
@@ -34,36 +37,41 @@ class Run(Stream[Output], BaseRun):
 
     def _perform(self, step: Step) -> Any:
         if isinstance(step, Invoke):
-            return _finished(step.function())
+            value = step.function()
+            return _awaited(value) if inspect.isawaitable(value) else value
         if isinstance(step, RunTools):
             return _run(step.executions[0])
         return super()._perform(step)
 
 
 def _run(execution: ToolExecution) -> None:
-    try:
-        with execution.traced(), execution.running():
-            execution.returned(_finished(execution.invoke()))
-    except BaseException as error:
-        import asyncio
+    timeout = execution.tool.timeout
+    with execution.traced():
+        try:
+            if timeout is None:
+                _call(execution)
+            else:
+                in_thread(partial(_call, execution), daemon=True).result(timeout)
+        except TimeoutError:  # the tool's own exceptions have become its result
+            execution.timed_out()
+        except BaseException as error:
+            import asyncio
 
-        if not isinstance(error, asyncio.CancelledError):
-            raise
-        execution.cancelled_itself()
+            if not isinstance(error, asyncio.CancelledError):
+                raise
+            execution.cancelled_itself()
 
 
-def _finished(value: Any) -> Any:
-    if not inspect.iscoroutine(value):
-        return value
-    # Here, as they would slow the start of every program that has no async tool.
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
+def _call(execution: ToolExecution) -> None:
+    if (awaitable := execution.start()) is not None:
+        _awaited(execution.finish(awaitable), execution.tool.timeout)
 
+
+def _awaited(awaitable: Awaitable[Any], timeout: float | None = None) -> Any:
+    import asyncio  # here, as it would slow the start of every program that has no async tool
+
+    run = partial(asyncio.run, asyncio.wait_for(awaitable, timeout))
     if asyncio._get_running_loop() is None:
-        return asyncio.run(value)
+        return run()
     # This thread's loop, such as Jupyter's, is waiting for us and cannot run another.
-    executor = ThreadPoolExecutor(1, thread_name_prefix="rillet-tool")
-    try:
-        return executor.submit(contextvars.copy_context().run, asyncio.run, value).result()
-    finally:
-        executor.shutdown(wait=False)
+    return in_thread(run, daemon=False).result()

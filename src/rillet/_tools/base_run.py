@@ -1,8 +1,16 @@
-"""What a sync and an async run can say and do without waiting."""
+"""What a sync and an async run have in common."""
+
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
 
 from .._json import Json
 from .._types.message import Usage, total_usage
 from .loop import ToolLoop
+
+T = TypeVar("T")
 
 
 class BaseRun:
@@ -30,3 +38,21 @@ class BaseRun:
     def stop(self) -> None:
         """End the run after this turn. Its calls are not run, unless they have already begun."""
         self._loop.stopped = True
+
+
+def in_thread(function: Callable[[], T], *, daemon: bool) -> Future[T]:
+    """An executor would queue a turn's calls, and keep the process alive for one that hangs."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            if future.set_running_or_notify_cancel():
+                future.set_result(function())
+        except StopIteration as error:  # an asyncio future cannot hold it, and would never end
+            future.set_exception(RuntimeError(f"The function raised {error!r}."))
+        except BaseException as error:
+            future.set_exception(error)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=[work], name="rillet-tool", daemon=daemon).start()
+    return future

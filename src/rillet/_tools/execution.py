@@ -2,7 +2,8 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -17,33 +18,44 @@ if TYPE_CHECKING:
     from .._integrations.otel import Tracing
 
 _MAX_ECHOED_INPUT = 2000
+_EFFECT_UNKNOWN = "It may or may not have had its effect."
 
 
 class ToolExecution:
-    invoke: Callable[[], Any]
+    tool: Tool[..., Any]
+    _invoke: Callable[[], Any]
 
-    def __init__(self, call: ToolUseBlock, tracing: "Tracing | None") -> None:
+    def __init__(
+        self, call: ToolUseBlock, run_is_over: Callable[[], bool], tracing: "Tracing | None"
+    ) -> None:
         self.call = call
         self.done = False
-        self.is_async = False
         self.unparsed = False
         """Whether it was refused for input that is not JSON."""
+        self.may_still_write = False
+        """Whether the tool has effects, and was given up on before it returned."""
         self.result: Json = {"type": "tool_result", "tool_use_id": call.id}
-        """The block in the history. It is changed in place."""
-        if "toolset_name" in call:
-            self.result["toolset_name"] = call["toolset_name"]
+        """The block in the history. It is changed in place, until the call is done."""
+        if call.toolset_name:
+            self.result["toolset_name"] = call.toolset_name
+        self.result.update(content="The call was not run: the run ended first.", is_error=True)
+        self._run_is_over = run_is_over
         self._tracing = tracing
         self._error: Exception | None = None
-        self._set_error_result("The call was not run: the run ended first.")
+        self._lock = threading.Lock()  # a tool's thread may return just as its time is up
 
     def prepare(self, tools: dict[str, Tool[..., Any]]) -> None:
         """Find the tool and check the input. Refuses the call if it must not run."""
-        call, tool = self.call, tools.get(str(self.call.name))
-        if tool is None:
+        call = self.call
+        if call.toolset_name:
+            self.refuse(f"The tool {call.name!r} of the toolset {call.toolset_name!r} cannot run.")
+            return
+        if str(call.name) not in tools:
             self.refuse(f"There is no tool {call.name!r}. The tools are: {', '.join(tools)}.")
             return
+        self.tool = tools[str(call.name)]
         value = call.get("input")
-        if value is None and tool.accept_repaired:
+        if value is None and self.tool.accept_repaired:
             value = copy.deepcopy(call.repaired_input)
         if value is None:
             report = {
@@ -54,57 +66,82 @@ class ToolExecution:
             self.refuse(dump_json(report).decode())
             return
         try:
-            self.invoke = tool._bind(value)
+            self._invoke = self.tool._bind(value)
         except Exception as error:  # a model's own validator may raise anything
             self.refuse(f"The call was not run. Its input does not fit the schema: {error}")
-        self.is_async = inspect.iscoroutinefunction(tool.function)
 
-    def refuse(self, why: str) -> None:
-        self._set_error_result(why)
-        self.done = True
+    def refuse(self, why: str, error: Exception | None = None) -> None:
+        self._settle(why, is_error=True, error=error)
 
-    def _set_error_result(self, why: str) -> None:
-        self.result.update(content=why, is_error=True)
+    def _settle(self, content: Any, is_error: bool, error: Exception | None = None) -> None:
+        """The first result stands, since the model may have seen it."""
+        with self._lock:
+            if not self.done:
+                self.result["content"] = content
+                if not is_error:
+                    del self.result["is_error"]
+                self._error, self.done = error, True
 
     def traced(self) -> AbstractContextManager[None]:
-        """Around `running`, once."""
+        """Around `start` and `finish`."""
         if self._tracing:
             return self._tracing.tool(self.call, lambda: self._error)
         return nullcontext()
 
+    def start(self) -> Awaitable[Any] | None:
+        """Call the tool, unless it is too late for that. An awaitable must go to `finish`."""
+        if self._run_is_over():
+            self.refuse("The call was not run: the run was stopped.")
+        with self._lock:
+            if self.done:
+                return None
+            self.result["content"] = f"The tool was interrupted. {_EFFECT_UNKNOWN}"
+        with self._errors_as_result():
+            if inspect.isawaitable(value := self._invoke()):
+                return value
+            self._returned(value)
+        return None
+
+    async def finish(self, awaitable: Awaitable[Any]) -> None:
+        with self._errors_as_result():
+            self._returned(await awaitable)
+
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Around the tool. An exception becomes the result; an interrupt passes through."""
-        self._set_error_result("The tool was interrupted. It may or may not have had its effect.")
+    def _errors_as_result(self) -> Iterator[None]:
+        """An interrupt passes through."""
         try:
             yield
         except Exception as error:
-            self._error = error
             is_worded = isinstance(error, ToolFailure)
-            self.refuse(str(error) if is_worded else f"{type(error).__name__}: {error}")
+            self.refuse(str(error) if is_worded else f"{type(error).__name__}: {error}", error)
 
-    def cancelled_itself(self) -> None:
-        """The tool raised `CancelledError`, though nobody cancelled the run."""
-        self._error = ToolFailure(
-            "The tool raised CancelledError. It may or may not have had its effect."
-        )
-        self.refuse(str(self._error))
-
-    def returned(self, value: Any) -> None:
+    def _returned(self, value: Any) -> None:
         try:
             content = result_content(value)
         except (TypeError, ValueError, RecursionError) as error:
             raise TypeError(f"the tool ran, but its result is not JSON: {error}") from error
-        self.result["content"] = content
-        del self.result["is_error"]
-        self.done = True
+        self._settle(content, is_error=False)
+
+    def cancelled_itself(self) -> None:
+        """The tool raised `CancelledError`, though nobody cancelled the run."""
+        error = ToolFailure(f"The tool raised CancelledError. {_EFFECT_UNKNOWN}")
+        self.refuse(str(error), error)
+
+    def timed_out(self) -> None:
+        # Even a cancelled tool may have left a thread, a process or a server at work.
+        self.may_still_write = not (self.done or self.tool.read_only)
+        error = TimeoutError(
+            f"The tool timed out after {self.tool.timeout:g} seconds, and may still be running. "
+            + _EFFECT_UNKNOWN
+        )
+        self.refuse(str(error), error)
 
     def event(self) -> ToolResultEvent:
         return ToolResultEvent({"is_error": False} | self.result, call=self.call, error=self._error)
 
 
 class RunTools(Step, frozen=True):
-    """Run `executions`, each only once, until at least one more is done."""
+    """Run `executions`, each only once, until at least one more is done. They may overlap."""
 
     executions: list[ToolExecution]
 

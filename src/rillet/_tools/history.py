@@ -1,5 +1,8 @@
 """A run's history, and what each request sends of it."""
 
+from collections.abc import Iterator, Mapping
+from typing import Any
+
 from .._client.arguments import json_copy
 from .._json import Json, as_object
 from .._types.errors import UsageError
@@ -32,6 +35,7 @@ class History:
 
     def next_request(self, params: Json, unfinished: Message | None) -> Json:
         """`messages`, and `resumption` where the request is to finish the turn `unfinished`."""
+        self.messages[:] = map(lasting, self.messages)
         self._resumed = None
         if unfinished and (token := resumption_token(unfinished)):
             self._resumed = self._turn_so_far
@@ -43,6 +47,35 @@ class History:
             return {"messages": self.messages, "resumption": {"type": "disabled"}}
         return {"messages": self.messages}
 
+    def withdrawn_tools(self) -> set[str]:
+        """The names that a `tool_removal` has taken away, and no `tool_addition` has given back."""
+        withdrawn = set()
+        for change in self._tool_changes():
+            match change:
+                case {
+                    "type": "tool_removal",
+                    "tool": {"type": "tool_reference", "name": str(name)},
+                }:
+                    withdrawn.add(name)
+                case {
+                    "type": "tool_addition",
+                    "tool": {"type": "tool_reference", "name": str(name)}
+                    | {"type": "tool_definition", "definition": {"name": str(name)}},
+                }:
+                    withdrawn.discard(name)
+        return withdrawn
+
+    def _tool_changes(self) -> Iterator[object]:
+        """A compaction block holds those of the system messages that it replaces."""
+        for message in json_copy({"messages": self.messages})["messages"]:
+            match message:
+                case {"role": "system", "content": [*blocks]}:
+                    yield from blocks
+                case {"role": "assistant", "content": [*blocks]}:
+                    for block in map(as_object, blocks):
+                        if block.get("type") == "compaction":
+                            yield from block.get("tool_changes") or ()
+
     def _split(self) -> tuple[list[Json], list[Json]]:
         """The messages before a closing assistant turn, and that turn's blocks."""
         if not self.messages or self.messages[-1].get("role") != "assistant":
@@ -50,6 +83,19 @@ class History:
         content = json_copy({"turn": self.messages[-1]})["turn"]["content"]
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
         return self.messages[:-1], blocks
+
+
+def lasting(value: Any) -> Any:
+    """`value`, or a copy if it holds an iterator or a file, which only one request could read."""
+    return json_copy({"value": value})["value"] if holds_iterator(value) else value
+
+
+def holds_iterator(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(holds_iterator, value.values()))
+    if isinstance(value, list | tuple):
+        return any(map(holds_iterator, value))
+    return isinstance(value, Iterator)
 
 
 class Thread:

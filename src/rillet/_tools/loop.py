@@ -5,6 +5,7 @@ Tools run only after their message is complete, so no retry can run one twice.
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from .._client.calls import message_flow, output_format, tracing_for
@@ -19,8 +20,8 @@ from .._types.events import TurnEndEvent
 from .._types.message import Attempt, Message, resumption_token
 from .._types.stop_reasons import CALLS_RUN, SERVER_GOES_ON
 from .execution import RunTools, ToolExecution
-from .history import History, Thread
-from .tool import Tool
+from .history import History, Thread, holds_iterator, lasting
+from .tool import Tool, check_fields
 
 MAX_UNPARSED_TURNS = 3
 
@@ -40,7 +41,7 @@ class ToolLoop:
         arguments: Mapping[str, Any],
         approve: Callable[[ToolUseBlock], Any] | None,
         max_turns: int | None,
-        sequential: bool,
+        sequential: bool | None,
     ) -> None:
         if max_turns is not None and max_turns < 1:
             raise UsageError(f"max_turns must be 1 or more, or None, not {max_turns}.")
@@ -88,7 +89,12 @@ class ToolLoop:
             turn = self._next_turn(None if executions or caller_has_more else message)
 
     def _next_turn(self, unfinished: Message | None) -> _Turn:
-        definitions = [_as_tool(item) for item in self.params.get("tools") or ()]
+        _make_lasting(self.params)
+        definitions = [_as_tool(item) for item in self.params["tools"]]
+        tools = _by_name(definitions)
+        guarded = [name for name, tool in tools.items() if tool.requires_approval]
+        if guarded and self._approve is None:
+            raise UsageError(f"The tool {guarded[0]} requires approval. Give run_tools approve=.")
         fields = self.params | self.history.next_request(self.params, unfinished)
         fields["tools"] = definitions
         if not definitions:
@@ -97,13 +103,13 @@ class ToolLoop:
             fields = self._thread.request(fields, self.history.messages)
         fields, output = output_format(fields)
         request = message_flow(self._settings, fields, self._inbox, True, self._tracing)
-        return _Turn(request, _by_name(definitions), output.parse if output else None)
+        return _Turn(request, tools, output.parse if output else None)
 
     def _add_to_history(self, message: Message) -> list[ToolExecution]:
         calls = message.tool_calls if self.history.add(message) else []
         if self.params.get("thread"):
             self._thread.replied(message, self.history.messages)
-        executions = [ToolExecution(call, self._tracing) for call in calls]
+        executions = [ToolExecution(call, self._is_over, self._tracing) for call in calls]
         if executions:
             results = [execution.result for execution in executions]
             self.history.messages.append({"role": "user", "content": results})
@@ -111,22 +117,39 @@ class ToolLoop:
 
     def _answer(self, message: Message, pending: list[ToolExecution], tools: Tools) -> Flow[None]:
         reason = message.stop_reason
+        withdrawn = self.history.withdrawn_tools() if pending else set()
+        tools = {name: tool for name, tool in tools.items() if name not in withdrawn}
         for execution in pending:
             if reason in CALLS_RUN:
                 execution.prepare(tools)
             else:
                 execution.refuse(f"The call was not run: the turn stopped for {reason}.")
-            if self._approve and not execution.done and not self.stopped:
+            if self._approve is not None and not execution.done and not self.stopped:
                 verdict = yield Invoke(partial(self._approve, execution.call), is_user_hook=True)
                 if isinstance(verdict, str) or not verdict:
                     execution.refuse(f"The call was refused. {verdict or ''}".strip())
-            if self.stopped and not execution.done:
-                execution.refuse("The call was not run: the run was stopped.")
+        yield from self._run_calls(pending)
+
+    def _run_calls(self, pending: list[ToolExecution]) -> Flow[None]:
         while pending:
             finished = [execution for execution in pending if execution.done]
             self._inbox.queue.extend(execution.event() for execution in finished)
-            if pending := [execution for execution in pending if execution not in finished]:
-                yield RunTools(pending[:1] if self._sequential else pending)
+            pending = [execution for execution in pending if execution not in finished]
+            if self._sequential is not False and any(e.may_still_write for e in finished):
+                for execution in pending:
+                    execution.refuse(
+                        "The call was not run: an earlier call timed out, and may still be running."
+                    )
+            elif pending:
+                yield RunTools(self._together(pending))
+
+    def _together(self, pending: list[ToolExecution]) -> list[ToolExecution]:
+        if self._sequential is None:
+            return list(takewhile(lambda each: each.tool.read_only, pending)) or pending[:1]
+        return pending[:1] if self._sequential else pending
+
+    def _is_over(self) -> bool:
+        return self.stopped or self.state.closed
 
     def _check_limits(self, turns: int, executions: list[ToolExecution]) -> None:
         is_unparsed = bool(executions) and all(execution.unparsed for execution in executions)
@@ -164,6 +187,16 @@ def _own_params(arguments: Mapping[str, Any]) -> Json:
     return params
 
 
+def _make_lasting(params: Json) -> None:
+    """Before each turn, since the caller may have set a field since the last."""
+    tools = params.get("tools") or []
+    params["tools"] = tools = tools if isinstance(tools, list) else list(tools)
+    for position, item in enumerate(tools):
+        if isinstance(item, Mapping) and holds_iterator(item):
+            tools[position] = {name: lasting(value) for name, value in item.items()}
+    params.update({name: lasting(value) for name, value in params.items()})
+
+
 def _parse(turn: _Turn, message: Message) -> OutputError | None:
     """The error is raised only if the run ends here: the caller may yet ask for more."""
     try:
@@ -184,6 +217,8 @@ def _as_tool(item: Any) -> Any:
     """A function becomes a tool. A plain definition, such as a server tool's, passes through."""
     if isinstance(item, Mapping) and "function" in item:
         return Tool(**item)
+    if isinstance(item, Mapping):
+        check_fields(item)
     return Tool(item) if callable(item) and not isinstance(item, Tool) else item
 
 

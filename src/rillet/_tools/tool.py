@@ -1,11 +1,14 @@
 """A function that the model can call."""
 
+import difflib
 import functools
 import inspect
 import re
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+from .._client.arguments import json_copy
 from .._json import Json
 from .._schema.strict import strict_schema
 from .._types.errors import UsageError
@@ -13,6 +16,16 @@ from .descriptions import read_docstring
 from .signature import Signature
 
 MAX_NAME_LENGTH = 128
+
+# Each of rillet's own options, and what a keyword that was meant as it would hold.
+_OPTIONS = {
+    "function": "^func$",
+    "accept_repaired": "repair",
+    "read_only": "read.?only",
+    "idempotent": "idempot",
+    "requires_approval": "approv|confirm",
+    "timeout": "time.?(out|limit)",
+}
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,8 +35,13 @@ class Tool(Generic[P, R]):
     """A function with a name, a description and a schema. It can still be called directly.
 
     What is not given comes from the function: its name, its docstring, its annotations. With
-    `accept_repaired`, it also runs on what a cut call's input gives once it is closed. `fields`
-    go into the definition as they are: `strict`, `cache_control`, `eager_input_streaming`.
+    `accept_repaired`, it also runs on what a cut call's input gives once it is closed.
+
+    A `read_only` tool changes nothing, so it may run beside others like it. An `idempotent` one
+    does no harm by running twice. One that `requires_approval` never runs without `approve=`.
+    After `timeout` seconds the model gets an error result. The API is sent none of these.
+
+    `fields` go into the definition as they are: `strict`, `cache_control`, `eager_input_streaming`.
     With the `type` of a tool that Anthropic defines, nothing but the name is added to them.
     """
 
@@ -37,6 +55,10 @@ class Tool(Generic[P, R]):
         description: str | None = None,
         input_schema: Json | None = None,
         accept_repaired: bool = False,
+        read_only: bool = False,
+        idempotent: bool = False,
+        requires_approval: bool = False,
+        timeout: float | None = None,
         **fields: Any,
     ) -> None:
         self.name = name or getattr(function, "__name__", "")
@@ -46,6 +68,11 @@ class Tool(Generic[P, R]):
                 f"{self.name!r} is not a function with a tool's name. Give name=, "
                 f"of up to {MAX_NAME_LENGTH} letters, digits, underscores and hyphens."
             )
+        check_fields(fields)
+        if timeout is not None and not (
+            isinstance(timeout, int | float) and 0 < timeout < threading.TIMEOUT_MAX
+        ):
+            raise UsageError(f"timeout must be seconds above 0, or None, not {timeout!r}.")
         functools.update_wrapper(self, function, updated=())
         self._is_built_in = fields.get("type") not in (None, "custom")
         documented = function.func if isinstance(function, functools.partial) else function
@@ -54,7 +81,16 @@ class Tool(Generic[P, R]):
         self.function = function
         self.description = summary if description is None else description
         self.accept_repaired = accept_repaired
-        self._fields = fields
+        self.read_only = bool(read_only)
+        self.idempotent = bool(idempotent or read_only)
+        # A tool that is wrapped again, as under "function" in a dict, keeps its safeguards.
+        inner = inspect.unwrap(documented, stop=lambda wrapped: isinstance(wrapped, Tool))
+        self.requires_approval: bool = bool(requires_approval)
+        self.timeout: float | None = timeout
+        if isinstance(inner, Tool):
+            self.requires_approval |= inner.requires_approval
+            self.timeout = timeout or inner.timeout
+        self._fields = json_copy(fields)
         self._signature = None
         if input_schema is None and self._is_built_in and _takes_any_keyword(function):
             input_schema = {"type": "object"}
@@ -93,6 +129,16 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<rillet.Tool {self.name}>"
+
+
+def check_fields(fields: Iterable[str]) -> None:
+    """Refuses a field for the API that was meant for rillet, and so would have no effect."""
+    for field in map(str, fields):
+        if field in _OPTIONS:
+            raise UsageError(f'{field} is for a tool that rillet runs, which has a "function".')
+        meant = [option for option, sign in _OPTIONS.items() if re.search(sign, field.lower())]
+        if meant := meant or difflib.get_close_matches(field.lower(), _OPTIONS, cutoff=0.8):
+            raise UsageError(f"A tool has no option {field}. Did you mean {meant[0]}?")
 
 
 def _takes_any_keyword(function: Callable[..., Any]) -> bool:
