@@ -76,8 +76,12 @@ def folder_tools(folder: Path, check: str | None) -> Tools:
         output = (done.stdout + done.stderr).decode(errors="replace")
         return {"exit_status": done.returncode, "output": output[-MAX_OUTPUT:]}
 
-    functions: list[Any] = [list_files, read_file, edit_file, *([run_check] if check else [])]
-    return [rillet.Tool(function, strict=True) for function in functions]
+    return [
+        rillet.Tool(list_files, strict=True, read_only=True),
+        rillet.Tool(read_file, strict=True, read_only=True),
+        rillet.Tool(edit_file, strict=True, requires_approval=True),
+        *([rillet.Tool(run_check, strict=True, requires_approval=True)] if check else []),
+    ]
 
 
 def say(text: str) -> None:
@@ -113,8 +117,7 @@ async def work(client: rillet.AsyncClient, tools: Tools, options: argparse.Names
         system=SYSTEM,
         messages=[*saved["messages"], {"role": "user", "content": options.task}],
         tools=tools,
-        approve=None if options.yes else ask_user,
-        sequential=True,  # an edit must be saved before the check that follows it
+        approve=lambda call: options.yes or ask_user(call),
         output_format=Report,
     )
     try:

@@ -17,7 +17,7 @@ def ask(client: rillet.Client, folder: Path, question: str) -> str:
             raise PermissionError(f"{path} is outside the folder")
         return target
 
-    @rillet.tool
+    @rillet.tool(read_only=True)
     def list_files(path: str = ".") -> list[str]:
         """List what a folder holds.
 
@@ -26,7 +26,7 @@ def ask(client: rillet.Client, folder: Path, question: str) -> str:
         """
         return sorted(entry.name for entry in inside(path).iterdir())
 
-    @rillet.tool
+    @rillet.tool(read_only=True)
     def read_file(path: str) -> str:
         """Read a text file.
 

@@ -1,6 +1,7 @@
-"""The fake server refuses the histories that the API refuses, and no others."""
+"""The fake server refuses the histories and tools that the API refuses, and no others."""
 
 import pytest
+from support.images import FORMATS, image_block, png
 from support.wire import ASK
 
 import rillet
@@ -27,7 +28,13 @@ def user(*content):
     return turn("user", *content)
 
 
+def answered(*content):
+    return [said(CALL), user(RESULT | {"content": list(content)})]
+
+
 MORE = user("More.")
+IMAGE = image_block(png(8000, 1), "image/png")
+HIT = {"type": "search_result", "source": "s", "title": "t", "content": MORE["content"]}
 REFUSED = {
     "only white space": ([said(" "), MORE], "non-whitespace"),
     "empty text": ([said("", "a"), MORE], "non-whitespace"),
@@ -48,6 +55,19 @@ REFUSED = {
     "thinking before a fallback": ([said(THOUGHT, FALLBACK, "a"), MORE], "fallback"),
     "a search before a fallback": ([said(SEARCH, FALLBACK, "a"), MORE], "fallback"),
     "a prefill's white space": ([said("a ")], "trailing whitespace"),
+    "an odd id": (
+        [said(CALL | {"id": "f.n:0"}), user(RESULT | {"tool_use_id": "f.n:0"})],
+        "pattern",
+    ),
+    "a mislabelled image": ([user(image_block(png(1, 1), "image/gif"))], "does not match"),
+    "no image at all": (answered(image_block(b"text", "image/png")), "does not match"),
+    "bad base64": (answered(IMAGE | {"source": IMAGE["source"] | {"data": "?"}}), "invalid base64"),
+    "a heavy image": (answered(image_block(png(1, 1) + bytes(4 << 20), "image/png")), "5 MB"),
+    "a search result beside text": (answered(HIT, *MORE["content"]), "search_result"),
+    **{
+        f"a tall {name}": (answered(image_block(make(1, 8001), label)), "8000 pixels")
+        for name, (label, make) in FORMATS.items()
+    },
 }
 ACCEPTED = {
     "blank text beside more": [said("\n\n", THOUGHT, "a", " ", CALL), user(RESULT, " ")],
@@ -57,6 +77,8 @@ ACCEPTED = {
         user(RESULT | {"tool_use_id": "u"}),
     ],
     "a turn in two messages": [said(THOUGHT), said("a"), MORE],
+    "the widest image": answered(IMAGE, {"type": "image", "source": {"type": "url", "url": "u"}}),
+    "search results alone, and beside a question": [*answered(HIT, HIT), user(HIT, "Which?")],
     "a paused turn": [said(SEARCH)],
     "results while a search runs": [said(SEARCH, CALL), user(RESULT), said(FOUND, "a"), MORE],
     "a fallback": [said("a", SEARCH, FOUND, FALLBACK, THOUGHT, "b"), MORE],
@@ -83,6 +105,30 @@ def test_a_history_that_the_api_refuses_gets_a_400(server, turns, named):
 @pytest.mark.parametrize("turns", ACCEPTED.values(), ids=ACCEPTED)
 def test_a_history_that_the_api_accepts_is_answered(server, turns):
     assert send(server, *turns).text == "Fine."
+
+
+BOTH = {"properties": {"a": {"allOf": [{"$ref": "#/$defs/b"}, {}]}}, "$defs": {"b": {}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "named"),
+    [
+        ({"properties": {"n": {"exclusiveMinimum": True}}}, "draft 2020-12"),
+        *[({keyword: [{}]}, "top level") for keyword in ("oneOf", "anyOf", "allOf")],
+        ({"properties": {"a[]": {}}}, "Property keys"),
+        ({"properties": {"a": {"items": {"properties": {"a" * 65: {}}}}}}, "Property keys"),
+        (BOTH, "allOf with"),
+    ],
+)
+def test_a_schema_that_the_api_refuses_gets_a_400(server, schema, named):
+    tool = {"name": "n", "input_schema": {"type": "object", **schema}, "strict": schema is BOTH}
+    with pytest.raises(rillet.BadRequestError, match=f"tools.0.*{named}"):
+        send(server, tools=[tool])
+
+
+def test_a_schema_that_the_api_takes_is_answered(server):
+    tools = [{"name": "n", "input_schema": BOTH}, {"type": "bash_20250124", "name": "bash"}]
+    assert send(server, tools=tools).text == "Fine."
 
 
 def test_a_server_that_did_not_sign_takes_its_thinking_back(server):

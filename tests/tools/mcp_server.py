@@ -32,7 +32,6 @@ async def call_tool(context, params):
             note = types.TextResourceContents(uri="note://1", text="A note.")
             content = [
                 text(""),
-                types.ImageContent(type="image", data="AA==", mime_type="image/png"),
                 types.AudioContent(type="audio", data="AA==", mime_type="audio/wav"),
                 types.EmbeddedResource(type="resource", resource=note),
                 types.ResourceLink(type="resource_link", name="more", uri="note://2"),

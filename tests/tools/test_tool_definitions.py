@@ -48,16 +48,6 @@ DOCSTRINGS = {
 }
 
 
-@pytest.fixture
-def result_of(server):
-    def run(tool, value):
-        server.add(Reply(ToolCall(tool.name, value)), Reply("Done"))
-        server.client().messages.run_tools(**ASK, tools=[tool]).until_done()
-        return server.requests[-1].body["messages"][-1]["content"][0]
-
-    return run
-
-
 @pytest.mark.parametrize("docstring", DOCSTRINGS.values(), ids=DOCSTRINGS)
 def test_a_definition_comes_from_the_function(docstring):
     def read(path: str, lines: int = 10):
@@ -156,34 +146,6 @@ def test_a_tool_with_its_own_schema(result_of, value, fits):
     assert (result["content"] == "6", "is_error" in result) == (fits, not fits)
 
 
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
-DOCUMENT = {"type": "document", "source": {"type": "url", "url": "u"}, "title": "T"}
-FOUND = {
-    "type": "search_result",
-    "source": "wiki",
-    "title": "T",
-    "content": [{"type": "text", "text": "a"}],
-}
-
-
-@pytest.mark.parametrize(
-    ("returned", "content"),
-    [
-        (None, ""),
-        ({"type": "text", "size": 3}, '{"type":"text","size":3}'),
-        (["a", "b"], '["a","b"]'),
-        ([], "[]"),
-        (Stop(minutes=1), '{"minutes":1}'),
-        (IMAGE, [IMAGE]),
-        (["Look:", " ", IMAGE], [{"type": "text", "text": "Look:"}, IMAGE]),
-        ([{"n": 1}, IMAGE], [{"type": "text", "text": '{"n":1}'}, IMAGE]),
-        ([DOCUMENT, FOUND], [DOCUMENT, FOUND]),
-    ],
-)
-def test_what_a_tool_may_return(result_of, returned, content):
-    assert result_of(rillet.Tool(lambda: returned, name="get"), {})["content"] == content
-
-
 def test_a_function_that_cannot_be_a_tool_says_why():
     def wait(lock: type("Lock", (), {})): ...
 
@@ -191,23 +153,6 @@ def test_a_function_that_cannot_be_a_tool_says_why():
         rillet.tool(wait)
     with pytest.raises(rillet.UsageError, match="name="):
         rillet.tool(lambda: None)
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        [{"type": "document", "source": "wiki"}],
-        [{"type": "text", "text": ""}],
-        [{"type": "text", "text": "a"}, {"type": "text", "text": ""}],
-        [{"type": "text", "text": "a", "id": 7}],
-        {"type": "text", "text": 3},
-        {"type": "image", "source": IMAGE["source"] | {"media_type": "image/tiff"}},
-        {"type": "search_result", "content": "found"},
-        {"type": ["text"]},
-    ],
-)
-def test_data_that_only_looks_like_a_block_goes_back_whole_as_json(result_of, data):
-    assert json.loads(result_of(rillet.Tool(lambda: data, name="get"), {})["content"]) == data
 
 
 def test_the_description_keeps_examples_and_notes():

@@ -63,6 +63,7 @@ def test_a_run_reads_like_a_stream_and_runs_each_call_once(server, connect, note
         (ToolCall("other"), "no tool 'other'", False),
         (ToolCall("note", '{"word": "a'), "truncated", False),
         (ToolCall("note", '{"word": a}'), "INVALID_JSON", False),
+        (ToolCall("note", '{"word": 1e999}'), "out of range", False),
         (ToolCall("note", {"word": 1}), "schema", False),
     ],
 )

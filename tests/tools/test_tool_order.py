@@ -143,7 +143,7 @@ def test_a_misspelt_option_is_refused(server, logged, written, meant):
 
 def test_the_apis_own_fields_and_new_ones_go_through(logged):
     names = "cache_control defer_loading eager_input_streaming allowed_callers input_examples"
-    fields = dict.fromkeys([*names.split(), "max_uses", "max_characters", "a_new_field"], 1)
+    fields = dict.fromkeys([*names.split(), "max_results", "max_characters", "a_new_field"], 1)
     assert logged("a", **fields).to_param().items() >= fields.items()
 
 

@@ -1,12 +1,15 @@
-"""Python types as JSON schemas, and JSON as values of those types.
+"""Python types as JSON schemas, and JSON as values of those types, and values as JSON.
 
 msgspec does the work, except for a type that mentions Pydantic, which is left to Pydantic.
 """
 
 import dataclasses
 import json
+import math
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from pathlib import PurePath
 from types import UnionType
 from typing import Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
@@ -14,10 +17,13 @@ from typing import Any, NotRequired, Required, Union, get_args, get_origin, get_
 import msgspec
 
 from .._json import Json, dump_json
+from .._types.record import Record
+from .rewrite import map_parts
 
 NO_SCHEMA = (TypeError, NameError, ValueError, RuntimeError, ImportError)
 """What msgspec and Pydantic raise for a type that they cannot read."""
 
+_KEYS_COLLIDE = "two keys of a dict would be the same string"
 _PYDANTIC_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
 _META_FIELDS = (
     "gt",
@@ -39,12 +45,13 @@ def json_schema(kind: Any) -> Json:
     def custom(kind: type[Any]) -> Json:
         if issubclass(kind, PurePath):
             return {"type": "string"}
-        if not hasattr(kind, "model_json_schema"):
+        if not _is_model(kind):
             raise NotImplementedError
-        schema: Json = kind.model_json_schema()
-        from_pydantic.update(schema.pop("$defs", {}))
-        return schema or {"title": "Any"}  # msgspec takes an empty schema for a failure
+        schema = _adapter(kind).json_schema(schema_generator=_schema_generator())
+        # msgspec takes an empty schema for a failure.
+        return _without_definitions(schema, from_pydantic, taken) or {"title": "Any"}
 
+    _, taken = msgspec.json.schema_components([kind], schema_hook=lambda _: {"title": "Any"})
     (root,), definitions = msgspec.json.schema_components([kind], schema_hook=custom)
     definitions |= from_pydantic
     if (reference := root.get("$ref")) and f'"{reference}"' not in json.dumps(
@@ -52,6 +59,44 @@ def json_schema(kind: Any) -> Json:
     ):
         root = definitions.pop(reference.rpartition("/")[2])
     return root | ({"$defs": definitions} if definitions else {})
+
+
+def _without_definitions(schema: Json, shared: Json, taken: Json) -> Json:
+    """Moves a schema's `$defs` to `shared`, under new names if one would get a second meaning."""
+    own = schema.get("$defs", {})
+    suffix = ""
+    if any(name in taken or shared.get(name, part) != part for name, part in own.items()):
+        while any(name + suffix in taken or name + suffix in shared for name in own):
+            suffix += "_"
+    references = {f"#/$defs/{name}": f"#/$defs/{name}{suffix}" for name in own}
+
+    def renamed(part: Any) -> Any:
+        if not isinstance(part, dict):
+            return part
+        part = map_parts(part, renamed)
+        if part.get("$ref") in references:
+            part["$ref"] = references[part["$ref"]]
+        if suffix:  # it is only a hint, and holds the old names
+            part.pop("discriminator", None)
+        return part
+
+    new: Json = renamed(schema)
+    shared |= {name + suffix: part for name, part in new.pop("$defs", {}).items()}
+    return new
+
+
+@cache
+def _schema_generator() -> Any:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class DecimalsAsStrings(GenerateJsonSchema):
+        """As msgspec has them. Whatever parses a JSON number on its way may round it."""
+
+        def decimal_schema(self, schema: Any) -> Json:
+            with_bounds = super().decimal_schema(schema).get("anyOf", [{}])[0]
+            return {**with_bounds, "type": "string", "format": "decimal"}
+
+    return DecimalsAsStrings
 
 
 def decode(value: Any, kind: Any) -> Any:
@@ -62,31 +107,118 @@ def decode(value: Any, kind: Any) -> Any:
         raise ValueError(str(error)) from None
 
 
-def _custom_value(kind: type[Any], value: Any) -> Any:
-    if not hasattr(kind, "model_validate_json"):
+def _custom_value(kind: Any, value: Any) -> Any:
+    if not _is_model(kind):
         return kind(value)
     from pydantic import ValidationError
 
     try:
-        return kind.model_validate_json(json.dumps(value))
+        return _validator(kind)(json.dumps(value))
     except ValidationError as error:  # its own text has several lines and a link for each fault
         faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
         raise ValueError("; ".join(fault.removeprefix(": ") for fault in faults)) from error
 
 
+@lru_cache(maxsize=256)
+def _validator(kind: Any) -> Callable[[str], Any]:
+    adapter = _adapter(kind)
+    # The schema shows a field with an `AliasPath` under its own name, which Pydantic would ignore.
+    options = {"by_name": True} if _has_alias_path(adapter.core_schema) else {}
+    return partial(adapter.validate_json, **options)
+
+
+def _has_alias_path(core_schema: object) -> bool:
+    if isinstance(core_schema, dict):
+        is_path = isinstance(core_schema.get("validation_alias"), list)
+        return is_path or any(map(_has_alias_path, core_schema.values()))
+    return isinstance(core_schema, list | tuple) and any(map(_has_alias_path, core_schema))
+
+
+def encode(value: Any) -> Any:
+    """`value` as JSON data, in the form that `decode` reads. Raises `TypeError` or `ValueError`.
+
+    Bytes stay bytes, unless they are a field of a class, whose schema says how they are written.
+    """
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, dict):
+        fields = {_key(key): encode(item) for key, item in value.items()}
+        if len(fields) < len(value):
+            raise ValueError(_KEYS_COLLIDE)
+        return fields
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(map(encode, value))
+    if dataclasses.is_dataclass(value) and (adapter := _dataclass_adapter(value.__class__)):
+        return encode(_dumped(partial(adapter.dump_python, value)))
+    return encode(msgspec.to_builtins(value, enc_hook=_custom_data))
+
+
+def _key(key: object) -> str:
+    if isinstance(plain := encode(key), list | dict | bytes):
+        raise TypeError(f"a key is a {type(key).__name__}")
+    return plain if isinstance(plain, str) else json.dumps(plain)
+
+
+def _custom_data(value: Any) -> Any:
+    if isinstance(value, Record):
+        return value.to_dict()
+    if isinstance(value, PurePath):
+        return str(value)
+    if hasattr(value, "model_dump"):
+        return _dumped(value.model_dump)
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _dumped(dump: Callable[..., Any]) -> Any:
+    data = dump(mode="json", by_alias=True)
+    with suppress(TypeError):  # a set of models has no other form than JSON
+        return _with_losses_undone(data, dump(mode="python", by_alias=True))
+    return data
+
+
+def _with_losses_undone(data: Any, original: Any) -> Any:
+    """Pydantic's JSON has null for some infinities and NaNs, and one key for both 1 and "1"."""
+    if data is None and isinstance(original, float) and not math.isfinite(original):
+        return original
+    if isinstance(data, dict) and isinstance(original, dict):
+        if len(data) == len(original):
+            values = map(_with_losses_undone, data.values(), original.values())
+            return dict(zip(data, values, strict=True))
+        if not all(isinstance(key, str) for key in original):
+            raise ValueError(_KEYS_COLLIDE)
+    if isinstance(data, list) and isinstance(original, list | tuple) and len(data) == len(original):
+        return list(map(_with_losses_undone, data, original))
+    return data
+
+
+@lru_cache(maxsize=256)
+def _dataclass_adapter(kind: type) -> Any:
+    """Pydantic's, if it is Pydantic that would read this class."""
+    with suppress(*NO_SCHEMA):  # a result needs no schema
+        if isinstance(stand_in := for_msgspec(kind), _PydanticType):
+            return stand_in.adapter
+    return None
+
+
 class _PydanticType(type):
-    """Gives any annotation that Pydantic reads the face of a model."""
+    """Stands in for any annotation that Pydantic reads, so that msgspec passes it to our hooks."""
 
     adapter: Any
 
-    def model_json_schema(cls) -> Any:
-        return cls.adapter.json_schema()
-
-    def model_validate_json(cls, text: str) -> Any:
-        return cls.adapter.validate_json(text)
-
     def __instancecheck__(cls, instance: object) -> bool:
         return True  # msgspec asks this of whatever a hook returns
+
+
+def _is_model(kind: type) -> bool:
+    return isinstance(kind, _PydanticType) or hasattr(kind, "model_json_schema")
+
+
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return kind.adapter if isinstance(kind, _PydanticType) else TypeAdapter(kind)
 
 
 def for_msgspec(kind: Any) -> Any:

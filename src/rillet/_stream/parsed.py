@@ -5,9 +5,10 @@ from itertools import dropwhile, takewhile
 from typing import Any
 
 from .._core.steps import Flow
-from .._json import Json, parse_json
+from .._json import Json
 from .._schema.convert import NO_SCHEMA, decode, for_msgspec, json_schema
-from .._schema.strict import strict_schema
+from .._schema.rewrite import standard_schema, strict_schema
+from .._schema.validation import read_json
 from .._types.blocks import TextBlock
 from .._types.errors import OutputError, UsageError
 from .._types.message import Message, set_parsed_output
@@ -28,7 +29,7 @@ class OutputFormat:
         self._name = kind.__name__ if isinstance(kind, type) else repr(kind)
         try:
             self._kind = for_msgspec(kind)
-            self._schema = json_schema(self._kind)
+            self._schema = standard_schema(json_schema(self._kind))
         except NO_SCHEMA as error:
             raise UsageError(
                 f"The output format {self._name} has no JSON schema ({error}). Use a Pydantic "
@@ -62,19 +63,11 @@ class OutputFormat:
         if reason in SERVER_GOES_ON or message.tool_calls:
             return
         try:
-            set_parsed_output(message, self._value(parse_json(_last_text(message).encode())))
+            data = read_json(_last_text(message), self._schema, is_typed=True, corrects_case=True)
+            set_parsed_output(message, decode(data, self._kind))
         except Exception as error:  # a model's own validator may raise anything
             cause = f"The answer is not a valid {self._name}: {str(error)[:_MAX_CAUSE]}"
             raise _error(message, cause) from error
-
-    def _value(self, data: Any) -> Any:
-        try:
-            return decode(data, self._kind)
-        except ValueError:
-            from .._schema.validation import with_enum_case
-
-        # The API does not hold the model to the case of an enum's value.
-        return decode(with_enum_case(data, self._schema), self._kind)
 
 
 def _last_text(message: Message) -> str:

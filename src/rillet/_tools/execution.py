@@ -1,6 +1,5 @@
 """One call and its result. The result is valid at every moment, so the history always is."""
 
-import copy
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterator
@@ -11,7 +10,8 @@ from .._core.steps import Step
 from .._json import Json, dump_json
 from .._types.blocks import ToolUseBlock
 from .._types.events import ToolResultEvent
-from .results import ToolFailure, result_content
+from .._types.tool_input import ToolInput
+from .results import MAX_RESULT_BYTES, ToolFailure, capped_text, result_content
 from .tool import Tool
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ class ToolExecution:
         self, call: ToolUseBlock, run_is_over: Callable[[], bool], tracing: "Tracing | None"
     ) -> None:
         self.call = call
+        self.call_to_approve = call
+        """With the input that the tool will get, such as an enum's value in its right case."""
         self.done = False
         self.unparsed = False
         """Whether it was refused for input that is not JSON."""
@@ -39,6 +41,7 @@ class ToolExecution:
         if call.toolset_name:
             self.result["toolset_name"] = call.toolset_name
         self.result.update(content="The call was not run: the run ended first.", is_error=True)
+        self._max_bytes = MAX_RESULT_BYTES
         self._run_is_over = run_is_over
         self._tracing = tracing
         self._error: Exception | None = None
@@ -54,10 +57,9 @@ class ToolExecution:
             self.refuse(f"There is no tool {call.name!r}. The tools are: {', '.join(tools)}.")
             return
         self.tool = tools[str(call.name)]
-        value = call.get("input")
-        if value is None and self.tool.accept_repaired:
-            value = copy.deepcopy(call.repaired_input)
-        if value is None:
+        self._max_bytes = self.tool.max_result_bytes
+        is_whole = call.status == "complete"
+        if not (is_whole or (self.tool.accept_repaired and call.repaired_input is not None)):
             report = {
                 "INVALID_JSON": call.raw_input[:_MAX_ECHOED_INPUT],
                 "error": f"The call was not run. Its input is {call.status}: {call.reason}.",
@@ -65,13 +67,18 @@ class ToolExecution:
             self.unparsed = True
             self.refuse(dump_json(report).decode())
             return
+        # The text has digits that `call.input` may have lost.
+        text = call.raw_input if is_whole else dump_json(call.repaired_input).decode()
         try:
-            self._invoke = self.tool._bind(value)
+            self._invoke, value = self.tool._bind(text.strip() or "{}")
+            if is_whole and value != call.input:
+                wire = call.to_dict() | {"input": value}
+                self.call_to_approve = ToolUseBlock(wire, _parsed=ToolInput(text, value))
         except Exception as error:  # a model's own validator may raise anything
             self.refuse(f"The call was not run. Its input does not fit the schema: {error}")
 
     def refuse(self, why: str, error: Exception | None = None) -> None:
-        self._settle(why, is_error=True, error=error)
+        self._settle(capped_text(why, self._max_bytes), is_error=True, error=error)
 
     def _settle(self, content: Any, is_error: bool, error: Exception | None = None) -> None:
         """The first result stands, since the model may have seen it."""
@@ -117,7 +124,7 @@ class ToolExecution:
 
     def _returned(self, value: Any) -> None:
         try:
-            content = result_content(value)
+            content = result_content(value, self._max_bytes)
         except (TypeError, ValueError, RecursionError) as error:
             raise TypeError(f"the tool ran, but its result is not JSON: {error}") from error
         self._settle(content, is_error=False)

@@ -125,7 +125,8 @@ class ToolLoop:
             else:
                 execution.refuse(f"The call was not run: the turn stopped for {reason}.")
             if self._approve is not None and not execution.done and not self.stopped:
-                verdict = yield Invoke(partial(self._approve, execution.call), is_user_hook=True)
+                ask = partial(self._approve, execution.call_to_approve)
+                verdict = yield Invoke(ask, is_user_hook=True)
                 if isinstance(verdict, str) or not verdict:
                     execution.refuse(f"The call was refused. {verdict or ''}".strip())
         yield from self._run_calls(pending)

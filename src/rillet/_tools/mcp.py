@@ -1,12 +1,16 @@
 """The tools of an MCP server, as rillet's. The caller has imported `mcp`; rillet does not."""
 
+import json
 import re
+import warnings
 import zlib
+from collections import Counter
+from contextlib import suppress
 from typing import Any
 
-from .._json import Json, dump_json
+from .._json import Json, as_object, dump_json, without_nulls
 from .._types.errors import UsageError
-from .results import IMAGE_TYPES, ToolFailure
+from .results import ToolFailure, content_of, from_base64, text_block, without_blanks
 from .tool import MAX_NAME_LENGTH, Tool
 
 
@@ -17,36 +21,56 @@ class McpTool(Tool[..., Any]):
 async def mcp_tools(session: Any, *, prefix: str = "") -> list[Tool[..., Any]]:
     """Every tool of an open `mcp.ClientSession` or `mcp.Client`, for `AsyncClient`'s `run_tools`.
 
-    `prefix` goes before each name, to keep the tools of two servers apart.
+    `prefix` goes before each name, to keep the tools of two servers apart. A tool whose schema has
+    no form that the API takes is left out, with a warning.
     """
     listed = await _every_page(session)
-    names = {prefix + definition["name"] for definition in listed}
-    return [
-        McpTool(
-            _caller(session, definition["name"]),
-            name=_api_name(prefix + definition["name"], names),
-            description=definition.get("description") or definition.get("title") or "",
-            input_schema={"type": "object", **definition["inputSchema"]},
-        )
-        for definition in listed
-    ]
+    names = _api_names([prefix + definition["name"] for definition in listed])
+    tools: list[Tool[..., Any]] = []
+    for definition, name in zip(listed, names, strict=True):
+        hints = as_object(definition.get("annotations"))
+        try:
+            tool = McpTool(
+                _caller(session, definition["name"]),
+                name=name,
+                description=definition.get("description") or definition.get("title") or "",
+                input_schema=definition["inputSchema"],
+                read_only=hints.get("readOnlyHint") is True,
+                idempotent=hints.get("idempotentHint") is True,
+            )
+        except UsageError as error:
+            warnings.warn(f"An MCP tool was left out: {error.message!r}", stacklevel=2)
+        else:
+            tools.append(tool)
+    return tools
 
 
 async def _every_page(session: Any) -> list[Json]:
-    from mcp.types import PaginatedRequestParams
+    from mcp import MCPError
+    from mcp.types import INVALID_PARAMS, PaginatedRequestParams
 
     pages = getattr(session, "session", session)  # an `mcp.Client` holds one
     page = _wire(await pages.list_tools())
     tools: dict[str, Json] = {}
     cursors = set()
     while True:
+        known = len(tools)
         tools |= {definition["name"]: definition for definition in page["tools"]}
-        if not (cursor := page.get("nextCursor")):
-            return list(tools.values())
-        if cursor in cursors:
+        cursor = page.get("nextCursor")
+        is_stuck = cursor in cursors and len(tools) == known
+        # An empty cursor is a cursor, but a server may also mean by it that there is no more.
+        if cursor is None or (is_stuck and not cursor):
+            break
+        if is_stuck:
             raise UsageError(f"The MCP server's list of tools never ends: it repeats {cursor!r}.")
         cursors.add(cursor)
-        page = _wire(await pages.list_tools(params=PaginatedRequestParams(cursor=cursor)))
+        try:
+            page = _wire(await pages.list_tools(params=PaginatedRequestParams(cursor=cursor)))
+        except MCPError as error:
+            if cursor or error.code != INVALID_PARAMS:
+                raise
+            break
+    return list(tools.values())
 
 
 def _wire(model: Any) -> Json:
@@ -55,26 +79,26 @@ def _wire(model: Any) -> Json:
     return fields
 
 
-def _api_name(name: str, names: set[str]) -> str:
-    """`name` in the characters that the API allows, with a checksum if two would be alike."""
-    plain = _plain_name(name)
-    is_shared = plain != name and sum(_plain_name(other) == plain for other in names) > 1
-    if is_shared or not 0 < len(plain) <= MAX_NAME_LENGTH:
-        return f"{plain[: MAX_NAME_LENGTH - 9]}_{zlib.crc32(name.encode()):08x}"
-    return plain
-
-
-def _plain_name(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+def _api_names(names: list[str]) -> list[str]:
+    """Each in the characters that the API allows, with a checksum if two would be alike."""
+    plain_names = [re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in names]
+    uses = Counter(plain_names)
+    for position, (name, plain) in enumerate(zip(names, plain_names, strict=True)):
+        if (plain != name and uses[plain] > 1) or not 0 < len(plain) <= MAX_NAME_LENGTH:
+            checksum = zlib.crc32(name.encode())
+            while uses[new := f"{plain[: MAX_NAME_LENGTH - 9]}_{checksum:08x}"]:
+                checksum = (checksum + 1) % 2**32
+            plain_names[position], uses[new] = new, 1
+    return plain_names
 
 
 def _caller(session: Any, name: str) -> Any:
     async def call(**arguments: Any) -> list[Json] | str:
         result = _wire(await session.call_tool(name, arguments))
-        blocks = [_block(item) for item in result["content"]]
-        blocks = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
-        if not blocks and result.get("structuredContent") is not None:
-            blocks = [_text(dump_json(result["structuredContent"]).decode())]
+        blocks = without_blanks(block for item in result["content"] for block in _blocks(item))
+        data = result.get("structuredContent")
+        if data is not None and not _is_held(data, result["content"]):
+            blocks.append(text_block(dump_json(data).decode()))
         if result.get("isError"):
             said = "\n".join(block["text"] for block in blocks if block["type"] == "text")
             raise ToolFailure(said or "The tool failed, and did not say why.")
@@ -83,18 +107,31 @@ def _caller(session: Any, name: str) -> Any:
     return call
 
 
-def _block(item: Json) -> Json:
+def _blocks(item: Json) -> list[Json]:
     body = item.get("resource") or item
+    heading = [text_block(f"[The resource {body['uri']}]")] if body is not item else []
+    encoded = body.get("data", body.get("blob"))
     if isinstance(body.get("text"), str):
-        return _text(body["text"])
-    media_type, data = body.get("mimeType"), body.get("data") or body.get("blob")
-    if data and media_type in (*IMAGE_TYPES, "application/pdf"):
-        source = {"type": "base64", "media_type": media_type, "data": data}
-        return {"type": "image" if media_type in IMAGE_TYPES else "document", "source": source}
-    if data:
-        return _text(f"[The tool returned {media_type or 'binary'} data, which cannot be shown.]")
-    return _text(dump_json({key: value for key, value in item.items() if value}).decode())
+        content = body["text"]
+    elif isinstance(encoded, str):
+        try:
+            content = content_of(from_base64(encoded), body.get("mimeType"))
+        except ToolFailure as failure:
+            content = f"[{failure}]"
+    else:
+        content = dump_json(without_nulls(item)).decode()
+    return [*heading, text_block(content) if isinstance(content, str) else content]
 
 
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
+def _is_held(structured: Any, content: list[Json]) -> bool:
+    """Whether `content` says the same. Servers wrap what is no object in one with a single key."""
+    texts = [item["text"] for item in content if item["type"] == "text"]
+    values = list(map(_parsed, texts))
+    said = [*texts, *values, texts, values, list(map(without_nulls, content))]
+    return any(structured in (each, {"result": each}, {"content": each}) for each in said)
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text

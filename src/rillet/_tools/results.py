@@ -1,14 +1,32 @@
-"""What a tool returned, as the content of a `tool_result`."""
+"""What a tool returned, as content that the API takes in a `tool_result`."""
 
-from pathlib import PurePath
+import base64
+import re
+import struct
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-import msgspec
+from .._json import Json, as_object, dump_json, well_formed
+from .._schema.convert import encode
 
-from .._json import Json, dump_json
-from .._types.record import Record
+# Some 75,000 tokens: a large source file, and still well inside the smallest context.
+MAX_RESULT_BYTES = 300_000
+# The API's limit on one image, as base64. A whole result keeps to it too, since a request may have
+# only 32 MB, and every later one repeats the result.
+MAX_MEDIA_BYTES = 5 << 20
+MAX_IMAGE_SIDE = 8000
+_MAX_MEDIA_BLOCKS = 100
 
-IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+    "application/pdf": rb"%PDF-",
+}
+_JPEG_MARKER = re.compile(rb"\xff([^\x00\xff])")
+_JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 # The API refuses a block with any other field.
 _FIELDS = {
@@ -25,36 +43,202 @@ class ToolFailure(Exception):
     """A tool's own report of a failure. Its text goes to the model as it is."""
 
 
-def result_content(value: Any) -> str | list[Json]:
-    """Text stays text and valid blocks stay blocks. Anything else becomes JSON text."""
-    if value is None or isinstance(value, str):
-        return value or ""
-    data = msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)
-    items = list(data) if isinstance(data, list | tuple) else [data]
-    blocks = [item for item in items if _is_block(item)]
-    has_data = any(not (isinstance(item, str) or _is_block(item)) for item in items)
-    # Records of which some happen to look like text blocks are better kept together.
-    if not blocks or (has_data and all(block["type"] == "text" for block in blocks)):
-        return _as_text(data)
-    return [
-        item if _is_block(item) else {"type": "text", "text": _as_text(item)}
-        for item in items
-        if not isinstance(item, str) or item.strip()
-    ]
+def result_content(value: Any, max_bytes: int) -> str | list[Json]:
+    """Text stays text and valid blocks stay blocks. Other data becomes JSON text."""
+    data: Any = "" if value is None else encode(value)
+    if isinstance(data, bytes):
+        data = content_of(data)
+    items = data if isinstance(data, list) else [data]
+    if not _is_content(items):
+        return capped_text(_as_text(data), max_bytes)
+    blocks = _capped(without_blanks(map(_as_block, items)), max_bytes)
+    if any(block["type"] != "search_result" for block in blocks):  # the API refuses a mixture
+        blocks = [_in_words(b) if b["type"] == "search_result" else b for b in blocks]
+    return blocks or ""
+
+
+def _is_content(items: list[Any]) -> bool:
+    """Records of which some happen to look like text blocks are better kept together."""
+    types = [item["type"] for item in items if _is_block(item)]
+    if set(types) - {"text"} or any(isinstance(item, bytes) for item in items):
+        return True
+    return bool(types) and all(isinstance(item, str) or _is_block(item) for item in items)
+
+
+def without_blanks(blocks: Iterable[Json]) -> list[Json]:
+    return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
 
 
 def _as_text(data: Any) -> str:
     return data if isinstance(data, str) else dump_json(data).decode()
 
 
+def _as_block(item: Any) -> Json:
+    try:
+        if isinstance(item, bytes):
+            item = content_of(item)
+        elif _is_block(item):
+            return _with_media_checked(item)
+        else:
+            return text_block(_as_text(item))
+    except ToolFailure as failure:
+        return text_block(f"[{failure}]")
+    return text_block(item) if isinstance(item, str) else item
+
+
+def _with_media_checked(block: Json) -> Json:
+    source = as_object(block.get("source"))
+    if source.get("type") == "base64":
+        media = content_of(from_base64(source["data"]), source.get("media_type"))
+        if isinstance(media, str):
+            return text_block(media)
+        return block | media if block["type"] == media["type"] else media
+    if isinstance(source.get("content"), list):
+        content = without_blanks(map(_as_block, source["content"]))
+        return block | {"source": source | {"content": content}}
+    return block
+
+
+def from_base64(data: str | bytes) -> bytes:
+    if isinstance(data, bytes):  # a file's own bytes, or what `b64encode` made of them
+        if media_type_of(data):
+            return data
+        data = data.decode("latin-1")
+    digits = re.sub(r"^data:[^,]*;base64,|\s", "", data).rstrip("=")
+    try:
+        return base64.b64decode(digits + "=" * (-len(digits) % 4), altchars="-_", validate=True)
+    except ValueError:
+        raise ToolFailure("The tool returned data that is not valid base64.") from None
+
+
+def content_of(data: bytes, label: str | None = None) -> Json | str:
+    """An image, a PDF or text, by what the bytes are and not by their `label`, a media type.
+
+    Raises `ToolFailure` for anything else.
+    """
+    media_type = media_type_of(data)
+    if media_type is None:
+        import webencodings
+
+        charset = re.search(r'charset="?([\w-]+)', str(label), re.IGNORECASE)
+        encoding = (charset and webencodings.lookup(charset[1])) or "utf-8"
+        with suppress(UnicodeError):
+            text: str = webencodings.decode(data, encoding, errors="strict")[0]
+            if "\0" not in text:
+                return text
+        what = f"{len(data):,} bytes of {label or 'binary'} data"
+        raise ToolFailure(f"The tool returned {what}, which cannot be shown.")
+    source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
+    if media_type == "application/pdf":
+        return {"type": "document", "source": source}
+    width, height = image_size(data)
+    if not (width and height):
+        problem = "is damaged"
+    elif max(width, height) > MAX_IMAGE_SIDE:
+        problem = f"has {width} by {height} pixels, and a side may have {MAX_IMAGE_SIDE}"
+    elif len(source["data"]) > MAX_MEDIA_BYTES:
+        problem = f"has {len(data):,} bytes, and may have {MAX_MEDIA_BYTES * 3 // 4:,}"
+    else:
+        return {"type": "image", "source": source}
+    raise ToolFailure(f"The tool returned an image that cannot be shown: it {problem}.")
+
+
+def media_type_of(data: bytes) -> str | None:
+    return next((name for name, start in _SIGNATURES.items() if re.match(start, data)), None)
+
+
+def image_size(data: bytes) -> tuple[int, int]:
+    """The width and the height, or zeros if the file does not give them."""
+    with suppress(struct.error):
+        match media_type_of(data), data[12:16]:
+            case "image/png", b"IHDR" if b"IEND" in data:
+                return struct.unpack_from(">II", data, 16)
+            case "image/gif", _:
+                return struct.unpack_from("<HH", data, 6)
+            case "image/webp", b"VP8 ":
+                width, height = struct.unpack_from("<HH", data, 26)
+                return width & 0x3FFF, height & 0x3FFF
+            case "image/webp", b"VP8L":
+                (bits,) = struct.unpack_from("<I", data, 21)
+                return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+            case "image/webp", b"VP8X":
+                width, height = struct.unpack_from("3s3s", data, 24)
+                return int.from_bytes(width, "little") + 1, int.from_bytes(height, "little") + 1
+            case "image/jpeg", _:
+                position = 2
+                while marker := _JPEG_MARKER.search(data, position):
+                    length, height, width = struct.unpack_from(">HxHH", data, marker.end())
+                    if marker[1][0] in _JPEG_FRAME_MARKERS:
+                        return width, height
+                    position = marker.end() + length
+    return 0, 0
+
+
+def capped_text(text: str, max_bytes: int) -> str:
+    kept, left_out = _cut(text, max_bytes)
+    return f"{kept}\n\n{_left_out(left_out, 0)}" if left_out else text
+
+
+def _cut(text: str, max_bytes: int) -> tuple[str, int]:
+    """The start of `text`, and the number of bytes after it."""
+    data = well_formed(text).encode()
+    kept = data[: max(max_bytes, 0)].decode(errors="ignore")
+    return kept, len(data) - len(kept.encode())
+
+
+def _capped(blocks: list[Json], max_bytes: int) -> list[Json]:
+    """Text has room for `max_bytes`. Images and PDFs have room of their own."""
+    text_room, media_room = max_bytes, max(max_bytes, MAX_MEDIA_BYTES)
+    kept, lost_bytes, lost_files = [], 0, 0
+    for block in blocks:
+        size = len(dump_json(block))
+        if _has_media(block):
+            size = max(size, MAX_MEDIA_BYTES // _MAX_MEDIA_BLOCKS)
+            if size <= media_room:
+                kept.append(block)
+                media_room -= size
+            else:
+                lost_files += 1
+            continue
+        if size <= text_room:
+            kept.append(block)
+        else:
+            words = _in_words(block)
+            start, lost = _cut(words["text"], text_room)
+            kept += [words | {"text": start}] if start.strip() else []
+            lost_bytes += lost
+        text_room -= size
+    if lost_bytes or lost_files:
+        kept.append(text_block(_left_out(lost_bytes, lost_files)))
+    return kept
+
+
+def _has_media(block: Json) -> bool:
+    source = as_object(block.get("source"))
+    inner = source["content"] if isinstance(source.get("content"), list) else []
+    return source.get("type") == "base64" or any(map(_has_media, inner))
+
+
+def _in_words(block: Json) -> Json:
+    return block if block["type"] == "text" else text_block(_as_text(block))
+
+
+def _left_out(text_bytes: int, files: int) -> str:
+    lost = [f"the last {text_bytes:,} bytes of its text"] if text_bytes else []
+    lost += [f"{files} of its images and PDFs"] if files else []
+    return f"[The result is too large. Left out: {' and '.join(lost)}.]"
+
+
 def _is_block(item: Any) -> bool:
     match item:
         case {"type": "text", "text": str(text)}:
             valid = bool(text.strip())
-        case {"type": "image", "source": source}:
-            valid = _is_source(source, IMAGE_TYPES)
-        case {"type": "document", "source": source}:
-            valid = _is_source(source, ("application/pdf", "text/plain"))
+        case {"type": "image" | "document" as kind, "source": source}:
+            valid = _is_source(source, may_be_text=kind == "document")
         case {"type": "search_result", "source": str(), "title": str(), "content": [*parts]}:
             valid = all(_is_block(part) and part["type"] == "text" for part in parts)
         case {"type": "tool_reference", "tool_name": str()}:
@@ -66,22 +250,14 @@ def _is_block(item: Any) -> bool:
     return valid and item.keys() <= {"type", "cache_control", *_FIELDS[item["type"]]}
 
 
-def _is_source(source: Any, media_types: tuple[str, ...]) -> bool:
+def _is_source(source: Any, may_be_text: bool) -> bool:
     match source:
         case {"type": "url", "url": str()} | {"type": "file", "file_id": str()}:
             return True
-        case {"type": "base64" | "text" as kind, "media_type": media_type, "data": str()}:
-            return media_type in media_types and (kind == "text") == (media_type == "text/plain")
+        case {"type": "base64", "data": str() | bytes()}:
+            return True
+        case {"type": "text", "media_type": "text/plain", "data": str()}:
+            return may_be_text
         case {"type": "content", "content": str() | [*_]}:
-            return "text/plain" in media_types
+            return may_be_text
     return False
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Record):
-        return value.to_dict()
-    if isinstance(value, PurePath):
-        return str(value)
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    raise TypeError(f"it holds a {type(value).__name__}")

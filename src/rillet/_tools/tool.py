@@ -3,28 +3,32 @@
 import difflib
 import functools
 import inspect
+import json
 import re
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+import msgspec
+
 from .._client.arguments import json_copy
 from .._json import Json
-from .._schema.strict import strict_schema
+from .._schema.rewrite import standard_schema, strict_schema, tool_schema
+from .._schema.validation import checker, read_json
 from .._types.errors import UsageError
-from .descriptions import read_docstring
-from .signature import Signature
+from .results import MAX_RESULT_BYTES
+from .signature import Signature, read_docstring
 
 MAX_NAME_LENGTH = 128
 
 # Each of rillet's own options, and what a keyword that was meant as it would hold.
 _OPTIONS = {
-    "function": "^func$",
     "accept_repaired": "repair",
     "read_only": "read.?only",
     "idempotent": "idempot",
     "requires_approval": "approv|confirm",
     "timeout": "time.?(out|limit)",
+    "max_result_bytes": "max.?result.?(size|char|len)",
 }
 
 P = ParamSpec("P")
@@ -39,7 +43,8 @@ class Tool(Generic[P, R]):
 
     A `read_only` tool changes nothing, so it may run beside others like it. An `idempotent` one
     does no harm by running twice. One that `requires_approval` never runs without `approve=`.
-    After `timeout` seconds the model gets an error result. The API is sent none of these.
+    After `timeout` seconds the model gets an error result. It gets a result's text up to
+    `max_result_bytes`, and a note on the rest. The API is sent none of these.
 
     `fields` go into the definition as they are: `strict`, `cache_control`, `eager_input_streaming`.
     With the `type` of a tool that Anthropic defines, nothing but the name is added to them.
@@ -59,6 +64,7 @@ class Tool(Generic[P, R]):
         idempotent: bool = False,
         requires_approval: bool = False,
         timeout: float | None = None,
+        max_result_bytes: int = MAX_RESULT_BYTES,
         **fields: Any,
     ) -> None:
         self.name = name or getattr(function, "__name__", "")
@@ -73,6 +79,8 @@ class Tool(Generic[P, R]):
             isinstance(timeout, int | float) and 0 < timeout < threading.TIMEOUT_MAX
         ):
             raise UsageError(f"timeout must be seconds above 0, or None, not {timeout!r}.")
+        if not (isinstance(max_result_bytes, int) and max_result_bytes > 0):
+            raise UsageError(f"max_result_bytes must be 1 or more, not {max_result_bytes!r}.")
         functools.update_wrapper(self, function, updated=())
         self._is_built_in = fields.get("type") not in (None, "custom")
         documented = function.func if isinstance(function, functools.partial) else function
@@ -81,6 +89,7 @@ class Tool(Generic[P, R]):
         self.function = function
         self.description = summary if description is None else description
         self.accept_repaired = accept_repaired
+        self.max_result_bytes = max_result_bytes
         self.read_only = bool(read_only)
         self.idempotent = bool(idempotent or read_only)
         # A tool that is wrapped again, as under "function" in a dict, keeps its safeguards.
@@ -98,7 +107,27 @@ class Tool(Generic[P, R]):
             self._signature = Signature(self.name, function, described)
             input_schema = self._signature.schema
         self.input_schema = input_schema
-        self.to_param()  # a schema that cannot be strict fails here, and not in a request
+        self._adapt_schema()
+
+    def _adapt_schema(self) -> None:
+        try:
+            self._standard = standard_schema(msgspec.to_builtins(dict(self.input_schema)))
+            self._sent_schema, self._original_names = tool_schema(self._standard)
+            if self._fields.get("strict") and not self._is_built_in:
+                self._sent_schema = strict_schema(self._sent_schema, f"The strict tool {self.name}")
+        except UsageError:
+            raise
+        except (TypeError, ValueError, RecursionError) as error:
+            cause = "it is nested without end" if isinstance(error, RecursionError) else error
+            raise UsageError(
+                f"The tool {self.name} has no schema that the API takes: {cause}."
+            ) from error
+        if examples := self._fields.get("input_examples"):  # the API holds them to that schema
+            names = {original: new for new, original in self._original_names.items()}
+            self._fields["input_examples"] = json.loads(
+                json.dumps(examples),
+                object_pairs_hook=lambda pairs: {names.get(key, key): item for key, item in pairs},
+            )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         defaults = self._signature.field_defaults(len(args)) if self._signature else {}
@@ -111,21 +140,27 @@ class Tool(Generic[P, R]):
         if self.description:
             definition["description"] = self.description
         if not self._is_built_in:
-            schema = self.input_schema
-            if self._fields.get("strict"):
-                schema = strict_schema(schema, f"The strict tool {self.name}")
-            definition["input_schema"] = schema
+            definition["input_schema"] = self._sent_schema
         return definition | self._fields
 
-    def _bind(self, value: Json) -> Callable[[], Any]:
-        """The call for one input. Raises `ValueError` if the input does not fit."""
+    def _bind(self, text: str) -> tuple[Callable[[], Any], Json]:
+        """The call for one input, and that input as it was read. Raises `ValueError`."""
+        value = read_json(
+            text,
+            self._standard,
+            is_typed=self._signature is not None,
+            corrects_case=bool(self._fields.get("strict")),
+            original_names=self._original_names,
+        )
         if self._signature:
             positional, keywords = self._signature.arguments(value)
-            return functools.partial(self.function, *positional, **keywords)
-        from .._schema.validation import check
+            return functools.partial(self.function, *positional, **keywords), value
+        self._check(value)
+        return functools.partial(self.function, **value), value
 
-        check(value, self.input_schema)
-        return functools.partial(self.function, **value)
+    @functools.cached_property
+    def _check(self) -> Callable[[Any], None]:
+        return checker(self.input_schema, self._standard)
 
     def __repr__(self) -> str:
         return f"<rillet.Tool {self.name}>"
@@ -137,7 +172,7 @@ def check_fields(fields: Iterable[str]) -> None:
         if field in _OPTIONS:
             raise UsageError(f'{field} is for a tool that rillet runs, which has a "function".')
         meant = [option for option, sign in _OPTIONS.items() if re.search(sign, field.lower())]
-        if meant := meant or difflib.get_close_matches(field.lower(), _OPTIONS, cutoff=0.8):
+        if meant := meant or difflib.get_close_matches(field.lower(), _OPTIONS, cutoff=0.85):
             raise UsageError(f"A tool has no option {field}. Did you mean {meant[0]}?")
 
 

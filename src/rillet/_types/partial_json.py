@@ -5,6 +5,7 @@ escape shows only once it is whole.
 """
 
 import json
+import math
 import re
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -118,7 +119,8 @@ class InputPreview:
         elif end == len(text) and _could_go_on(word):
             self._undecided = word
         elif _NUMBER.fullmatch(word):
-            number = json.loads(word)
+            if (number := json.loads(word)) in (math.inf, -math.inf):
+                raise _Malformed(f"the number {word[:20]} is out of range")
             self._put(number, number)
         else:
             raise _Malformed(f"{(word or text[at])[:20]!r} stands where a value should")

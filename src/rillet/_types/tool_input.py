@@ -1,9 +1,10 @@
 """The verdict on a tool call's input."""
 
 import json
+import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Literal, NoReturn
+from typing import Literal
 
 from .._json import MAX_INPUT_DEPTH, Json, nests_deeper
 from .partial_json import InputPreview
@@ -70,12 +71,15 @@ def parse_tool_input(fragments: Iterable[str]) -> ToolInput:
     if not raw.strip(" \t\r\n"):
         return ToolInput(raw, {})
     try:
-        value = json.loads(raw, parse_constant=_refuse)
+        value = json.loads(raw, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError):
         return ToolInput(raw)
     acceptable = isinstance(value, dict) and not nests_deeper(value, MAX_INPUT_DEPTH)
     return ToolInput(raw, value if acceptable else None)
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not JSON")
+def _finite(text: str) -> float:
+    """An infinity, such as 1e999 would become, could not be sent back in the history."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number

@@ -1,9 +1,15 @@
-"""The API's rules on a history, so that a request which it would refuse fails in a test too."""
+"""The API's rules on a request, so that one which it would refuse fails in a test too."""
 
+import base64
+import json
+import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from .._json import Json, as_object
+from .._schema.rewrite import PROPERTY_NAME, map_parts
+from .._tools.results import MAX_IMAGE_SIDE, MAX_MEDIA_BYTES, image_size, media_type_of
 from .._types.blocks import THINKING_TYPES
 
 
@@ -16,6 +22,10 @@ class Turn(NamedTuple):
 
 def validation_error(body: Json) -> str | None:
     """Why the API would answer 400, if it would. `SentThinking` has the rules on signatures."""
+    for position, tool in enumerate(map(as_object, body.get("tools") or ())):
+        schema, is_strict = json.dumps(tool.get("input_schema", {})), bool(tool.get("strict"))
+        if "input_schema" in tool and (problem := _schema_error(schema, is_strict)):
+            return f"tools.{position}.custom.input_schema: {problem}"
     messages = body.get("messages")
     if not (isinstance(messages, list) and messages):
         return "messages: at least one message is required"
@@ -35,6 +45,29 @@ def validation_error(body: Json) -> str | None:
         return f"messages.{turn.position}: the tool_use {calls[0]['id']} has no tool_result"
     if turn.role == "assistant" and str(turn.blocks[-1].get("text", ""))[-1:].isspace():
         return "messages: final assistant content cannot end with trailing whitespace"
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _schema_error(text: str, is_strict: bool) -> str | None:
+    """Cached, since the check is slow and each turn of a run repeats the tools."""
+    from jsonschema import Draft202012Validator, SchemaError
+
+    schema = json.loads(text)
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        return f"JSON schema is invalid. It must match JSON Schema draft 2020-12: {error.message}"
+    if as_object(schema).keys() & {"oneOf", "allOf", "anyOf"}:
+        return "input_schema does not support oneOf, allOf, or anyOf at the top level"
+    parts: list[Any] = [schema]
+    for part in map(as_object, parts):
+        map_parts(part, parts.append)
+        if not all(map(PROPERTY_NAME.fullmatch, part.get("properties", ()))):
+            return f"Property keys should match pattern '^{PROPERTY_NAME.pattern}$'"
+        members = part.get("allOf", [])
+        if is_strict and members[1:] and any("$ref" in as_object(member) for member in members):
+            return "a strict schema does not support allOf with $ref"
     return None
 
 
@@ -76,13 +109,39 @@ def _content_problems(turn: Turn, call_ids: set[str]) -> Iterator[str]:
             yield "the input of a tool_use must be an object"
         if not call.get("id") or str(call["id"]) in call_ids:
             yield f"tool_use ids must be unique and not empty, unlike {call.get('id')!r}"
+        if not re.fullmatch(r"[a-zA-Z0-9_-]+", str(call["id"])):
+            yield "tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'"
         call_ids.add(str(call["id"]))
+    results = list(map(blocks_of, _of_type(blocks, "tool_result")))
+    for content in results:
+        if 0 < len(_of_type(content, "search_result")) < len(content):
+            yield "if any block in a tool_result is a search_result, all must be"
+    for content in (blocks, *results):
+        for image in _of_type(content, "image"):
+            yield from _image_problems(as_object(image.get("source")))
     last = max(
         (at for at, block in enumerate(blocks) if block.get("type") == "fallback"), default=0
     )
     superseded = _of_type(blocks[:last], *THINKING_TYPES, "connector_text", "tool_use")
     for block in superseded + _unanswered_server_calls(blocks[:last]):
         yield f"a {block['type']} block cannot stand before the last fallback block"
+
+
+def _image_problems(source: Json) -> Iterator[str]:
+    if source.get("type") != "base64":
+        return
+    text, label = str(source.get("data")), str(source.get("media_type"))
+    try:
+        data = base64.b64decode(text, validate=True)
+    except ValueError:
+        yield "image.source.base64: invalid base64 data"
+        return
+    if media_type_of(data) != label or not label.startswith("image/"):
+        yield f"Image does not match the provided media type {label}"
+    if max(image_size(data)) > MAX_IMAGE_SIDE:
+        yield f"image dimensions exceed max allowed size: {MAX_IMAGE_SIDE} pixels"
+    if len(text) > MAX_MEDIA_BYTES:
+        yield f"image exceeds {MAX_MEDIA_BYTES >> 20} MB maximum"
 
 
 def _answer_problems(turn: Turn, previous: Turn) -> Iterator[str]:
