@@ -1,5 +1,6 @@
 """The fake server refuses the histories and tools that the API refuses, and no others."""
 
+import httpx2
 import pytest
 from support.images import FORMATS, image_block, png
 from support.wire import ASK
@@ -85,9 +86,17 @@ ACCEPTED = {
 }
 
 
+class Refused(Exception):
+    pass
+
+
 def send(server, *turns, **fields):
+    """Not through rillet's client, which would mend some of these requests."""
     request = ASK | {"messages": [*ASK["messages"], *turns]} | fields
-    return server.client().messages.create(**request)
+    response = httpx2.post(f"{server.url}/v1/messages", json=request, trust_env=False)
+    if response.status_code == 400:
+        raise Refused(response.json()["error"]["message"])
+    return rillet.Message.from_dict(response.json())
 
 
 @pytest.fixture
@@ -98,7 +107,7 @@ def server():
 
 @pytest.mark.parametrize(("turns", "named"), REFUSED.values(), ids=REFUSED)
 def test_a_history_that_the_api_refuses_gets_a_400(server, turns, named):
-    with pytest.raises(rillet.BadRequestError, match=named):
+    with pytest.raises(Refused, match=named):
         send(server, *turns)
 
 
@@ -122,7 +131,7 @@ BOTH = {"properties": {"a": {"allOf": [{"$ref": "#/$defs/b"}, {}]}}, "$defs": {"
 )
 def test_a_schema_that_the_api_refuses_gets_a_400(server, schema, named):
     tool = {"name": "n", "input_schema": {"type": "object", **schema}, "strict": schema is BOTH}
-    with pytest.raises(rillet.BadRequestError, match=f"tools.0.*{named}"):
+    with pytest.raises(Refused, match=f"tools.0.*{named}"):
         send(server, tools=[tool])
 
 
@@ -142,9 +151,9 @@ def test_thinking_comes_back_unchanged_and_with_no_gap(server):
     x, y, z, text = send(server).to_param()["content"]
     for kept in ([x, y, z], [y, z], [x, y], []):
         assert send(server, said(*kept, text), MORE).text == "Fine."
-    with pytest.raises(rillet.BadRequestError, match="in the middle"):
+    with pytest.raises(Refused, match="in the middle"):
         send(server, said(x, z, text), MORE)
-    with pytest.raises(rillet.BadRequestError, match="modified"):
+    with pytest.raises(Refused, match="modified"):
         send(server, said(x | {"thinking": "other"}, text), MORE)
 
 
@@ -154,7 +163,7 @@ def test_on_newer_models_a_signature_covers_what_came_before(server):
     cached = blank | {"cache_control": {"type": "ephemeral"}}
     assert send(server, said(cached, *rest), MORE, model="claude-opus-5-5").text == "Fine."
     for blocks, fields in ((rest, {}), ([blank, *rest], {"system": "New."})):
-        with pytest.raises(rillet.BadRequestError, match="bound to a different conversation"):
+        with pytest.raises(Refused, match="bound to a different conversation"):
             send(server, said(*blocks), MORE, model="claude-opus-5-5", **fields)
     assert send(server, said(*rest), MORE, model="claude-sonnet-4-6").text == "Fine."
 
@@ -165,5 +174,5 @@ def test_with_thinking_enabled_a_turn_that_goes_on_keeps_its_thinking(server):
     thought, call = send(server, **enabled).to_param()["content"]
     assert send(server, said(thought, call), user(RESULT), **enabled).text == "Fine."
     assert send(server, said(call), user(RESULT), said("a"), MORE, **enabled).text == "Fine."
-    with pytest.raises(rillet.BadRequestError, match="must start with thinking"):
+    with pytest.raises(Refused, match="must start with thinking"):
         send(server, said(call), user(RESULT), **enabled)
