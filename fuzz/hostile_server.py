@@ -6,8 +6,7 @@ Bytes mutated blindly would nearly always fail as JSON, and never reach the rule
 import json
 import re
 
-from rillet._core.steps import Clock, Read, Send, Sleep
-from rillet._core.transport_failure import TransportFailure
+from rillet._core.steps import Clock, Read, Send, Sleep, TransportFailure
 from rillet._types.http import Headers, Response
 
 _STORY = "The river left the hills in March, and crossed two counties under a low grey sky. "

@@ -13,24 +13,23 @@ with atheris.instrument_imports(include=["rillet", "hostile_server"]):
 
     import rillet
     from rillet._client.arguments import call_spec
-    from rillet._client.calls import call_context
+    from rillet._client.calls import client_context
     from rillet._client.settings import Settings
-    from rillet._core.operations import create_message
-    from rillet._core.steps import Step
-    from rillet._core.transport_failure import TransportFailure
-    from rillet._stream.append_only import AppendOnlyView
-    from rillet._stream.inbox import Inbox
-    from rillet._stream.state import END, Reader, StreamState
-    from rillet._stream.views import EventView
+    from rillet._core.call import create_message
+    from rillet._core.steps import Step, TransportFailure
+    from rillet._stream.append_only import AppendOnly
+    from rillet._stream.state import END, Reader, StreamState, View
     from rillet._wire.sse import encode_frame
 
 _REQUEST = {"model": "m", "max_tokens": 100, "messages": [{"role": "user", "content": "Hello"}]}
 _READERS = {
-    "events": lambda state: EventView(state.inbox),
-    "text": lambda state: state.text_view,
-    "loop": lambda state: state.sdk_view,
-    "raw": lambda state: state.append_only_view,
-    "relay": lambda state: AppendOnlyView(state.inbox, state.hold, whole_calls_only=True),
+    "events": lambda state: state.views.events,
+    "text": lambda state: state.views.text,
+    "loop": lambda state: state.views.sdk_events,
+    "raw": lambda state: state.views.plain_events,
+    "relay": lambda state: View(
+        stream := AppendOnly(state.log, state.views._hold, "whole calls"), stream.next
+    ),
 }
 
 
@@ -60,15 +59,16 @@ class Fold:
             case "message_stop":
                 self.stopped = True
 
-    def tap(self, builder):
-        """Every view folds the events that it takes."""
-        librarys_fold = builder.apply
+    def tap(self, log):
+        """Both streams fold the events that they take."""
+        librarys_fold = log.read
 
         def tapped(event):
-            self.take(event)
+            if not event.type.startswith("rillet."):
+                self.take(event)
             librarys_fold(event)
 
-        builder.apply = tapped
+        log.read = tapped
 
 
 class AppendOnlyCheck:
@@ -116,7 +116,7 @@ def read(state, server, view):
             action.encode()
         elif not isinstance(action, Step):
             use_event(action)
-            if isinstance(view, AppendOnlyView):
+            if isinstance(view.stream, AppendOnly) and view is not state.views.text:
                 appends.take(action)
         elif isinstance(outcome := server.perform(action), TransportFailure):
             state.fail(outcome)
@@ -129,24 +129,25 @@ def begin(choose, server, relayed):
     recovery = choose.among(("continue", "continue", "prefill", "restart", "off"))
     settings = Settings({"base_url": "http://127.0.0.1", "api_key": "dummy", "recovery": recovery})
     settings.clock = server.clock
-    inbox, spec = Inbox(), call_spec(settings, "messages", _REQUEST, choose.below(8) < 7)
-    spec = msgspec.structs.replace(spec, retry_broken_calls=relayed)
-    flow = create_message(spec, call_context(settings, _REQUEST, inbox))
-    return StreamState(inbox, flow, choose.among(("auto", "auto", "all", "nothing")))
+    spec = call_spec(settings, "messages", _REQUEST, choose.below(8) < 7)
+    spec = msgspec.structs.replace(spec, is_relayed=relayed)
+    context, _ = client_context(settings, _REQUEST)
+    flow = create_message(spec, context)
+    return StreamState(context.log, flow, choose.among(("auto", "auto", "all", "nothing")))
 
 
 def check(data):
     choose = Choices(data)
     server, reader = HostileServer(choose), choose.among(tuple(_READERS))
     state, fold = begin(choose, server, reader == "relay"), Fold()
-    fold.tap(state.inbox.delivered)
+    fold.tap(state.log)
     view = _READERS[reader](state)
     try:
         message = read(state, server, view)
     except rillet.Error as error:
         str(error).encode()
         if isinstance(error, rillet.RewindError):
-            assert reader != "events" and state.hold != "all", "a needless RewindError"
+            assert reader != "events" and state.views._hold != "all", "a needless RewindError"
         if error.partial is not None:
             use_message(error.partial)
     else:

@@ -15,7 +15,7 @@ PROMISED = """
     StreamClosedError StreamEvent TextBlock ThinkingBlock Timeouts Tool ToolUseBlock TurnLimitError
     UnprocessableEntityError Usage UsageError __version__ parse_tool_input tool
     Attempt InputJsonEvent NoticeEvent OutputError RetryEvent RewindEvent TextEvent
-    ThinkingEvent ToolResultEvent TurnEndEvent mcp_tools
+    ThinkingEvent ToolResultEvent ToolStartEvent TurnEndEvent mcp_tools
     Bedrock Foundry Vertex Limiter Route
     Transport AsyncTransport
 """

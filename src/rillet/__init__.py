@@ -3,8 +3,7 @@ did arrive."""
 
 from typing import TYPE_CHECKING
 
-from ._client.limiter import Limiter
-from ._client.route import Route
+from ._client.settings import Limiter, Route
 from ._options import NOT_GIVEN, Retry, Timeouts
 from ._sync.client import Client
 from ._sync.stream import Stream
@@ -48,6 +47,7 @@ from ._types.events import (
     RetryEvent,
     RewindEvent,
     ToolResultEvent,
+    ToolStartEvent,
     TurnEndEvent,
 )
 from ._types.message import Attempt, Message, Usage
@@ -58,18 +58,17 @@ if TYPE_CHECKING:
     from ._async.client import AsyncClient
     from ._async.run import AsyncRun
     from ._async.stream import AsyncStream
+    from ._endpoints.bedrock import Bedrock
+    from ._endpoints.foundry import Foundry
+    from ._endpoints.vertex import Vertex
     from ._integrations.recorder import Recorder
     from ._proxy.async_transport import AsyncTransport
     from ._proxy.transport import Transport
-    from ._stream.sdk_events import InputJsonEvent, TextEvent, ThinkingEvent
-    from ._stream.sdk_view import StreamEvent
+    from ._stream.sdk_events import InputJsonEvent, StreamEvent, TextEvent, ThinkingEvent
     from ._sync.run import Run
-    from ._targets.bedrock import Bedrock
-    from ._targets.foundry import Foundry
-    from ._targets.vertex import Vertex
     from ._tools.mcp import mcp_tools
     from ._tools.tool import Tool, tool
-    from ._types.partial_json import InputPreview
+    from ._types.tool_input import InputPreview
 else:
     # Loading these, asyncio above all, would slow the start of every program with no use for them.
     _LOADED_ON_USE = {
@@ -77,18 +76,18 @@ else:
         "AsyncRun": "._async.run",
         "AsyncStream": "._async.stream",
         "AsyncTransport": "._proxy.async_transport",
-        "Bedrock": "._targets.bedrock",
-        "Foundry": "._targets.foundry",
+        "Bedrock": "._endpoints.bedrock",
+        "Foundry": "._endpoints.foundry",
         "InputJsonEvent": "._stream.sdk_events",
-        "InputPreview": "._types.partial_json",
+        "InputPreview": "._types.tool_input",
         "Recorder": "._integrations.recorder",
         "Run": "._sync.run",
-        "StreamEvent": "._stream.sdk_view",
+        "StreamEvent": "._stream.sdk_events",
         "TextEvent": "._stream.sdk_events",
         "ThinkingEvent": "._stream.sdk_events",
         "Tool": "._tools.tool",
         "Transport": "._proxy.transport",
-        "Vertex": "._targets.vertex",
+        "Vertex": "._endpoints.vertex",
         "mcp_tools": "._tools.mcp",
         "tool": "._tools.tool",
     }
@@ -164,6 +163,7 @@ __all__ = [
     "Timeouts",
     "Tool",
     "ToolResultEvent",
+    "ToolStartEvent",
     "ToolUseBlock",
     "Transport",
     "TurnEndEvent",

@@ -8,7 +8,7 @@ import pytest
 from support.wire import ASK, START, STORY, sse, start, text
 
 import rillet
-from rillet._types.remedies import ADVICE, Remedy
+from rillet._types.errors import ADVICE, Remedy
 from rillet.testing import Cut, ErrorEvent, Raw, Reply, Status, Thinking, ToolCall
 
 KEY = "sk-dummy/very-secret"

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.wire import ASK, START, STORY, reason, saying, sse, start, stop, text
 
-from rillet._core.recovery.matchers import anchor_of
+from rillet._core.join import anchor_of
 from rillet.testing import Raw, Reply
 
 KEPT = STORY[:90]

@@ -17,7 +17,7 @@ from support.wire import (
     text,
 )
 
-from rillet._core.recovery.matchers import anchor_of
+from rillet._core.join import anchor_of
 
 KEPT, REST = STORY[:90], STORY[90:]
 ANCHOR = anchor_of(KEPT)

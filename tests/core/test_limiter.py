@@ -9,7 +9,7 @@ from support.shells import eventually, in_thread
 from support.wire import ASK, saying, sse
 
 import rillet
-from rillet._core.limits import buckets, queue
+from rillet._core import pace, queue
 from rillet._core.spec import RequestBody
 from rillet.testing import Reply
 
@@ -23,7 +23,7 @@ def reporting(name, limit, remaining, reset="never"):
 
 
 def estimate_input_tokens(fields):
-    return buckets.estimate_input_tokens(RequestBody.of(fields))
+    return pace.estimate_input_tokens(RequestBody.of(fields))
 
 
 def waiting(limiter):
@@ -183,7 +183,7 @@ def test_a_cancelled_task_gives_up_its_place(server):
 
 
 def test_threads_and_tasks_wake_each_other_in_one_queue(connect, server, monkeypatch):
-    monkeypatch.setattr("rillet._core.limits.queue.LOOK_UP_SECONDS", 100)
+    monkeypatch.setattr("rillet._core.queue.LOOK_UP_SECONDS", 100)
     limiter = rillet.Limiter(requests_per_minute=1200)
     clients = [connect(limiter=limiter), server.client(limiter=limiter)]
     server.add(*[Reply("Hi")] * 16)

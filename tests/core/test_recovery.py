@@ -17,7 +17,7 @@ from support.wire import (
 )
 
 import rillet
-from rillet._core.recovery.matchers import anchor_of
+from rillet._core.join import anchor_of
 from rillet.testing import Cut, ErrorEvent, Raw, Reply, Stall, Status, Thinking, ToolCall
 
 KEPT, REST = STORY[:90], STORY[90:]

@@ -76,7 +76,7 @@ def test_a_url_that_httpx2_cannot_parse_is_a_usage_error(ask):
 
 def test_a_connection_is_reused_after_a_finished_answer(server, connect, monkeypatch):
     # On a loaded machine the body's end may come later than the usual moment.
-    monkeypatch.setattr("rillet._core.deadlines._LINGER_SECONDS", 10)
+    monkeypatch.setattr("rillet._core.attempt._LINGER_SECONDS", 10)
     server.add(Reply("One"), Status(500), Reply("Two"), Reply("Three"))
     client = connect()
     for _ in range(2):

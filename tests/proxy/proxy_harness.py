@@ -14,9 +14,9 @@ from support.wire import ASK, STORY
 
 import rillet
 from rillet._cli.commands.serve import DEFAULT_BODY_BUDGET_MIB
+from rillet._client.settings import Policy
 from rillet._proxy import server
 from rillet._proxy.app import ProxyOptions
-from rillet._proxy.relay import relay_settings
 from rillet.testing import Reply, Thinking, ToolCall
 
 WAYS = ["transport", "async-transport", "proxy"]
@@ -57,7 +57,7 @@ class Way:
     def start_proxy(self, upstream, listener=None, origins=(), budget=BUDGET, **options):
         listener = listener or server.listen("127.0.0.1", 0)
         url, signalled = server.url_of(listener), asyncio.Event()
-        given = ProxyOptions(upstream, relay_settings(options), origins, budget, grace=0)
+        given = ProxyOptions(upstream, Policy(options), origins, budget, grace=0)
         serving = server.serve(listener, given, signalled)
         (task,) = self._loop.call(lambda: [asyncio.create_task(serving)])
         self._cleanup.callback(self._loop.call, lambda: signalled.set() or task)

@@ -3,8 +3,8 @@
 from proxy_harness import events_in
 from support import wire
 
+from rillet._core.log import Log
 from rillet._proxy.relay import StreamBody
-from rillet._stream.inbox import Inbox
 from rillet._wire.normalize import Normalizer
 from rillet._wire.sse import SSEDecoder
 
@@ -12,12 +12,12 @@ from rillet._wire.sse import SSEDecoder
 class Timeline:
     def __init__(self, hold="auto"):
         self.now = 0.0
-        self._inbox, self._normalizer = Inbox(), Normalizer("m")
-        self._body = StreamBody(self._inbox, hold, lambda: self.now, takes_fallback_block=False)
+        self._log, self._normalizer = Log(), Normalizer("m")
+        self._body = StreamBody(self._log, hold, lambda: self.now, takes_fallback_block=False)
 
     def arrive(self, *events):
         self._normalizer.feed(SSEDecoder().feed(wire.sse(*events)))
-        self._inbox.queue.extend(self._normalizer.events)
+        self._log.extend(self._normalizer.events)
         self._normalizer.events.clear()
         return events_in(self._body.next() or b"")
 

@@ -8,7 +8,7 @@ from support.shells import eventually, in_thread
 from support.wire import ASK, STORY
 
 import rillet
-from rillet._core.limits import queue
+from rillet._core import queue
 from rillet.testing import Cut, FakeServer, Reply, Status, Thinking
 
 SOON = rillet.Timeouts(total=30)

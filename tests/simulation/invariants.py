@@ -57,7 +57,7 @@ class Fold:
         elif kind == "message_start":
             require(self.fields is None, "a second message_start")
             self.fields = event["message"]
-        elif kind == "restart":
+        elif kind == "rillet.Restarted":
             self.calls_begun = Counter()
         elif kind != "notice":
             require(self.fields is not None, f"{kind} before message_start")

@@ -18,7 +18,6 @@ from rillet._client import calls
 from rillet._client.settings import Settings
 from rillet._core.steps import Clock, Read, Send, Sleep, Step
 from rillet._stream.state import END, Reader
-from rillet._stream.views import DrainView
 from rillet._types.http import Headers, Response
 
 EPOCH = 1_800_000_000
@@ -111,7 +110,7 @@ class Server:
 class Caller:
     def __init__(self, number, state):
         self.number, self.state = number, state
-        self.reader = Reader(DrainView(state.inbox), is_running=bool)
+        self.reader = Reader(state.views.result, is_running=bool)
         self.body = []
         self.sleep = self.outcome = self.ended_at = None
         self.is_frozen = False

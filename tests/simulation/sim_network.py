@@ -7,8 +7,7 @@ from collections import deque
 from invariants import require
 from sim_wire import PING, Dialect, adds_content, error_body, stop_event, whole_message
 
-from rillet._core.steps import Clock, Read, Release, Send, Sleep
-from rillet._core.transport_failure import TransportFailure
+from rillet._core.steps import Clock, Read, Release, Send, Sleep, TransportFailure
 from rillet._types.http import Headers, Response
 
 BEFORE_THE_BODY = ("unreachable", "status")

@@ -3,8 +3,8 @@
 from invariants import Fold, parsed, require
 from sim_answers import calls_in, text_in
 
-from rillet._stream.append_only import AppendOnlyView
-from rillet._stream.views import EventView
+from rillet._stream.append_only import AppendOnly
+from rillet._stream.state import View
 
 _HELPER_EVENTS = ("text", "thinking", "input_json", "citation", "signature")
 
@@ -12,12 +12,12 @@ _HELPER_EVENTS = ("text", "thinking", "input_json", "citation", "signature")
 class EventReader:
     """`stream.events()`."""
 
-    def __init__(self, state, rng):
-        self.view = EventView(state.inbox)
+    def __init__(self, state, hold, rng):
+        self.view = state.views.events
         self.fold = Fold()
 
     def take(self, event):
-        require(event.type != "restart", "a reader was shown the core's own event")
+        require(not event.type.startswith("rillet."), "a reader was shown the core's own event")
         self.fold.take(event.to_dict())
 
     def check_answer(self, message):
@@ -36,8 +36,8 @@ class EventReader:
 class TextReader:
     """`stream.text_stream`."""
 
-    def __init__(self, state, rng):
-        self.view, self.hold = state.text_view, state.hold
+    def __init__(self, state, hold, rng):
+        self.view, self.hold = state.views.text, hold
         self.shown = ""
 
     def take(self, text):
@@ -64,8 +64,8 @@ class TextReader:
 class LoopReader(EventReader):
     """`for event in stream`, in a loop that runs each call at its stop."""
 
-    def __init__(self, state, rng):
-        self.view, self.hold = state.sdk_view, state.hold
+    def __init__(self, state, hold, rng):
+        self.view, self.hold = state.views.sdk_events, hold
         self.fold = Fold()
         self.shown = ""
         self.ran = []
@@ -98,11 +98,11 @@ class LoopReader(EventReader):
 class AppendOnlyReader(EventReader):
     """`create(stream=True)`."""
 
-    whole_calls_only = False
+    reads = "blocks"
 
-    def __init__(self, state, rng):
-        self.view = AppendOnlyView(state.inbox, state.hold, self.whole_calls_only)
-        self.hold = state.hold
+    def __init__(self, state, hold, rng):
+        stream = AppendOnly(state.log, hold, self.reads)
+        self.view, self.hold = View(stream, stream.next), hold
         self.fold = Fold()
 
     def take(self, event):
@@ -112,7 +112,12 @@ class AppendOnlyReader(EventReader):
     def check_error(self, partial, received):
         self._check_nothing_ran()
         require(self.hold != "all" or not self.fold.blocks, "part of a failed turn was delivered")
-        require(_content(partial) == received.message()["content"], "partial lacks a part")
+        # Where the reader is ahead of a restart, its older text stands.
+        shown = self.fold.text
+        is_ahead = partial.text == shown != received.text and shown.startswith(received.text)
+        require(
+            is_ahead or _content(partial) == received.message()["content"], "partial lacks a part"
+        )
 
     def check_rewind_error(self, partial, received):
         self._check_nothing_ran()
@@ -129,10 +134,10 @@ class AppendOnlyReader(EventReader):
 class RelayReader(AppendOnlyReader):
     """The transport and the proxy, whose clients would repair and run a broken call."""
 
-    whole_calls_only = True
+    reads = "whole calls"
 
-    def __init__(self, state, rng):
-        super().__init__(state, rng)
+    def __init__(self, state, hold, rng):
+        super().__init__(state, hold, rng)
         self._events_until_let_go = rng.choice((-1, -1, -1, rng.randrange(1, 30)))
 
     def take(self, event):
@@ -144,7 +149,7 @@ class RelayReader(AppendOnlyReader):
             )
         self._events_until_let_go -= 1
         if self._events_until_let_go == 0:  # as the proxy does after a long wait
-            self.view.let_go()
+            self.view.stream.let_go()
             self.hold = "nothing"
 
     def check_answer(self, message):

@@ -1,7 +1,6 @@
 """One seed: a random call, read by a random reader, and held to the promise."""
 
 import random
-from collections import deque
 
 import msgspec
 from invariants import Fold, check_answer, check_partial, require
@@ -11,14 +10,12 @@ from sim_readers import READERS
 
 import rillet
 from rillet._client.arguments import call_spec
-from rillet._client.calls import call_context
+from rillet._client.calls import client_context
 from rillet._client.settings import Settings
-from rillet._core.operations import create_message
-from rillet._core.steps import Step
-from rillet._core.transport_failure import TransportFailure
-from rillet._stream.inbox import Inbox
+from rillet._core.call import create_message
+from rillet._core.steps import Step, TransportFailure
 from rillet._stream.state import END, Reader, StreamState
-from rillet._stream.views import DrainView
+from rillet._types.events import event_from_dict
 
 MODES = ("continue", "prefill", "restart", "off")
 HOLDS = ("auto", "all", "nothing")
@@ -33,22 +30,6 @@ _REQUEST_EXTRAS = (
     ({"thread": {"type": "create"}}, 1),
     ({"messages": [_QUESTION, {"role": "assistant", "content": "Well,"}]}, 1),
 )
-
-
-class _WatchedQueue(deque):
-    """Folds each event as the core gives it, whatever the reader holds back."""
-
-    def __init__(self, fold):
-        super().__init__()
-        self._fold = fold
-
-    def append(self, event):
-        self._fold.take(event.to_dict())
-        super().append(event)
-
-    def extend(self, events):
-        for event in events:
-            self.append(event)
 
 
 class Run:
@@ -72,19 +53,24 @@ class Run:
         )
         self.network = Network(rng, self.model, self.streamed)
         self.state = self._begin(request)
-        self.reader = READERS[self.reader_name](self.state, rng)
+        self.reader = READERS[self.reader_name](self.state, self.hold, rng)
         self.met_rewind_error = False
 
     def _begin(self, request):
         options = {"recovery": self.mode, "retry": self.retry, "timeouts": self.timeouts}
         settings = Settings({"base_url": "http://127.0.0.1", "api_key": "dummy", **options})
         settings.clock = self.network.clock
-        inbox = Inbox()
-        inbox.queue = _WatchedQueue(self.received)
+        context, _ = client_context(settings, request)
+        context.log.observers.append(self._observe)
         spec = call_spec(settings, "messages", request, self.streamed)
-        spec = msgspec.structs.replace(spec, retry_broken_calls=self.reader_name == "relay")
-        flow = create_message(spec, call_context(settings, request, inbox))
-        return StreamState(inbox, flow, self.hold)
+        spec = msgspec.structs.replace(spec, is_relayed=self.reader_name == "relay")
+        return StreamState(context.log, create_message(spec, context), self.hold)
+
+    def _observe(self, event):
+        """Folds each event as the core gives it, whatever the reader holds back."""
+        require(event_from_dict(event.to_dict()) == event, "an event is not plain data")
+        if event.type == "rillet.Restarted" or not event.type.startswith("rillet."):
+            self.received.take(event.to_dict())
 
     def outcome(self):
         """How the call ended. Raises `Broken`."""
@@ -109,14 +95,14 @@ class Run:
         except rillet.RewindError as error:
             self.reader.check_rewind_error(error.partial, self.received)
             self.met_rewind_error = True
-            self._read(DrainView(self.state.inbox), None)  # get_final_message(), as it advises
+            self._read(self.state.views.result, None)  # get_final_message(), as it advises
         return self.state.final()
 
     def _read(self, view, take):
         """What a shell does. A step taken while events wait stands for reading on in a pause."""
         state, reader = self.state, Reader(view, is_running=bool)
         for _ in range(_MOST_STEPS):
-            state.paused = bool(state.inbox.queue) and self.rng.random() < self.pausing
+            state.paused = bool(state.log.unread) and self.rng.random() < self.pausing
             if (action := state.next_read_ahead()) is END:
                 state.paused = False
                 action = state.next_action(reader, "simulation")

@@ -87,6 +87,6 @@ def test_a_broken_fallback_costs_nothing(trouble, fallback):
 
 
 def test_it_is_noticed_if_a_lone_429_holds_everyone_up(monkeypatch):
-    monkeypatch.setattr("rillet._core.limits.pace.Pace._shows_a_shared_limit", lambda *_: True)
+    monkeypatch.setattr("rillet._core.pace.Pace._shows_a_shared_limit", lambda *_: True)
     trouble = TROUBLES["2% stray"]
     assert answers(trouble, 0, alone=False) < 0.9 * answers(trouble, 0, alone=True)

@@ -11,8 +11,8 @@ from sim_readers import READERS
 from sim_run import HOLDS
 from simulate import OUTCOMES, Tally
 
-from rillet._core.recovery import matchers, reply_check, splice
-from rillet._stream import append_only, holdback
+from rillet._core import join, splice
+from rillet._stream import append_only, revisable
 from rillet._wire import calls, normalize
 
 SEEDS = range(1_500)
@@ -43,18 +43,19 @@ def test_the_runs_meet_every_fault_behaviour_reader_and_ending(tally):
 
 
 SABOTAGES = {
-    "anchor doubled": (matchers.AnchorMatcher, "_judge", lambda self, reply, last: reply),
-    "prefill trusted": (matchers.PrefillMatcher, "_judge", lambda self, reply, last: reply),
-    "junk after the anchor": (reply_check.AnchorReplyCheck, "_doubt", lambda self: None),
+    "anchor doubled": (join.AnchorMatcher, "_judge", lambda self, reply, last: reply),
+    "prefill trusted": (join.PrefillMatcher, "_judge", lambda self, reply, last: reply),
+    "junk after the anchor": (join.AnchorReplyCheck, "_doubt", lambda self: None),
     "ordinary words doubted": (
-        reply_check.AnchorReplyCheck,
+        join.AnchorReplyCheck,
         "_is_remark",
         lambda self, text: "cut off" in text,
     ),
     "calls not counted": (splice, "calls_in", lambda _: Counter(save_file=9, read_file=9)),
     "no rewind": (splice.RestartSplice, "_join", lambda self: None),
-    "call ends early": (holdback.HoldCallStops, "_begins_holding", lambda self, event: False),
-    "rewind ignored": (append_only._HoldBlocks, "_rewind", lambda self, event: None),
+    "call ends early": (revisable.HoldTurn, "_begins_holding", lambda self, event: False),
+    "rewind ignored": (append_only.HoldBlocks, "_rewind", lambda self, event: None),
+    "repeats not compared": (append_only.AppendOnly, "_new_part", lambda self, text: text),
     "repeated call kept": (calls.CallFilter, "_duplicates", lambda *_: set()),
     "early stop believed": (normalize, "_adds_content", lambda event: False),
 }

@@ -7,10 +7,8 @@ from typing import NamedTuple
 from rillet import Error
 from rillet._client import calls
 from rillet._client.settings import Settings
-from rillet._core.steps import Clock, Read, Send, Sleep, Step
-from rillet._core.transport_failure import TransportFailure
+from rillet._core.steps import Clock, Read, Send, Sleep, Step, TransportFailure
 from rillet._stream.state import END, Reader
-from rillet._stream.views import EventView
 from rillet._types.http import Headers, Response
 from support.wire import ASK
 
@@ -60,7 +58,7 @@ class FakeTime:
 
     def run(self, state=None, until=lambda event: False, seconds_per_event=0, **fields):
         state = state or self.begin(**fields)
-        for event in read(state, EventView(state.inbox), self._perform):
+        for event in read(state, state.views.events, self._perform):
             self.events.append(event)
             self.now += seconds_per_event
             if until(event):

@@ -22,7 +22,7 @@ from support.wire import (
 )
 
 import rillet
-from rillet._core.recovery.matchers import anchor_of
+from rillet._core.join import anchor_of
 from rillet.testing import Cut, Reply, Status, ToolCall, replay
 
 RELEASED = Path(__file__).parents[1] / "released"

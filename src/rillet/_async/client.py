@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from .._client import calls
-from .._client.base import BaseClient, Resource
+from .._client.calls import BaseClient, Resource
 from .._http.async_httpx import ClientPool
 from .._options import DEFAULT_MAX_TURNS
 from .._types.blocks import ToolUseBlock
@@ -57,11 +57,13 @@ class AsyncMessages(Resource[ClientPool]):
         output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
     ) -> "AsyncRun[Output]":
-        from .._tools.loop import ToolLoop
+        from .._tools.loop import RunOptions, ToolLoop
         from .run import AsyncRun
 
         arguments = {**params, "output_format": output_format} if output_format else params
-        loop = ToolLoop(self._settings, arguments, approve, max_turns, sequential)
+        loop = ToolLoop(
+            self._settings, arguments, RunOptions(approve, max_turns, sequential, can_overlap=True)
+        )
         return AsyncRun(loop, self._pool)
 
     def count_tokens(

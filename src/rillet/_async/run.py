@@ -8,10 +8,8 @@ from typing import Any
 
 from .._core.steps import Invoke, Step
 from .._http.async_httpx import ClientPool
-from .._stream.views import TurnView
-from .._tools.base_run import BaseRun, in_thread
-from .._tools.execution import RunTools, ToolExecution
-from .._tools.loop import ToolLoop
+from .._tools.execution import RunTools, ToolExecution, in_thread
+from .._tools.loop import BaseRun, ToolLoop
 from .._types.message import Message, Output
 from .stream import AsyncReader, AsyncStream
 
@@ -30,7 +28,7 @@ class AsyncRun(AsyncStream[Output], BaseRun):
 
     def turns(self) -> AsyncIterator[Message]:
         """Each turn's message, once its results are in `messages`."""
-        return AsyncReader(self, TurnView(self._state.inbox))
+        return AsyncReader(self, self._state.views.turns)
 
     async def _perform(self, step: Step, task: "asyncio.Task[object]") -> Any:
         if isinstance(step, Invoke) and step.is_user_hook:

@@ -3,24 +3,98 @@
 import asyncio
 import inspect
 import math
+import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
-from .._core.steps import Invoke, Read, Release, Send, Sleep, Step
-from .._core.transport_failure import TransportFailure
+from .._core.steps import Invoke, Read, Release, Send, Sleep, Step, TransportFailure
 from .._http.async_httpx import ClientPool, Exchange
-from .._stream.base import BaseStream
-from .._stream.sdk_view import StreamEvent
-from .._stream.state import END, WAIT, Reader, StreamState
-from .._stream.text_view import TextAndEventsView
-from .._stream.views import DrainView, EventView, View
+from .._stream.sdk_events import StreamEvent
+from .._stream.state import END, WAIT, BaseStream, Reader, StreamState, View
 from .._types.events import Event
 from .._types.message import Message, Output
-from .deadline import TaskDeadline
-from .sleep import sleep
 
 T = TypeVar("T")
 Item = TypeVar("Item")
+
+# The HTTP library cancels the task too, for timers of its own, and swallows a cancellation of
+# ours that comes in the same moment. So ours is repeated until the wait is over.
+_REPEAT_SECONDS = 0.1
+
+
+class TaskDeadline:
+    """Ends a task's wait, at a deadline or on demand, without ending the task.
+
+    It does what `asyncio.timeout` does, but keeps one timer across reads instead of one for each.
+    """
+
+    def __init__(self) -> None:
+        self.task: asyncio.Task[object] | None = None
+        """The task that is waiting."""
+        self._deadline = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = math.inf
+        self._cancellations = 0
+        self._earlier_cancellations = 0
+
+    def set(self, task: "asyncio.Task[object]", deadline: float) -> None:
+        self.task, self._deadline = task, deadline
+        self._earlier_cancellations = task.cancelling()
+        if deadline < self._timer_due:
+            self._start_timer(task)
+
+    def _start_timer(self, task: "asyncio.Task[object]") -> None:
+        self.stop_timer()
+        self._timer_due = self._deadline
+        self._timer = task.get_loop().call_later(self._deadline - time.monotonic(), self._check)
+
+    def _check(self) -> None:
+        self.stop_timer()
+        if self.task is None or self._deadline == math.inf:
+            return
+        if time.monotonic() >= self._deadline:
+            self.cancel_wait()
+        else:
+            self._start_timer(self.task)
+
+    def stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._timer_due = None, math.inf
+
+    def cancel_wait(self) -> None:
+        if self.task:
+            self._cancellations += 1
+            self.task.cancel()
+            self._deadline = time.monotonic() + _REPEAT_SECONDS
+            self._start_timer(self.task)
+
+    def clear(self) -> bool:
+        """The wait is over. Returns whether this deadline, and nothing else, has cancelled it."""
+        task, self.task = self.task, None
+        if not self._cancellations or task is None:
+            return False
+        for _ in range(self._cancellations):
+            task.uncancel()
+        self._cancellations = 0
+        return task.cancelling() <= self._earlier_cancellations
+
+
+async def _sleep(step: Sleep) -> None:
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(woken.set)
+
+    if step.wakeup:
+        step.wakeup.add_done_callback(wake)
+    timer = loop.call_later(step.until - time.monotonic(), woken.set)
+    try:
+        await woken.wait()
+    finally:
+        timer.cancel()
 
 
 def _is_running(task: "asyncio.Task[object] | None") -> bool:
@@ -66,7 +140,7 @@ class Driver(BaseStream[T]):
         pool.register(self)
 
     async def result(self) -> T:
-        async for _ in AsyncReader(self, DrainView(self._state.inbox)):
+        async for _ in AsyncReader(self, self._state.views.result):
             pass
         return self._state.final()
 
@@ -129,7 +203,7 @@ class Driver(BaseStream[T]):
             value = await asyncio.to_thread(step.function)
             return await value if inspect.isawaitable(value) else value
         if isinstance(step, Sleep):
-            await sleep(step)
+            await _sleep(step)
         return None
 
     async def _release(self) -> None:
@@ -199,26 +273,24 @@ class AsyncStream(Driver[Message[Output]]):
 
     def __aiter__(self) -> AsyncIterator[StreamEvent]:
         """The official SDK's events. Raises `RewindError` rather than show text twice."""
-        state = self._state
-        return AsyncReader(
-            self, state.sdk_view if self._adds_sdk_events else state.append_only_view
-        )
+        views = self._state.views
+        return AsyncReader(self, views.sdk_events if self._adds_sdk_events else views.plain_events)
 
     async def __anext__(self) -> StreamEvent:
         return await anext(aiter(self))
 
     def events(self) -> AsyncIterator[Event]:
         """One well-formed response, with `retry`, `rewind` and `notice` events."""
-        return AsyncReader(self, EventView(self._state.inbox))
+        return AsyncReader(self, self._state.views.events)
 
     @property
     def text_stream(self) -> AsyncIterator[str]:
         """Each character of the answer once. Raises `RewindError` if a restart changes them."""
-        return AsyncReader(self, self._state.text_view)
+        return AsyncReader(self, self._state.views.text)
 
     def text_and_events(self) -> AsyncIterator[str | Event]:
         """`text_stream`, with the other events between its strings."""
-        return AsyncReader(self, TextAndEventsView(self._state.inbox, self._state.text_view))
+        return AsyncReader(self, self._state.views.text_and_events)
 
     async def get_final_message(self) -> Message[Output]:
         """Read to the end, and return the whole message."""
@@ -248,6 +320,6 @@ class AsyncStream(Driver[Message[Output]]):
 
 
 class AsyncRawStream(AsyncStream):
-    """What `create(stream=True)` returns: iterating gives the append-only view."""
+    """What `create(stream=True)` returns: iterating gives the append-only stream."""
 
     _adds_sdk_events = False

@@ -35,6 +35,18 @@ _NOT_TAKEN = {
 }
 
 
+class InterruptedTurn(dict[str, Any]):
+    """The part of an answer that was shown before its run was closed.
+
+    At the very end of a request it would be a prefill, which most models refuse. There it gives
+    way to the blocks that the turn had `before`, so the history can be sent again as it is.
+    """
+
+    def __init__(self, turn: Json, before: list[Json]) -> None:
+        super().__init__(turn)
+        self.before = before
+
+
 def call_spec(
     settings: Settings, operation: Operation, arguments: Mapping[str, Any], streamed: bool = False
 ) -> CallSpec:
@@ -59,6 +71,8 @@ def call_spec(
         raise UsageError(f"The request lacks {' and '.join(missing)}; pass each as a keyword.")
     if operation == "list_models":
         query, fields = query | fields, {}
+    if isinstance(turns := fields.get("messages"), list) and turns:
+        fields["messages"] = _without_interrupted_end(turns)
     if streamed:
         fields["stream"] = True
     elif operation == "messages":
@@ -68,11 +82,18 @@ def call_spec(
     spec = CallSpec(
         operation, body, settings.retry, timeouts, settings.recovery, headers, query, betas
     )
-    settings.target.check(spec)
+    settings.endpoint.check(spec)
     for fallback in settings.failover:  # now, and not first in the middle of an outage
         if serves(fallback, spec):
-            fallback.target.check(spec_for(spec, fallback))
+            fallback.endpoint.check(spec_for(spec, fallback))
     return spec
+
+
+def _without_interrupted_end(turns: list[Any]) -> list[Any]:
+    *earlier, last = turns
+    if not isinstance(last, InterruptedTurn):
+        return turns
+    return [*earlier, last | {"content": last.before}] if last.before else earlier
 
 
 def encode(value: object) -> Any:

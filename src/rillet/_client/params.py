@@ -5,11 +5,10 @@ from typing import Any, Required
 
 from typing_extensions import TypedDict
 
+from .._endpoints.platform import Platform
 from .._integrations.recorder import Recorder
 from .._options import Hold, NotGiven, Recovery, Retry, Timeouts
-from .._targets.platform import Platform
-from .limiter import Limiter
-from .route import Route
+from .settings import Limiter, Route
 
 
 class RecoveryOptions(TypedDict, total=False):

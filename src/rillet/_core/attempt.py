@@ -1,28 +1,100 @@
 """One request: send it, read its response, and say how it went."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+import math
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 
+from .._options import Timeouts
 from .._types.errors import APIConnectionError, APIStatusError, CredentialsError
 from .._types.http import Headers, Request, Response
 from .._types.message import Attempt, Usage
 from .._wire.errors import IncompleteResponse, ResponseError
 from . import failures
-from .context import CallContext
-from .deadlines import Deadlines, Stage
-from .failures import Failure
-from .observer import Observer
-from .retry import RecoveryOutlook
-from .spec import CallSpec, Target, Translator
-from .steps import Flow, Read, Release, Send, Sleep
-from .transport_failure import TransportFailure
+from .failures import Failure, RecoveryOutlook
+from .log import AttemptEnded, ChunkRead, RequestSent, ResponseBegan
+from .routes import CallContext
+from .spec import CallSpec, Endpoint, Translator
+from .steps import Flow, Nested, Read, Release, Send, Sleep, TransportFailure
 
 T = TypeVar("T", covariant=True)
 
 # The waits for a file descriptor, in seconds. They grow, so that a crowd leaves the CPU to others.
-_FIRST_WAIT, _LONGEST_WAIT = 0.05, 5.0
+_FIRST_WAIT, _LONGEST_WAIT = 0.05, 2.0
+# How much of an error's body is read. Another client may want all of it.
+_ERROR_BYTES, _RELAYED_ERROR_BYTES = 64 << 10, 8 << 20
+# After a stop reason alone: long enough for a late usage report.
+_GRACE_SECONDS = 1.0
+# After `message_stop`: long enough for the last chunk, so that the connection can be reused.
+_LINGER_SECONDS = 0.05
+# The status already says what is wrong, so its explanation is not worth a long wait.
+_ERROR_BODY_SECONDS = 2.0
+
+
+class Stage(Enum):
+    """Where a body has got to, which decides how long the rest is worth waiting for."""
+
+    STREAMING = auto()
+    STOPPING = auto()
+    ENDED = auto()
+    DOCUMENT = auto()
+    ERROR_BODY = auto()
+    ENOUGH = auto()
+
+
+class Deadlines:
+    """A call's time limits. Only time spent reading counts toward `read` and `progress`,
+    so a reader may be slow."""
+
+    def __init__(self, timeouts: Timeouts, now: Callable[[], float]) -> None:
+        self.total = now() + (timeouts.total or math.inf)
+        self.stage = Stage.DOCUMENT
+        self.is_optional = False
+        self.read_began = 0.0
+        self._now = now
+        self._read_timeout = timeouts.read or math.inf
+        self._progress_timeout = timeouts.progress or math.inf
+        self._stage_timeout = math.inf
+        self._idle_left = math.inf  # how much longer the body may go without progress
+
+    def enter(self, stage: Stage) -> None:
+        self.stage, self.is_optional = stage, stage is Stage.ENDED
+        self._idle_left = self._stage_timeout = {
+            Stage.STREAMING: self._progress_timeout,
+            Stage.STOPPING: _GRACE_SECONDS,
+            Stage.ENDED: _LINGER_SECONDS,
+            Stage.DOCUMENT: math.inf,
+            Stage.ERROR_BODY: _ERROR_BODY_SECONDS,
+            Stage.ENOUGH: 0.0,
+        }[stage]
+
+    def begin_read(self) -> float:
+        self.read_began = now = self._now()
+        idle, read = self._idle_left, self._read_timeout
+        end = now + (idle if idle < read else read)
+        return end if end < self.total else self.total
+
+    def end_read(self, progress: Stage | None) -> None:
+        """Raises if no time is left for another read.
+
+        `progress` is the stage that the chunk reached, or `None` if it added nothing.
+        """
+        if progress is self.stage:
+            self._idle_left = self._stage_timeout
+        elif progress is None:
+            self._idle_left -= self._now() - self.read_began
+        else:
+            self.enter(progress)
+        if self._idle_left <= 0 or (self.total != math.inf and self._now() >= self.total):
+            raise TransportFailure("deadline")
+
+    def exceeded(self) -> Literal["read", "progress", "total"]:
+        """The limit that has run out."""
+        if self._now() >= self.total:
+            return "total"
+        return "read" if self._read_timeout <= self._idle_left else "progress"
 
 
 class BodyReader(Protocol):
@@ -52,7 +124,7 @@ class ResponseHandler(BodyReader, Protocol[T]):
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
         """Get ready for another attempt, and say what the prospects are."""
 
-    def result(self, attempts: Sequence[Attempt], headers: Headers) -> T: ...
+    def result(self) -> T: ...
 
 
 class Attempts:
@@ -61,75 +133,69 @@ class Attempts:
     def __init__(
         self, context: CallContext, handler: ResponseHandler[Any], deadlines: Deadlines
     ) -> None:
-        self.made: list[Attempt] = []
-        self._clock = context.clock
-        self._observers = context.observers
-        self._sending = context.sending
+        self._log, self._clock, self._sending = context.log, context.clock, context.sending
         self._handler = handler
         self._deadlines = deadlines
         self._response: Response | None = None
 
-    @property
-    def headers(self) -> Headers:
-        return self._response.headers if self._response else Headers()
-
     def make(
-        self, spec: CallSpec, target: Target, on_response: Callable[[Response], None]
+        self, spec: CallSpec, endpoint: Endpoint, on_response: Callable[[Response], None]
     ) -> Flow[Failure | None]:
         """Returns `None` if the request succeeded."""
         self._on_response = on_response
-        failure = yield from self._make(spec, target)
+        failure = yield from self._make(spec, endpoint)
         error = failure.error if failure else None
         # After an error status the handler has read nothing, so it can take another response.
         if (
             isinstance(error, APIStatusError)
             and error.response.status_code >= 400
-            and target.renew_credentials(self._request, error)
+            and endpoint.renew_credentials(self._request, error)
         ):
-            failure = yield from self._make(spec, target)
+            failure = yield from self._make(spec, endpoint)
         return failure
 
-    def _make(self, spec: CallSpec, target: Target) -> Flow[Failure | None]:
+    def _make(self, spec: CallSpec, endpoint: Endpoint) -> Flow[Failure | None]:
         self._response = None
         try:
-            request = yield from target.prepare(spec, self._deadlines.total)
+            request = yield from endpoint.prepare(spec, self._deadlines.total)
         except (TransportFailure, APIConnectionError, CredentialsError) as error:
-            return failures.credentials_failure(error, target, spec)
+            return failures.credentials_failure(error, endpoint, spec)
         # Without its body, which may be huge and would still be there while the next one is built.
         self._request = msgspec.structs.replace(request, body=b"")
-        for observer in self._observers:
-            observer.attempt_started(spec, request)
+        where = {"model": spec.model, "base_url": endpoint.base_url}
+        self._log.append(RequestSent(where | {"follow_up": spec.follow_up}, request=self._request))
         outcome, began = "closed", self._clock.now()
         try:
-            failure = yield from self._exchange(spec, target, request)
+            failure = yield from self._exchange(spec, endpoint, request)
             outcome = failure.outcome if failure else "complete"
         finally:
-            self._record(outcome, spec.model, self._clock.now() - began, target.base_url)
+            self._record(outcome, spec.model, self._clock.now() - began, endpoint.base_url)
         yield Release()
         return failure
 
-    def _exchange(self, spec: CallSpec, target: Target, request: Request) -> Flow[Failure | None]:
-        deadlines, epoch = self._deadlines, self._clock.epoch
-        was_stale = bool(self.made) and self.made[-1].outcome == "stale_connection"
+    def _exchange(
+        self, spec: CallSpec, endpoint: Endpoint, request: Request
+    ) -> Flow[Failure | None]:
+        deadlines, epoch, made = self._deadlines, self._clock.epoch, self._log.attempts
+        was_stale = bool(made) and made[-1].outcome == "stale_connection"
         try:
             send = Send(request, spec.timeouts, deadlines.total, was_stale, self._sending)
             opened = yield from self._send(send, spec.retry.max_wait)
             response = self._response = _without_secrets(opened, request)
             self._on_response(response)
-            for observer in self._observers:
-                observer.response_started(response)
+            self._log.append(ResponseBegan({"status": response.status_code}, response=response))
             if response.status_code // 100 != 2:
-                body = _ErrorBody(spec.max_error_bytes)
-                yield from self._read(self._observed(body), Stage.ERROR_BODY)
-                return failures.status_failure(target, request, response, bytes(body.data), epoch())
-            reader = self._observed(self._handler)
-            if translator := target.translator(spec, response):
-                reader = _Translated(reader, translator)
-            yield from self._read(reader, self._handler.begin_response())
+                body = _ErrorBody(_RELAYED_ERROR_BYTES if spec.is_relayed else _ERROR_BYTES)
+                yield Nested(self._read(body, Stage.ERROR_BODY))
+                return failures.status_failure(
+                    endpoint, request, response, bytes(body.data), epoch()
+                )
+            translator = endpoint.translator(spec, response)
+            yield Nested(self._read(self._handler, self._handler.begin_response(), translator))
         except TransportFailure as error:
-            return failures.transport_failure(error, request, spec, deadlines)
+            return failures.transport_failure(error, request, spec, deadlines.exceeded())
         except ResponseError as error:
-            return failures.response_failure(error, target, request, response, epoch())
+            return failures.response_failure(error, endpoint, request, response, epoch())
         return None
 
     def _send(self, step: Send, max_wait: float) -> Flow[Response]:
@@ -147,74 +213,42 @@ class Attempts:
             wait = min(_FIRST_WAIT + (now() - began) / 4, _LONGEST_WAIT)
             yield Sleep(min(now() + wait * (1 + self._clock.random()) / 2, give_up_at))
 
-    def _observed(self, body: BodyReader) -> BodyReader:
-        observers = [observer for observer in self._observers if observer.wants_chunks]
-        return _Observed(body, observers) if observers else body
-
-    def _read(self, body: BodyReader, stage: Stage) -> Flow[None]:
-        self._deadlines.enter(stage)
+    def _read(
+        self, body: BodyReader, stage: Stage, translator: Translator | None = None
+    ) -> Flow[None]:
+        """The only loop that reads a response."""
+        deadlines, log, step = self._deadlines, self._log, Read(self._deadlines)
+        deadlines.enter(stage)
         try:
-            while chunk := (yield Read(self._deadlines, body.feed)):
-                self._deadlines.end_read(body.feed(chunk))
+            while chunk := (yield step):
+                progress = None
+                for data in translator.feed(chunk) if translator else (chunk,):
+                    if log.wants_chunks:
+                        log.append(ChunkRead({}, data=data))
+                    progress = body.feed(data) or progress
+                deadlines.end_read(progress)
         except (TransportFailure, IncompleteResponse):
             if not body.can_end:
                 raise
             body.end(cleanly=False)
-        else:
-            body.end(cleanly=True)
+            return
+        if translator and (rest := translator.end()):
+            log.append(ChunkRead({}, data=rest))
+            body.feed(rest)
+        body.end(cleanly=True)
 
     def _record(self, outcome: str, model: str | None, duration: float, url: str) -> None:
         usage, message_id = self._handler.reported()
         status = self._response.status_code if self._response else None
-        request_id = self.headers.request_id
-        self.made.append(
-            Attempt(request_id, outcome, usage, status, message_id, model, duration, url)
-        )
-        for observer in self._observers:
-            observer.attempt_ended(self.made[-1])
+        request_id = self._response.headers.request_id if self._response else None
+        attempt = Attempt(request_id, outcome, usage, status, message_id, model, duration, url)
+        self._log.append(AttemptEnded({"attempt": attempt.to_dict()}))
 
 
 def _without_secrets(response: Response, request: Request) -> Response:
     redact = request.secrets.redact
     headers = Headers((name, redact(value)) for name, value in response.headers.multi_items())
     return msgspec.structs.replace(response, headers=headers)
-
-
-class _Observed:
-    def __init__(self, body: BodyReader, observers: Sequence[Observer]) -> None:
-        self._body, self._observers = body, observers
-
-    @property
-    def can_end(self) -> bool:
-        return self._body.can_end
-
-    def feed(self, chunk: bytes) -> Stage | None:
-        for observer in self._observers:
-            observer.chunk(chunk)
-        return self._body.feed(chunk)
-
-    def end(self, cleanly: bool) -> None:
-        self._body.end(cleanly)
-
-
-class _Translated:
-    def __init__(self, body: BodyReader, translator: Translator) -> None:
-        self._body, self._translator = body, translator
-
-    @property
-    def can_end(self) -> bool:
-        return self._body.can_end
-
-    def feed(self, chunk: bytes) -> Stage | None:
-        stage = None
-        for translated in self._translator.feed(chunk):
-            stage = self._body.feed(translated) or stage
-        return stage
-
-    def end(self, cleanly: bool) -> None:
-        if cleanly and (rest := self._translator.end()):
-            self._body.feed(rest)
-        self._body.end(cleanly)
 
 
 class _ErrorBody:

@@ -2,59 +2,131 @@
 
 from typing import TypeVar
 
-from .._types.events import RetryEvent
-from .attempt import Attempts, ResponseHandler
-from .context import CallContext
-from .deadlines import Deadlines
+import msgspec
+
+from .._json import Json, as_object
+from .._types.errors import APIResponseValidationError
+from .._types.events import MessageStopEvent, RetryEvent
+from .._types.message import Message, ModelInfo, ModelList, TokenCount, Usage
+from .._types.record import wire_of
+from .._wire.body import Document
+from .answer import Answer
+from .attempt import Attempts, Deadlines, ResponseHandler, Stage
+from .continuation import RecoveryPlanner
+from .failures import Failure, RecoveryOutlook
+from .log import CallEnded, CallStarted
 from .mends import mended, possible_mends
-from .routes import Routes
+from .routes import CallContext, Routes
 from .spec import CallSpec
-from .steps import Flow
+from .steps import Flow, WaitForReader
 
 T = TypeVar("T")
 
 
-def call(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> Flow[T]:
-    for observer in context.observers:
-        observer.call_started(spec, context.target)
-    outcome: object = None
+def create_message(
+    spec: CallSpec, context: CallContext, planner: RecoveryPlanner | None = None
+) -> Flow[Message]:
+    log, endpoint = context.log, context.endpoint
+    where = {"provider": endpoint.provider, "base_url": endpoint.base_url}
+    log.append(CallStarted(where, request_field=spec.body.get))
+    answer = Answer(spec, log, planner or RecoveryPlanner(spec))
     try:
-        outcome = result = yield from _until_success(spec, context, handler)
-        return result
+        stop = yield from _until_success(spec, context, answer)
     except BaseException as error:
-        outcome = error
+        log.append(CallEnded({}, error=error))
         raise
-    finally:
-        for observer in context.observers:
-            observer.call_ended(outcome)
-        del outcome  # an exception holds this frame, and that cycle would keep the request's body
+    log.append(CallEnded({}, error=None))
+    # A reader that leaves before this point has not had the whole answer.
+    yield WaitForReader()
+    message = log.ahead().build(log.attempts, log.headers)
+    log.append(MessageStopEvent(wire_of(stop), message=message))
+    return message
 
 
 def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> Flow[T]:
     deadlines = Deadlines(spec.timeouts, context.clock.now)
     routes = Routes(spec, context, deadlines.total)
-    attempts = Attempts(context, handler, deadlines)
+    attempts, log = Attempts(context, handler, deadlines), context.log
     tried: set[tuple[str, int]] = set()
     while True:
         yield from routes.wait_for_turn()
         route = routes.current
-        sent = mended(handler.next_spec(route.spec), context.mends, route.number)
+        sent = mended(handler.next_spec(route.spec), log.mends, route.number)
         request = sent.with_body(sent.thread_body) if sent.thread_body else sent
-        failure = yield from attempts.make(request, route.target, route.ticket.report_response)
+        failure = yield from attempts.make(request, route.endpoint, route.ticket.report_response)
         if failure is None:
             routes.succeeded()
-            return handler.result(attempts.made, attempts.headers)
+            return handler.result()
         # Another client sees to the refusals that rillet can have had no part in.
         may_mend = not spec.is_relayed or context.failover or sent.follow_up
         mends = possible_mends(sent, failure.error, route.number) if may_mend else ()
         notice = next((mend for mend in mends if (mend.kind, route.number) not in tried), None)
         if notice and routes.may_send_more():
             tried.add((notice.kind, route.number))
-            context.mends.append(notice["mend"])
-            context.queue.append(notice)
+            log.append(notice)
             continue
         failure = routes.reassess(failure)
         delay = routes.plan_retry(failure, handler.recovery_for(failure), sent)
-        fields = {"attempt": len(attempts.made), "delay": delay, "cause": str(failure.error)}
-        where = {"model": routes.current.spec.model, "base_url": routes.current.target.base_url}
-        context.queue.append(RetryEvent({"type": "retry"} | fields | where, error=failure.error))
+        fields = {"attempt": len(log.attempts), "delay": delay, "cause": str(failure.error)}
+        where = {"model": routes.current.spec.model, "base_url": routes.current.endpoint.base_url}
+        log.append(RetryEvent({"type": "retry"} | fields | where, error=failure.error))
+
+
+def count_tokens(spec: CallSpec, context: CallContext) -> Flow[TokenCount]:
+    return TokenCount(
+        (yield from _until_success(spec, context, _DocumentHandler("input_tokens", int)))
+    )
+
+
+def list_models(spec: CallSpec, context: CallContext) -> Flow[ModelList]:
+    backward = bool(spec.query.get("before_id"))
+    cursor, edge = ("before_id", "first_id") if backward else ("after_id", "last_id")
+    models, visited = ModelList(), set[str]()
+    while True:
+        page = yield from _until_success(spec, context, _DocumentHandler("data", list))
+        found = [ModelInfo(as_object(model)) for model in page["data"]]
+        models += found
+        if not (page.get("has_more") and found):
+            return models
+        position = str(page.get(edge) or found[0 if backward else -1].id)
+        if position in visited:
+            raise APIResponseValidationError(
+                f"{context.endpoint.base_url} sends the same page of models again and again, "
+                f"as if it had not been given {cursor}.",
+                remedy="check_gateway",
+            )
+        visited.add(position)
+        spec = msgspec.structs.replace(spec, query={**spec.query, cursor: position})
+
+
+class _DocumentHandler:
+    """For a call whose answer is one JSON object, which must have `field`, of type `kind`."""
+
+    can_end = False
+    _value: Json
+
+    def __init__(self, field: str, kind: type) -> None:
+        self._field, self._kind = field, kind
+
+    def next_spec(self, spec: CallSpec) -> CallSpec:
+        return spec
+
+    def begin_response(self) -> Stage:
+        self._document = Document()
+        return Stage.DOCUMENT
+
+    def feed(self, chunk: bytes) -> Stage:
+        self._document.feed(chunk)
+        return Stage.DOCUMENT
+
+    def end(self, cleanly: bool) -> None:
+        self._value = self._document.finish(self._field, self._kind)
+
+    def reported(self) -> tuple[Usage, None]:
+        return Usage({}), None
+
+    def recovery_for(self, failure: Failure) -> RecoveryOutlook:
+        return RecoveryOutlook()
+
+    def result(self) -> Json:
+        return self._value

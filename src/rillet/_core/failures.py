@@ -1,9 +1,9 @@
-"""What went wrong with one request: the error that says so, and what kind of trouble it is."""
+"""What went wrong with one request, and how long to wait before another on the same route."""
 
 from typing import Literal, NamedTuple
 
 from .._json import as_object, dump_json, parse_json
-from .._options import Timeouts
+from .._options import Retry, Timeouts
 from .._types.errors import (
     APIConnectionError,
     APIResponseValidationError,
@@ -12,23 +12,23 @@ from .._types.errors import (
     ContextOverflowError,
     CredentialsError,
     Error,
+    Remedy,
     ResponseTooLargeError,
     UsageError,
     class_for_status,
 )
 from .._types.http import Request, Response
-from .._types.remedies import Remedy
-from .._wire.error_meaning import ErrorMeaning, read_error
 from .._wire.errors import (
     AmbiguousContinuation,
+    ErrorMeaning,
     InStreamError,
     NotAnAPIResponse,
     ResponseError,
     TooLarge,
+    read_error,
 )
-from .deadlines import Deadlines
-from .spec import CallSpec, Target
-from .transport_failure import TransportFailure
+from .spec import CallSpec, Endpoint
+from .steps import TransportFailure
 
 Kind = Literal[
     "network",
@@ -125,21 +125,22 @@ def timeout_error(limit: Limit, url: str, timeouts: Timeouts) -> APITimeoutError
 
 def credentials_failure(
     problem: TransportFailure | APIConnectionError | CredentialsError,
-    target: Target,
+    endpoint: Endpoint,
     spec: CallSpec,
 ) -> Failure:
     """For a request that was never sent, since its credentials could not be had."""
     if isinstance(problem, TransportFailure):
-        timeout = timeout_error("total", target.base_url, spec.timeouts)
+        timeout = timeout_error("total", endpoint.base_url, spec.timeouts)
         return Failure("final", "timeout", timeout._extended("It was waiting for credentials."))
     kind: Kind = "final" if isinstance(problem, CredentialsError) else "network"
     return Failure(kind, "no_credentials", problem)
 
 
 def transport_failure(
-    failure: TransportFailure, request: Request, spec: CallSpec, deadlines: Deadlines
+    failure: TransportFailure, request: Request, spec: CallSpec, nearest: Limit
 ) -> Failure:
-    limit = deadlines.exceeded() if failure.kind == "deadline" else _LIMIT_OF.get(failure.kind)
+    """`nearest` is the limit that has run out, if the step met its deadline."""
+    limit = nearest if failure.kind == "deadline" else _LIMIT_OF.get(failure.kind)
     if limit:
         timeout = timeout_error(limit, request.shown_url, spec.timeouts)
         if limit == "read" and spec.operation == "messages" and not spec.streamed:
@@ -155,11 +156,11 @@ def transport_failure(
 
 
 def response_failure(
-    problem: ResponseError, target: Target, request: Request, response: Response, epoch: float
+    problem: ResponseError, endpoint: Endpoint, request: Request, response: Response, epoch: float
 ) -> Failure:
     """For a response that began with a successful status."""
     if isinstance(problem, InStreamError):
-        return status_failure(target, request, response, dump_json(problem.body), epoch)
+        return status_failure(endpoint, request, response, dump_json(problem.body), epoch)
     url, quote = request.shown_url, request.secrets.quote
     evidence = quote(problem.evidence.decode(errors="replace"))
     if isinstance(problem, TooLarge):
@@ -180,7 +181,7 @@ def response_failure(
 
 
 def status_failure(
-    target: Target, request: Request, response: Response, raw_body: bytes, epoch: float
+    endpoint: Endpoint, request: Request, response: Response, raw_body: bytes, epoch: float
 ) -> Failure:
     """For an error that the server reports, in a status or inside a stream."""
     secrets = request.secrets
@@ -190,7 +191,7 @@ def status_failure(
     except ValueError:
         body = text
     meaning = read_error(response.status_code, body, response.headers.get("server", ""))
-    meaning = target.explain(meaning, response, body)
+    meaning = endpoint.explain(meaning, response, body)
     status, in_stream = meaning.status, response.status_code // 100 == 2
     overflows = meaning.trouble == "context_overflow"
     error = (ContextOverflowError if overflows else class_for_status(status))(
@@ -243,3 +244,85 @@ def _status_remedy(meaning: ErrorMeaning) -> Remedy:
         return "check_gateway"
     usual: Remedy = "server_fault" if meaning.status >= 500 else "correct_request"
     return meaning.remedy or _STATUS_REMEDIES.get(meaning.status, usual)
+
+
+_JITTER_SHARE = 0.25
+_MAX_JITTER = 2.0
+
+
+class GiveUp(NamedTuple):
+    reason: str = ""
+    """To add to the error's cause."""
+    remedy: Remedy | None = None
+    """In place of the error's own."""
+
+
+class RecoveryOutlook(NamedTuple):
+    """What the answer so far means for another request."""
+
+    progress: int = 0
+    """How much of the answer there is."""
+    follow_up_failed: bool = False
+    """The fault lay in our request to go on, or in the reply to it, and not in the service."""
+    obstacle: GiveUp | None = None
+    """Why another request must not be sent, even if it could succeed."""
+
+
+class Streak(NamedTuple):
+    """A call's failures in a row on one route, with no progress between them."""
+
+    length: int = 0
+    faults: int = 0
+    """Those that were no 429."""
+    refusals: int = 0
+    """The 429s since another call last got through."""
+
+    @property
+    def counted(self) -> int:
+        """Toward `max_retries`."""
+        return self.faults + self.refusals
+
+    def add(self, failure: Failure, others_got_through: bool) -> "Streak":
+        is_refusal = failure.kind == "rate_limit"
+        refusals = 0 if others_got_through else self.refusals + is_refusal
+        return Streak(self.length + 1, self.faults + (not is_refusal), refusals)
+
+
+def decide(failure: Failure, streak: Streak, retry: Retry) -> float | GiveUp:
+    """The seconds to wait, before jitter. `streak` ends with `failure`."""
+    if failure.kind in ("final", "route_closed") or streak.counted > retry.max_retries:
+        return GiveUp()
+    if not failure.retry_after:
+        return backoff(retry, failure.kind, streak.counted)
+    if failure.retry_after > retry.max_wait:
+        why = f"The server asks for a wait of {failure.retry_after:g} s"
+        return GiveUp(f"{why}, over the limit of {retry.max_wait:g} s.", "raise_max_wait")
+    return failure.retry_after
+
+
+def backoff(retry: Retry, kind: Kind, counted: int) -> float:
+    first = retry.network_delay if kind == "network" else retry.status_delay
+    if not counted:  # a 429 while others get through: there will soon be room
+        return min(first, retry.max_delay) / 4
+    return float(min(first * 2 ** min(counted - 1, 64), retry.max_delay))
+
+
+def jittered(delay: float, chance: float) -> float:
+    """Never shorter, so that a wait which the server asked for is always kept."""
+    return delay + chance * min(delay * _JITTER_SHARE, _MAX_JITTER)
+
+
+def patience(retry: Retry, asked: float) -> float:
+    """The longest that a lone call goes on trying, if each 429 has `asked` for that wait."""
+    counts = range(1, int(min(retry.max_retries, retry.max_requests, 1000)) + 1)
+    return sum(jittered(asked or backoff(retry, "rate_limit", count), 1) for count in counts)
+
+
+def closes_route(failure: Failure) -> bool:
+    """Whether a final failure lies with the route, so that another route could succeed."""
+    error = failure.error
+    if error.remedy in ("raise_spend_limit", "check_billing", "trust_ca"):
+        return True
+    # The server has said not to retry, as another rillet proxy does once it has tried itself.
+    status = error.status_code if isinstance(error, APIStatusError) else 0
+    return (status == 429 or status >= 500) and error.remedy != "reword_request"

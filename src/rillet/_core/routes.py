@@ -5,16 +5,48 @@ fails only when every route has failed it, and a broken fallback costs the first
 """
 
 import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import msgspec
 
 from .._types.errors import APITimeoutError, Error
-from .context import CallContext, Fallback
-from .failures import Failure, timeout_error
-from .limits.queue import Ticket
-from .retry import GiveUp, RecoveryOutlook, Streak, closes_route, decide, jittered, patience
-from .spec import CallSpec, Target
-from .steps import Flow, Sleep
+from .failures import (
+    Failure,
+    GiveUp,
+    RecoveryOutlook,
+    Streak,
+    closes_route,
+    decide,
+    jittered,
+    patience,
+    timeout_error,
+)
+from .log import Log
+from .queue import Limits, Ticket
+from .spec import CallSpec, Endpoint
+from .steps import Clock, Flow, Sleep
+
+
+class Fallback(NamedTuple):
+    """Where a call may go when its first endpoint fails."""
+
+    endpoint: Endpoint
+    model: str | None
+    withholds: Callable[[str], object]
+    """Whether a call's own header or query parameter of that name must not go there."""
+
+
+class CallContext(NamedTuple):
+    endpoint: Endpoint
+    limiter: Limits
+    clock: Clock
+    log: Log
+    failover: Sequence[Fallback] = ()
+    sending: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Entered while a request is sent, wherever that happens."""
+
 
 PASS_OVER_SECONDS = 30.0
 _FAILURES_TO_MOVE = 2
@@ -23,9 +55,11 @@ _FAILURES_TO_MOVE = 2
 class RouteState:
     """How one call stands on one route. Number 0 is the client's own."""
 
-    def __init__(self, number: int, spec: CallSpec, target: Target, context: CallContext) -> None:
-        self.number, self.spec, self.target = number, spec, target
-        self.ticket = Ticket(context.limiter, spec, target, context.clock)
+    def __init__(
+        self, number: int, spec: CallSpec, endpoint: Endpoint, context: CallContext
+    ) -> None:
+        self.number, self.spec, self.endpoint = number, spec, endpoint
+        self.ticket = Ticket(context.limiter, spec, endpoint, context.clock)
         self.streak = Streak()
         self.ready_at = self.stalled_since = -math.inf
         self.is_spent = False
@@ -46,10 +80,10 @@ class RouteState:
 class Routes:
     def __init__(self, spec: CallSpec, context: CallContext, deadline: float) -> None:
         self._clock, self._retry, self._deadline = context.clock, spec.retry, deadline
-        self._routes = [RouteState(0, spec, context.target, context)]
+        self._routes = [RouteState(0, spec, context.endpoint, context)]
         for number, fallback in enumerate(context.failover, 1):
             if spec.retry.max_retries and serves(fallback, spec):
-                state = RouteState(number, spec_for(spec, fallback), fallback.target, context)
+                state = RouteState(number, spec_for(spec, fallback), fallback.endpoint, context)
                 self._routes.append(state)
         self._requests = self._furthest = 0
         self.current = min(self._routes, key=self._rank)
@@ -198,7 +232,7 @@ def _goes_on(spec: CallSpec) -> bool:
 
 
 def _out_of_time(route: RouteState, why: str) -> Error:
-    return timeout_error("total", route.target.base_url, route.spec.timeouts)._extended(why)
+    return timeout_error("total", route.endpoint.base_url, route.spec.timeouts)._extended(why)
 
 
 def _rate_limited_too_long(route: RouteState, by_total: bool) -> Error:

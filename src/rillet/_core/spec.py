@@ -11,7 +11,7 @@ from .._json import Json, as_object, encode_json, load_json
 from .._options import Recovery, Retry, Timeouts
 from .._types.errors import APIStatusError
 from .._types.http import Request, Response
-from .._wire.error_meaning import ErrorMeaning
+from .._wire.errors import ErrorMeaning
 from .steps import Flow
 
 Operation = Literal["messages", "count_tokens", "list_models"]
@@ -83,12 +83,9 @@ class CallSpec(msgspec.Struct, frozen=True):
     headers: Mapping[str, Any] = {}
     query: Mapping[str, Any] = {}
     betas: Sequence[str] = ()
-    retry_broken_calls: bool = False
-    """Whether a client call whose input does not parse counts as a cut."""
-    max_error_bytes: int = 64 << 10
-    """How much of an error response's body to read."""
     is_relayed: bool = False
-    """Whether the request is another client's, which deals with the refusals that it causes."""
+    """Whether the request is another client's. That deals with the refusals which it causes, but it
+    would repair and run a call whose input does not parse, so such a call counts as a cut."""
     max_queue_wait: float | None = None
     """The seconds that each request may wait for its turn under a rate limit."""
     thread_body: RequestBody | None = None
@@ -122,7 +119,7 @@ class Translator(Protocol):
         """The rest, once the body has ended cleanly."""
 
 
-class Target(Protocol):
+class Endpoint(Protocol):
     """A server, and the way to address and authenticate a request to it."""
 
     @property
@@ -148,7 +145,7 @@ class Target(Protocol):
         """For a successful response whose body needs one."""
 
     def explain(self, meaning: ErrorMeaning, response: Response, body: object) -> ErrorMeaning:
-        """Add what only this target knows about an error: its name, and a remedy that fits."""
+        """Add what only this endpoint knows about an error: its name, and a remedy that fits."""
 
     def renew_credentials(self, request: Request, error: APIStatusError) -> bool:
         """If `error` blames credentials that can be renewed, forget them and return true."""

@@ -5,16 +5,15 @@ raised. It reads no clock but the `Clock` that it was given.
 """
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
 from .._options import Timeouts
 from .._types.http import Request
-from .deadlines import Deadlines, Stage
 
 T = TypeVar("T")
 
@@ -49,20 +48,25 @@ class Send(Step, frozen=True):
     """To be entered meanwhile, so that the HTTP library's spans get the right parent."""
 
 
+class ReadTimer(Protocol):
+    is_optional: bool
+    """Whether to skip the read if it could not be given up on time."""
+    read_began: float
+
+    def begin_read(self) -> float:
+        """The time at which a read that begins now is given up."""
+
+
 class Read(Step, frozen=True):
-    """Read some of the body; the result is bytes, empty at its end.
+    """Read some of the body; the result is bytes, empty at its end."""
 
-    Give up at the time that `deadlines.begin_read()` returns. All that the flow does with a chunk
-    before it asks for this step again is `deadlines.end_read(feed(chunk))`.
-    """
+    deadlines: ReadTimer
 
-    deadlines: Deadlines
-    feed: Callable[[bytes], Stage | None]
 
-    @property
-    def optional(self) -> bool:
-        """Whether to skip the read if it could not be given up on time."""
-        return self.deadlines.stage is Stage.ENDED
+class Nested(Step, frozen=True):
+    """Run `flow` to its end. It is `yield from`, but no step of it wakes the flows that wait."""
+
+    flow: Flow[Any]
 
 
 class Sleep(Step, frozen=True):
@@ -98,3 +102,40 @@ class Invoke(Step, frozen=True):
     @property
     def during_pause(self) -> bool:
         return not self.is_user_hook
+
+
+FailureKind = Literal[
+    "connect_timeout",
+    "write_timeout",
+    "read_timeout",
+    "deadline",
+    "unreachable",
+    "dropped",
+    "stale_connection",
+    "proxy",
+    "proxy_auth",
+    "certificate",
+    "client_error",
+    "misuse",
+    "no_descriptor",
+]
+
+
+class TransportFailure(Exception):
+    def __init__(self, kind: FailureKind, detail: str = "") -> None:
+        super().__init__(detail)
+        self.kind = kind
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """`error`, and then what led to it, each once. Libraries wrap and group a network's errors."""
+    waiting, seen = [error], set()
+    while waiting:
+        if id(link := waiting.pop()) in seen:  # a chain can loop
+            continue
+        seen.add(id(link))
+        yield link
+        if (earlier := link.__cause__ or link.__context__) is not None:
+            waiting.append(earlier)
+        if isinstance(link, BaseExceptionGroup):
+            waiting.extend(link.exceptions)

@@ -11,8 +11,7 @@ import httpx2
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from .._core.steps import Send
-from .._core.transport_failure import FailureKind, TransportFailure
+from .._core.steps import FailureKind, Send, TransportFailure
 from .._types.http import Headers, Response
 from .connections import reporting_no_descriptor
 from .request import SOCKET_ERRORS, SlicedBody, address_of, client_failure, failure_of

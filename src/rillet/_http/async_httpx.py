@@ -9,8 +9,7 @@ from typing import Any, Protocol
 
 import httpx2
 
-from .._core.steps import Send
-from .._core.transport_failure import TransportFailure
+from .._core.steps import Send, TransportFailure
 from .._types.errors import UsageError
 from .._types.http import Response
 from .connections import Connection, Connections, Registry, origin_of, reporting_no_descriptor

@@ -23,7 +23,7 @@ from weakref import WeakValueDictionary
 
 import httpx2
 
-from .._core.transport_failure import TransportFailure, causes
+from .._core.steps import TransportFailure, causes
 from .._types.errors import UsageError
 
 T = TypeVar("T")

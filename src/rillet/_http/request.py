@@ -14,8 +14,7 @@ from typing import Any, Literal
 import httpcore2
 import httpx2
 
-from .._core.steps import Send
-from .._core.transport_failure import FailureKind, TransportFailure, causes
+from .._core.steps import FailureKind, Send, TransportFailure, causes
 from .._types.http import Headers, Response
 from .connections import host_and_port
 

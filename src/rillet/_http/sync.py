@@ -14,8 +14,7 @@ from typing import Any, Protocol
 
 import httpx2
 
-from .._core.steps import Read, Send
-from .._core.transport_failure import TransportFailure
+from .._core.steps import Read, Send, TransportFailure
 from .._types.errors import UsageError
 from .._types.http import Response
 from .connections import Connection, Connections, Registry, origin_of, reporting_no_descriptor
@@ -123,7 +122,7 @@ class Exchange:
 
     def read(self, step: Read) -> bytes:
         interrupter = self._interrupter
-        if step.optional and not interrupter.can_interrupt:
+        if step.deadlines.is_optional and not interrupter.can_interrupt:
             return b""
         deadline = step.deadlines.begin_read()
         # The socket's own timeout serves for silence; only a nearer deadline needs a thread.

@@ -14,12 +14,10 @@ names the rules by which the reply was judged. Format 2 lacks that.
 import re
 from typing import NamedTuple, Protocol
 
-from .._core.observer import Observer
-from .._core.spec import CallSpec
-from .._secrets import REDACTED
+from .._core.log import AttemptEnded, CallEnded, ChunkRead, RequestSent, ResponseBegan
 from .._types.errors import UsageError
-from .._types.http import Request, Response
-from .._types.message import Attempt
+from .._types.events import Event
+from .._types.http import REDACTED
 
 _MARK = b"\n: rillet response %d\n"
 _REQUEST_MARK = b": rillet request %s\n"
@@ -64,9 +62,7 @@ class Recorder:
             raise UsageError(f"The recording cannot be written: {error}.") from error
 
 
-class RecordingObserver(Observer):
-    wants_chunks = True
-
+class RecordingObserver:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._secrets: list[bytes] = []
@@ -74,14 +70,24 @@ class RecordingObserver(Observer):
         self._was_refused = False
         self._held = b""
 
-    def attempt_started(self, spec: CallSpec, request: Request) -> None:
-        self._secrets = [secret.encode() for secret in request.secrets.values]
-        self._follow_up = spec.follow_up or ("again" if self._was_refused else None)
+    def __call__(self, event: Event) -> None:
+        match event:
+            case ChunkRead():
+                self._write(event.data)
+            case RequestSent():
+                self._secrets = [secret.encode() for secret in event.request.secrets.values]
+                self._follow_up = event.follow_up or ("again" if self._was_refused else None)
+            case ResponseBegan():
+                self._recorder._begin_response(event.response.status_code, self._follow_up)
+            case AttemptEnded():
+                status = event.record.status_code or 0
+                self._was_refused = status // 100 == 4 and status != 429
+                held, self._held = self._held, b""
+                self._recorder._write(held)
+            case CallEnded():
+                self._recorder._last_call_failed = event.error is not None
 
-    def response_started(self, response: Response) -> None:
-        self._recorder._begin_response(response.status_code, self._follow_up)
-
-    def chunk(self, data: bytes) -> None:
+    def _write(self, data: bytes) -> None:
         data = self._held + data
         for secret in self._secrets:
             data = data.replace(secret, REDACTED.encode())
@@ -89,14 +95,6 @@ class RecordingObserver(Observer):
         ready = max(0, len(data) - len(self._secrets[0])) if self._secrets else len(data)
         self._held = data[ready:]
         self._recorder._write(data[:ready])
-
-    def attempt_ended(self, attempt: Attempt) -> None:
-        self._was_refused = (attempt.status_code or 0) // 100 == 4 and attempt.status_code != 429
-        held, self._held = self._held, b""
-        self._recorder._write(held)
-
-    def call_ended(self, outcome: object) -> None:
-        self._recorder._last_call_failed = isinstance(outcome, BaseException)
 
 
 def split_recording(data: bytes) -> list[RecordedResponse]:

@@ -19,10 +19,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from .._core.limits.pace import Pace
-from .._core.limits.queue import Change, Limit
-from .._secrets import Secrets
+from .._core.pace import Pace
+from .._core.queue import Change, Limit
 from .._types.errors import UsageError
+from .._types.http import Secrets
 
 T = TypeVar("T")
 

@@ -15,11 +15,11 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from .._async.stream import AsyncReader, Driver
-from .._client.settings import Settings
+from .._client.settings import Policy
+from .._endpoints.base import is_loopback
 from .._http.async_httpx import ClientPool
-from .._secrets import Secrets
-from .._targets.endpoint import is_loopback
 from .._types.errors import Error, StreamClosedError
+from .._types.http import Secrets
 from .._types.message import total_usage
 from .downstream import SLICE_BYTES, BodyBudget, Downstream
 from .http import MESSAGES_PATH, PROXY_ADVICE, HeaderList, Refusal, end_to_end, upstream_path
@@ -43,7 +43,7 @@ _MAX_LOGGED_LENGTH = 200
 
 class ProxyOptions(NamedTuple):
     upstream: str
-    settings: Settings
+    policy: Policy
     allowed_origins: Collection[str]
     """As browsers spell them, or "*"."""
     body_budget: int
@@ -60,7 +60,7 @@ class Proxy:
         self.is_stopping = False
         self.pool = ClientPool(session)
         self._options = options
-        self._timeouts = options.settings.timeouts
+        self._timeouts = options.policy.timeouts
         self._budget = BodyBudget(options.body_budget)
         self._session = session
         self._loopback_only = loopback_only
@@ -147,7 +147,7 @@ class Proxy:
             await self._pass_through(client, url, headers, _slices(body))
             return None
         try:
-            return Relay(self._options.settings, url, headers, body, self._timeouts, PROXY_ADVICE)
+            return Relay(self._options.policy, url, headers, body, self._timeouts, PROXY_ADVICE)
         except NotAnObject as error:
             raise Refusal(400, f"The request's body is not a JSON object: {error}.") from None
 
@@ -157,7 +157,7 @@ class Proxy:
             pinger = asyncio.create_task(_keep_alive(relay, relay.body, client))
         try:
             try:
-                async for chunk in AsyncReader(driver, relay.body):
+                async for chunk in AsyncReader(driver, relay.view):
                     if client.response is None:
                         await client.begin(200, relay.headers())
                     await client.send(chunk)

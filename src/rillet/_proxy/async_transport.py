@@ -55,7 +55,7 @@ class _RelayedStream(httpx2.AsyncByteStream):
     def __init__(self, relay: Relay, pool: ClientPool) -> None:
         self._relay = relay
         self._driver = Driver(relay.state, pool)
-        self._chunks = AsyncReader(self._driver, relay.body)
+        self._chunks = AsyncReader(self._driver, relay.view)
         self._first = b""
 
     async def begin(self) -> None:

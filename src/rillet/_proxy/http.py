@@ -6,8 +6,15 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from .._json import Json, as_object, dump_json
-from .._types.errors import STATUS_OF_TYPE, APIStatusError, APITimeoutError, Error, UsageError
-from .._types.remedies import ADVICE, Remedy
+from .._types.errors import (
+    ADVICE,
+    STATUS_OF_TYPE,
+    APIStatusError,
+    APITimeoutError,
+    Error,
+    Remedy,
+    UsageError,
+)
 
 HeaderList = list[tuple[str, str]]
 Advice = Mapping[Remedy, str]

@@ -5,34 +5,30 @@ Nothing here does I/O, and no other file in this folder looks into the core. A s
 item. An error before then becomes `error_response`, and one after it becomes `error_event`.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
 from urllib.parse import parse_qsl
 
 import msgspec
 
-from .._client.calls import call_context, tracing_for
-from .._client.route import Route, TargetOptions, fallback_for
-from .._client.settings import Settings
-from .._core import operations
-from .._core.context import Fallback
-from .._core.observer import Observer
-from .._core.recovery.planner import may_cause_effects
+from .._client.calls import call_context
+from .._client.settings import EndpointOptions, Policy, Route, fallback_for
+from .._core.call import create_message
+from .._core.continuation import may_cause_effects
+from .._core.log import ChunkRead, Log, RequestSent, ResponseBegan
+from .._core.routes import Fallback
 from .._core.spec import CallSpec, RequestBody
 from .._core.steps import Flow
+from .._endpoints.base import BaseEndpoint, credentials_in
 from .._json import Json, dump_json, encode_json, parse_json
 from .._options import Hold, Timeouts
-from .._secrets import Secrets
-from .._stream.append_only import AppendOnlyView
-from .._stream.inbox import Inbox
-from .._stream.state import StreamState
-from .._stream.views import View
-from .._targets.endpoint import DEFAULT_BASE_URL, Endpoint, credentials_in
+from .._stream.append_only import AppendOnly
+from .._stream.revisable import Revisable
+from .._stream.state import StreamState, View
 from .._types.blocks import ToolUseBlock
 from .._types.errors import APIStatusError, Error
 from .._types.events import Event, PlainDeltaEvent, block_start, block_stop, index_of, with_index
-from .._types.http import Request, Response
+from .._types.http import Request, Response, Secrets
 from .._types.message import Attempt, Message
 from .._types.record import wire_of
 from .._wire.sse import encode_frame
@@ -55,7 +51,6 @@ PING_SECONDS = 10.0
 HOLD_SECONDS = 240.0
 
 _STREAM_TYPE = ("content-type", "text/event-stream; charset=utf-8")
-_MAX_REFUSAL_BYTES = 8 << 20
 _PING = encode_frame({"type": "ping"})
 _DELTA_OPENING = b"event: content_block_delta\ndata: "
 _OWN_EVENTS = ("retry", "notice")
@@ -66,15 +61,10 @@ class NotAnObject(ValueError):
     """A request's body is not a JSON object."""
 
 
-def relay_settings(options: Mapping[str, Any]) -> Settings:
-    """Each caller brings a URL and a credential, so neither is read from the environment."""
-    return Settings({"base_url": DEFAULT_BASE_URL, "api_key": "", **options})
-
-
 class Relay:
     def __init__(
         self,
-        settings: Settings,
+        policy: Policy,
         url: str,
         headers: Iterable[tuple[str, str]],
         body: bytes,
@@ -86,53 +76,47 @@ class Relay:
 
         Raises `NotAnObject`.
         """
-        target, inbox = _CallerTarget(url, headers), Inbox()
-        must_repeat = target.signs_the_body and settings.recovery != "off"
-        spec = CallSpec(
+        endpoint = _CallerEndpoint(url, headers)
+        must_repeat = endpoint.signs_the_body and policy.recovery != "off"
+        spec = self._spec = CallSpec(
             "messages",
             _request_body(body),
-            settings.retry,
+            policy.retry,
             timeouts,
-            "restart" if must_repeat else settings.recovery,
-            retry_broken_calls=True,
+            "restart" if must_repeat else policy.recovery,
             is_relayed=True,
             max_queue_wait=max_queue_wait,
-            max_error_bytes=_MAX_REFUSAL_BYTES,
         )
         self.model = spec.model
-        self.secrets = target.secrets
-        self._spec = spec
-        self._inbox = inbox
-        self._refusal = _RefusalBytes(target)
+        self.secrets = endpoint.secrets
         self._advice = advice
-        context = call_context(settings, {}, inbox)
-        context = context._replace(
-            target=target,
-            failover=target.fallbacks(settings.routes),
-            observers=[*context.observers, self._refusal],
+        # The caller's own span has the tokens.
+        context, _ = call_context(
+            policy, endpoint, endpoint.fallbacks(policy.routes), counts_tokens=False
         )
-        if tracing := tracing_for(settings):
-            context = tracing.call(context, counts_tokens=False)  # the caller's own span has them
-        self.state = StreamState(inbox, operations.create_message(spec, context), settings.hold)
-        self.body: StreamBody | _WholeMessageBody = _WholeMessageBody(inbox)
+        log = self._log = context.log
+        self._refusal = _RefusalBytes(endpoint, log)
+        self.state = StreamState(log, create_message(spec, context), policy.hold)
+        self.body: StreamBody | _WholeMessageBody = _WholeMessageBody(log)
         if spec.streamed:
-            takes_block = target.takes_fallback_blocks or bool(spec.body.get("fallbacks"))
-            self.body = StreamBody(inbox, settings.hold, settings.clock.now, takes_block)
+            takes_block = endpoint.takes_fallback_blocks or bool(spec.body.get("fallbacks"))
+            self.body = StreamBody(log, policy.hold, policy.clock.now, takes_block)
+        self.view = View(self.body.events, self.body.next)
 
     @property
     def attempts(self) -> list[Attempt]:
-        return self._inbox.attempts
+        return self._log.attempts
 
     def headers(self, *ours: tuple[str, str]) -> HeaderList:
         """For the status 200."""
-        response = self._inbox.response
+        response = self._log.response
         theirs = response.headers.multi_items() if response and _is_success(response) else ()
         content_type = _STREAM_TYPE if isinstance(self.body, StreamBody) else JSON_TYPE
         return _replacing(theirs, content_type, *ours)
 
     @property
     def server_has_answered(self) -> bool:
-        return self._inbox.opened
+        return self._log.opened
 
     def may_have_run_a_tool(self, error: Error) -> bool:
         """Whether the client must not send the request again, lest an effect be repeated."""
@@ -187,11 +171,11 @@ def _replacing(theirs: Iterable[tuple[str, str]], *ours: tuple[str, str]) -> Hea
     return [*end_to_end(theirs, (*OF_ENCODED_BODY, *dict(ours))), *ours]
 
 
-class _CallerTarget(Endpoint):
+class _CallerEndpoint(BaseEndpoint):
     """The caller's own URL and headers, as they came."""
 
     def __init__(self, url: str, headers: Iterable[tuple[str, str]]) -> None:
-        # Not `Endpoint`'s own set-up, which adds headers from the environment.
+        # Not `BaseEndpoint`'s own set-up, which adds headers from the environment.
         self._url = url
         path, _, query = url.partition("?")
         self.base_url = MESSAGES_ENDING.sub("", path)
@@ -213,7 +197,7 @@ class _CallerTarget(Endpoint):
 
     def fallbacks(self, routes: Iterable[Route]) -> list[Fallback]:
         """What a route leaves unsaid comes from the caller's request."""
-        caller = TargetOptions(None, self.base_url, "", None, self._headers, self._query)
+        caller = EndpointOptions(None, self.base_url, "", None, self._headers, self._query)
         fallbacks = [fallback_for(route, caller, self) for route in routes]
         if self.signs_the_body:  # a signature is good for nothing else
             return [fallback for fallback in fallbacks if fallback.withholds("authorization")]
@@ -224,31 +208,36 @@ class _CallerTarget(Endpoint):
         return Request("POST", self._url, self._headers, spec.body.encode(), self.secrets)
 
 
-class _RefusalBytes(Observer):
+class _RefusalBytes:
     """The latest refusal's body as it came. An error has it only as text, less any credential."""
 
-    def __init__(self, target: _CallerTarget) -> None:
+    def __init__(self, endpoint: _CallerEndpoint, log: Log) -> None:
         self.data = bytearray()
         self.is_callers = True
         """Whether the request had the caller's credential, and so none to keep from the caller."""
-        self._target = target
+        self._endpoint, self._log = endpoint, log
+        log.observers.append(self._observe)
 
-    def attempt_started(self, spec: CallSpec, request: Request) -> None:
-        self.is_callers = request.secrets is self._target.secrets
+    def _observe(self, event: Event) -> None:
+        if type(event) is PlainDeltaEvent:
+            return
+        if isinstance(event, RequestSent):
+            self.is_callers = event.request.secrets is self._endpoint.secrets
+        elif isinstance(event, ResponseBegan):
+            self.data.clear()
+            self._log.wants_chunks = not _is_success(event.response)
+        elif isinstance(event, ChunkRead):
+            self.data += event.data
 
-    def response_started(self, response: Response) -> None:
-        self.data.clear()
-        self.wants_chunks = not _is_success(response)
 
-    def chunk(self, data: bytes) -> None:
-        self.data += data
-
-
-class _WholeMessageBody(View[bytes]):
+class _WholeMessageBody:
     """One whole message, for a call that is not streamed."""
 
+    def __init__(self, log: Log) -> None:
+        self.events = Revisable(log)
+
     def next(self) -> bytes | None:
-        while (event := self._next_event()) is not None:
+        while (event := self.events.next()) is not None:
             if event.type == "message_stop":
                 content = [
                     wire_of(block)
@@ -259,14 +248,14 @@ class _WholeMessageBody(View[bytes]):
         return None
 
 
-class StreamBody(View[bytes]):
+class StreamBody:
     """A Messages stream. Each item has all the events that are ready."""
 
     def __init__(
-        self, inbox: Inbox, hold: Hold, now: Callable[[], float], takes_fallback_block: bool
+        self, log: Log, hold: Hold, now: Callable[[], float], takes_fallback_block: bool
     ) -> None:
-        super().__init__(inbox)
-        self._events = AppendOnlyView(inbox, hold, whole_calls_only=True)
+        self.events = AppendOnly(log, hold, "whole calls")
+        self._log = log
         self._hold = hold
         self._now = now
         self._takes_fallback_block = takes_fallback_block
@@ -276,18 +265,12 @@ class StreamBody(View[bytes]):
         self._last_event = self._last_ping = now()
 
     def next(self) -> bytes | None:
-        # Nearly every call finds a few deltas of the open block, or nothing.
-        if (deltas := self._events.next_deltas()) is not None:
-            if not deltas:
-                return None
-            self._last_event = self._now()
-            return b"".join(map(_frame, deltas))
         if frames := self._take_frames():
             return frames
         if self._error:
             raise self._error
         # For a shell with no timer: its caller needs a response in order to close it.
-        if not self._has_begun and self._inbox.opened and self._now() >= self.keep_alive_due:
+        if not self._has_begun and self._log.opened and self._now() >= self.keep_alive_due:
             return self.keep_alive()
         return None
 
@@ -300,14 +283,14 @@ class StreamBody(View[bytes]):
         """A ping, or what has been held for too long."""
         self._has_begun, self._last_ping = True, self._now()
         if self._hold == "auto" and self._last_ping - self._last_event >= HOLD_SECONDS:
-            self._events.let_go()
+            self.events.let_go()
         return self._take_frames() or _PING
 
     def _take_frames(self) -> bytes:
         """An error waits until the frames before it have been given."""
         events: list[Event] = []
         try:
-            while not self._error and (event := self._events.next()) is not None:
+            while not self._error and (event := self.events.next()) is not None:
                 if event.type not in _OWN_EVENTS:
                     events.append(event)
         except Error as error:

@@ -15,8 +15,8 @@ import aiohttp
 import httpx2
 from aiohttp import web
 
+from .._endpoints.base import DEFAULT_BASE_URL, BaseEndpoint, is_loopback, variable
 from .._http.connections import network_settings
-from .._targets.endpoint import DEFAULT_BASE_URL, Endpoint, is_loopback, variable
 from .._types.errors import UsageError
 from .app import Proxy, ProxyOptions, log
 
@@ -51,7 +51,7 @@ def choose_upstream(given: str | None, listener: socket.socket) -> str:
     source = "ANTHROPIC_BASE_URL" if given is None else "--upstream"
     url = variable(source) or DEFAULT_BASE_URL if given is None else given
     try:
-        upstream = Endpoint(url, {}, {}, {}).base_url
+        upstream = BaseEndpoint(url, {}, {}, {}).base_url
     except UsageError as error:
         raise UsageError(f"{error.cause} Correct {source}.") from None
     if "@" in urlsplit(url).netloc or urlsplit(url).query:
@@ -117,7 +117,7 @@ async def serve(listener: socket.socket, options: ProxyOptions, signalled: async
             max_field_size=_MAX_HEADER_BYTES,
             max_headers=_MAX_HEADERS,
             # It also ends a request that stalls in its headers.
-            keepalive_timeout=options.settings.timeouts.read or math.inf,
+            keepalive_timeout=options.policy.timeouts.read or math.inf,
             access_log=None,
             logger=_silent_logger(),
         )

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Generic, TypeVar, Unpack
 
 import httpx2
 
-from .._client.settings import with_timeout
+from .._client.settings import ENDPOINT_OPTIONS, Policy, with_timeout
 from .._http.sync import ClientPool
 from .._sync.stream import Driver
 from .._types.errors import APIConnectionError, APITimeoutError, Error, UsageError
 from .._types.message import Message
 from .http import MESSAGES_ENDING, NO_RETRY, RELAY_ADVICE, HeaderList, describe
-from .relay import NotAnObject, Relay, relay_settings
+from .relay import NotAnObject, Relay
 
 if TYPE_CHECKING:
     from .._client.params import RecoveryOptions
@@ -20,15 +20,6 @@ if TYPE_CHECKING:
 Inner = TypeVar("Inner")
 
 NO_LIMITS = httpx2.Limits(max_connections=None)
-_CALLERS_OPTIONS = (
-    "api_key",
-    "auth_token",
-    "base_url",
-    "default_headers",
-    "default_query",
-    "http_client",
-    "platform",
-)
 
 
 class RelayingTransport(Generic[Inner]):
@@ -46,11 +37,11 @@ class RelayingTransport(Generic[Inner]):
                 f"{type(self).__name__} wraps an httpx2.{self._inner_type.__name__}, "
                 f"not {type(transport)}."
             )
-        for name in _CALLERS_OPTIONS:
+        for name in (*ENDPOINT_OPTIONS, "http_client"):
             if name in options:
                 raise UsageError(f"A transport takes no {name}=. Give it to the SDK's client.")
         self._inner = transport
-        self._settings = relay_settings(options)
+        self._policy = Policy(options)
         self._has_timeouts = options.get("timeouts") is not None or "timeout" in options
         self._reset()
 
@@ -60,15 +51,15 @@ class RelayingTransport(Generic[Inner]):
 
     def _relay(self, request: httpx2.Request, content: bytes) -> Relay | None:
         """`None` for a body that rillet cannot read: the server will say what is wrong with it."""
-        settings, callers = self._settings, request.extensions.get("timeout") or {}
-        timeouts = settings.timeouts
+        policy, callers = self._policy, request.extensions.get("timeout") or {}
+        timeouts = policy.timeouts
         if callers and not self._has_timeouts:
             timeouts = with_timeout(timeouts, httpx2.Timeout(None, **callers))
         # Without rillet, the SDK would wait as long for a response to begin.
         queue_wait = None if self._has_timeouts else callers.get("read")
         url, headers = str(request.url), request.headers.multi_items()
         try:
-            return Relay(settings, url, headers, content, timeouts, RELAY_ADVICE, queue_wait)
+            return Relay(policy, url, headers, content, timeouts, RELAY_ADVICE, queue_wait)
         except NotAnObject:
             return None
 
@@ -124,7 +115,7 @@ class _RelayedStream(Driver[Message], httpx2.SyncByteStream):
             raise
 
     def _chunks(self) -> Iterator[bytes]:
-        yield from self._read(self._relay.body)
+        yield from self._read(self._relay.view)
         self._state.final()  # raises if the transport was closed under its reader
 
     def __iter__(self) -> Iterator[bytes]:

@@ -1,66 +1,163 @@
-"""A plain Messages stream, for readers that can take nothing back.
+"""The append-only stream, for readers that can take nothing back.
 
-Blocks come one after another. Each is started once and gets no delta after its stop, and there is
-no `rewind`. So whatever recovery might replace has to wait: a block until text that is not blank
-follows it, and from the first client call on, everything until the turn is whole.
+When an answer restarts, it skips new text that repeats what it gave, and raises `RewindError` where
+the two differ. For a reader of blocks, each block is also started once and gets no delta after its
+stop. So whatever recovery might replace has to wait: a block until text that is not blank follows
+it, and from the first client call on, everything until the turn is whole.
 """
 
+from typing import Literal
+
+from .._core.log import Log
 from .._options import Hold
-from .._types.blocks import ToolUseBlock
+from .._types.blocks import THINKING_TYPES, ToolUseBlock
 from .._types.errors import RewindError
 from .._types.events import (
+    NO_INDEX,
     BlockStopEvent,
     Event,
+    Note,
     PlainDeltaEvent,
-    RestartEvent,
+    Restarted,
     RewindEvent,
+    TextDelta,
     block_stop,
+    index_of,
     text_of,
     with_index,
 )
-from .._types.message import Message
+from .._types.message import resumption_token
 from .._types.tool_input import parse_tool_input
-from .holdback import Buffering
-from .inbox import Inbox
-from .views import RESTARTED, View, rewind_error
+from .revisable import NEVER_HELD, RESTARTED, EventStream, Holdback, HoldTurn, rewind_error
 
-_OURS = ("retry", "notice")
+Reads = Literal["text", "blocks", "whole calls"]
+"""What the reader cannot take back. With "whole calls", it would also repair and run a client call
+whose input does not parse, so such a call is never ended."""
 
 
-class AppendOnlyView(View[Event]):
-    """Gives the API's events, and `retry` and `notice`. Raises `RewindError` if it cannot go on."""
-
-    def __init__(self, inbox: Inbox, hold: Hold, whole_calls_only: bool = False) -> None:
-        """With `whole_calls_only`, a client call whose input does not parse is never ended."""
-        self._blocks = _HoldBlocks(inbox, hold, whole_calls_only)
-        super().__init__(inbox, self._blocks)
+class AppendOnly(EventStream):
+    def __init__(self, log: Log, hold: Hold, reads: Reads) -> None:
+        holdback: Holdback | None = HoldTurn(log, hold) if hold == "all" else None
+        if reads != "text":
+            holdback = HoldBlocks(log, hold, whole_calls_only=reads == "whole calls")
+        super().__init__(log, holdback)
+        self._reads_blocks = reads != "text"
+        # With "all", a withdrawn block is never shown, so its replay is new to the reader.
+        self._hides_replayed = reads == "text" and hold != "all"
+        self._to_skip, self._skipped = "", 0
+        self._offset = 0
+        """From a block's index in the answer to its index for the reader."""
+        self._last_block = NO_INDEX
+        """The reader's index of the last block that it was given."""
+        self._error: RewindError | None = None
 
     def next(self) -> Event | None:
-        # Nearly every event is a delta of the block being delivered, and needs no holding.
-        if (index := self._blocks.flowing) is not None:
-            if not (queue := self._inbox.queue):
-                return None
-            if type(event := queue[0]) is PlainDeltaEvent and event.index == index:
-                self._inbox.deliver(queue.popleft())
+        if self._error:
+            raise self._error
+        ready = self._ready
+        while ready or (self._holdback and self._holdback.fill()):
+            event = ready.popleft()
+            if type(event) is PlainDeltaEvent and not (self._to_skip or self._offset):
+                self.log.read(event)
                 return event
-        return self._next_event()
+            if (given := self._read(event)) is not None:
+                return given
+        return None
 
-    def next_deltas(self) -> list[PlainDeltaEvent] | None:
-        """All that is ready, if it is only deltas of the block being delivered. Else `None`."""
-        if (index := self._blocks.flowing) is None:
+    def next_text(self) -> str | None:
+        while (event := self.next()) is not None:
+            if event.type == "content_block_delta":
+                delta = event.delta
+                if delta.type == "text_delta" and delta.text:
+                    return delta.text
+        return None
+
+    def next_text_or_event(self) -> str | Event | None:
+        while (event := self.next()) is not None:
+            if (text := text_of(event)) != "":
+                return text or event
+        return None
+
+    def _read(self, event: Event) -> Event | None:
+        """What the reader gets for `event`, if anything."""
+        if event.type == "rewind":
+            return self._rewind(event)
+        self.log.read(event)
+        if isinstance(event, Note):
             return None
-        queue = self._inbox.queue
-        deltas: list[PlainDeltaEvent] = []
-        while queue:
-            if type(event := queue[0]) is not PlainDeltaEvent or event.index != index:
-                return deltas or None
-            self._inbox.delivered.apply(queue.popleft())
-            deltas.append(event)
-        return deltas
+        if event.type == "message_stop":
+            # With a token, the next request replays the text.
+            if self._to_skip and not resumption_token(event.message):
+                raise self._fail("ends before the text already delivered does")
+            self._offset = 0
+            self._skip_no_more()
+        if (text := text_of(event)) is not None:
+            if self._hides_replayed and event.get("replayed"):
+                self._new_part(text)
+                return None
+            if self._to_skip:
+                return self._after_repeat(index_of(event), text)
+        if not self._reads_blocks or (index := index_of(event)) == NO_INDEX:
+            return event
+        if self._to_skip:
+            self._check_repeated_block(index)
+            return None
+        if event.type == "content_block_start":
+            self._last_block = index + self._offset
+        return with_index(event, index + self._offset)
+
+    def _rewind(self, rewind: RewindEvent) -> Event | None:
+        replaced, text = self.log.message.blocks[rewind.index :], self.log.text_from(rewind.index)
+        if self._reads_blocks and not self._to_skip:
+            if rewind.withdrawn and not replaced[0].closed:
+                # The server's own way to take a block back, which clients that ask for it know.
+                self.log.read(rewind)
+                return block_stop(rewind.index + self._offset, {"incomplete": True})
+            # Thinking stays valid beside the same text. A search's results or a citation do not.
+            is_plain = all(
+                b.type in ("text", *THINKING_TYPES) and not b.citations for b in replaced
+            )
+            if not (is_plain and text and replaced[-1].type == "text" and not replaced[-1].closed):
+                self._ready.appendleft(rewind)  # for the stream that the reader turns to
+                raise self._fail("replaces what was already delivered")
+        if text:
+            self.log.shown = self.log.shown or self.log.snapshot()
+            self._to_skip, self._skipped = text + self._to_skip[self._skipped :], 0
+        self.log.read(rewind)
+        return None if self._reads_blocks else rewind
+
+    def _after_repeat(self, index: int, text: str) -> Event | None:
+        new = self._new_part(text)
+        if self._reads_blocks and not self._to_skip:  # this block goes on in the reader's open one
+            self._offset = self._last_block - index
+        return PlainDeltaEvent(TextDelta(new), index + self._offset) if new else None
+
+    def _check_repeated_block(self, index: int) -> None:
+        block = self.log.message.blocks[index]
+        if block.type not in ("text", *THINKING_TYPES) or block.citations:
+            raise self._fail("has other blocks than those already delivered")
+
+    def _new_part(self, text: str) -> str:
+        expected = self._to_skip[self._skipped : self._skipped + len(text)]
+        if not text.startswith(expected):
+            raise self._fail("differs from the text already delivered")
+        self._skipped += len(expected)
+        if self._skipped == len(self._to_skip):
+            self._skip_no_more()
+        return text[len(expected) :]
+
+    def _skip_no_more(self) -> None:
+        self._to_skip, self._skipped, self.log.shown = "", 0, None
+
+    def _fail(self, what: str) -> RewindError:
+        self._error = rewind_error(f"{RESTARTED} {what}.", self.log.shown or self.log.snapshot())
+        self.log.shown = None  # a later error carries what another stream has read since
+        return self._error
 
     def let_go(self) -> None:
         """Hold as little as possible from now on, at the risk of a `RewindError`."""
-        self._blocks.hold, self._blocks.flowing = "nothing", None
+        if isinstance(self._holdback, HoldBlocks):
+            self._holdback.hold = "nothing"
 
 
 class _Waiting:
@@ -71,37 +168,43 @@ class _Waiting:
         self.events: list[Event] = []
         self.stop: BlockStopEvent | None = None
 
+    def all_events(self) -> list[Event]:
+        return [*self.events, self.stop] if self.stop else self.events
 
-class _HoldBlocks(Buffering):
-    def __init__(self, inbox: Inbox, hold: Hold, whole_calls_only: bool) -> None:
-        super().__init__(inbox)
+
+class HoldBlocks(Holdback):
+    """Gives the blocks one after another, each once it is certain."""
+
+    def __init__(self, log: Log, hold: Hold, whole_calls_only: bool) -> None:
+        super().__init__(log)
         self.hold = hold
         self._whole_calls_only = whole_calls_only
         self._error: RewindError | None = None
         self._reset()
 
     def _reset(self) -> None:
-        self.flowing: int | None = None
-        """The open block that is being delivered, while nothing else can be released."""
         self._opening: list[Event] = []  # `message_start`, which a restart may yet replace
         self._waiting: dict[int, _Waiting] = {}
         self._closing: list[Event] = []
-        self._text_at = -1  # the last block with text that may be delivered
+        self._text_at = NO_INDEX  # the last block with text that may be delivered
 
     def fill(self) -> bool:
         if self._error:
             raise self._error
-        queue, self.flowing = self._inbox.queue, None
+        unread = self._log.unread
         while not self.ready:
-            if not self._release_first_block():
-                if not queue:
-                    delivered = self._inbox.delivered.blocks
-                    if delivered and not delivered[-1].closed:
-                        self.flowing = len(delivered) - 1
+            if unread and type(event := unread[0]) is PlainDeltaEvent and self._flows(event.index):
+                self.ready.append(unread.popleft())
+            elif not self._release_first_block():
+                if not unread:
                     return False
-                self._take(queue[0])
-                queue.popleft()  # only now, as another view needs an event that raised
+                self._take(unread[0])
+                unread.popleft()  # only now, as another stream needs an event that raised
         return True
+
+    def _flows(self, index: int) -> bool:
+        delivered = self._log.message.blocks
+        return index < len(delivered) and not delivered[index].closed
 
     def _release_first_block(self) -> bool:
         if self._opening and self.hold == "nothing":
@@ -122,7 +225,7 @@ class _HoldBlocks(Buffering):
         return bool(self.ready)
 
     def _may_end(self, index: int) -> bool:
-        block = self._inbox.delivered.blocks[index]
+        block = self._log.message.blocks[index]
         if not (self._whole_calls_only and block.type == "tool_use"):
             return True
         # The last block may yet turn out to have been cut by `max_tokens`.
@@ -138,22 +241,20 @@ class _HoldBlocks(Buffering):
             self._waiting.setdefault(event.index, _Waiting()).stop = event
         elif event.type == "rewind":
             self._rewind(event)
-        elif type(event) is RestartEvent:
-            self._opening[:1] = [event.start] * bool(self._opening)
+        elif type(event) is Restarted:
+            self._opening[:1] = [event.start] if self._opening else []
         elif event.type == "message_delta":
             self._closing.append(event)
         elif event.type == "message_stop":
-            self._release_all(event.message)
-            self.ready.append(event)
-        elif event.type == "message_start" or (self._opening and event.type not in _OURS):
+            self._release_all(event)
+        elif event.type == "message_start" or (self._opening and event.type not in NEVER_HELD):
             self._opening.append(event)
         else:
             self.ready.append(event)
 
     def _take_delta(self, event: Event, index: int) -> None:
-        delivered = self._inbox.delivered.blocks
-        if index < len(delivered):
-            if not delivered[index].closed:
+        if index < len(self._log.message.blocks):
+            if self._flows(index):
                 self.ready.append(event)
             elif text_of(event) != "":
                 raise self._fail("The server added to a block that it had already ended.")
@@ -164,24 +265,21 @@ class _HoldBlocks(Buffering):
             if all(block.stop and not block.is_call for block in earlier):
                 self._text_at = index
 
-    def _rewind(self, event: RewindEvent) -> None:
-        delivered = self._inbox.delivered.blocks
-        if event.index < len(delivered):
-            if not event._withdrawn or delivered[event.index].closed:
-                raise self._fail(f"{RESTARTED} replaces what was already delivered.")
-            # The server's own way to take a block back, which the clients that ask for it know.
-            self.ready.append(block_stop(event.index, {"incomplete": True}))
-        while self._waiting and next(reversed(self._waiting)) >= event.index:
+    def _rewind(self, rewind: RewindEvent) -> None:
+        if rewind.index < len(self._log.message.blocks):
+            self.ready.append(rewind)
+        while self._waiting and next(reversed(self._waiting)) >= rewind.index:
             self._waiting.popitem()
-        self._text_at = min(self._text_at, event.index - 1)
+        self._text_at = min(self._text_at, rewind.index - 1)
 
-    def _release_all(self, message: Message) -> None:
-        broken = {
+    def _release_all(self, stop: Event) -> None:
+        content = stop.message.content if self._whole_calls_only else ()  # type: ignore[union-attr]
+        broken = [
             index
-            for index, block in enumerate(message.content)
-            if self._whole_calls_only and isinstance(block, ToolUseBlock) and block.input is None
-        }
-        if min(broken, default=len(message.content)) < len(self._inbox.delivered.blocks):
+            for index, block in enumerate(content)
+            if isinstance(block, ToolUseBlock) and block.input is None
+        ]
+        if broken and broken[0] < len(self._log.message.blocks):
             raise self._fail("A tool call that had begun to be delivered was never completed.")
         self.ready += self._opening
         left_out = 0
@@ -189,19 +287,18 @@ class _HoldBlocks(Buffering):
             if index in broken:
                 left_out += 1
             else:
-                self.ready += (with_index(event, index - left_out) for event in _all_of(block))
-        self.ready += self._closing
+                self.ready += (with_index(event, index - left_out) for event in block.all_events())
+        self.ready += (*self._closing, stop)
         self._reset()
 
     def _fail(self, cause: str) -> RewindError:
-        self._error = rewind_error(cause, self._inbox.snapshot())
+        self._error = rewind_error(cause, self._log.shown or self._log.snapshot())
         return self._error
 
-    def put_back(self) -> None:
-        blocks = [event for block in self._waiting.values() for event in _all_of(block)]
-        self._return_to_queue([*self._opening, *blocks, *self._closing])
+    def waiting(self) -> list[Event]:
+        blocks = [event for block in self._waiting.values() for event in block.all_events()]
+        return [*self.ready, *self._opening, *blocks, *self._closing]
+
+    def clear(self) -> None:
+        super().clear()
         self._reset()
-
-
-def _all_of(block: _Waiting) -> list[Event]:
-    return [*block.events, block.stop] if block.stop else block.events

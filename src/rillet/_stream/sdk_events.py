@@ -1,12 +1,19 @@
-"""The events that the official SDK adds after each delta. A snapshot is built only when read."""
+"""`for event in stream`: the revisable stream, with the events that the official SDK adds.
 
-from typing import ClassVar, Literal
+Their snapshots are built only when they are read.
+"""
 
+from typing import Any, ClassVar, Literal
+
+from .._core.log import Log
 from .._json import Json, as_object
-from .._types.blocks import Citation
+from .._options import Hold
+from .._types.blocks import Block, Citation
 from .._types.builder import BlockBuilder
-from .._types.partial_json import Change, InputPreview
-from .._types.record import Serializable
+from .._types.events import BlockStopEvent, Event
+from .._types.record import Serializable, wire_of
+from .._types.tool_input import Change, InputPreview
+from .revisable import Revisable
 
 
 class Progress:
@@ -130,3 +137,75 @@ class InputJsonEvent(HelperEvent):
 
 
 AnyHelperEvent = TextEvent | ThinkingEvent | SignatureEvent | CitationEvent | InputJsonEvent
+StreamEvent = Event | AnyHelperEvent
+
+_GROWING: dict[str, type[AnyHelperEvent]] = {
+    "text_delta": TextEvent,
+    "thinking_delta": ThinkingEvent,
+    "input_json_delta": InputJsonEvent,
+}
+
+
+class WithHelperEvents(Revisable):
+    """`for event in stream`."""
+
+    def __init__(self, log: Log, hold: Hold) -> None:
+        super().__init__(log, hold, keeps_text=True)
+        # With "all", a withdrawn block is never shown, so its replay is new to the reader.
+        self._hides_replayed = hold != "all"
+        # Not returned together with its delta, so that a pause can come between the two.
+        self._pending: AnyHelperEvent | None = None
+        self._progress: dict[int, Progress] = {}
+
+    def next_with_helpers(self) -> StreamEvent | None:
+        if helper := self._pending:
+            self._pending = None
+            return helper
+        if (event := self.next()) is None:
+            return None
+        if event.type == "content_block_delta":
+            if not (self._hides_replayed and event.replayed):
+                self._pending = self._helper(event)
+            if not self._pending:
+                self._progress.pop(event.index, None)
+        elif event.type == "content_block_stop":
+            return BlockStopEvent(wire_of(event), content_block=self._finished(event.index))
+        return event
+
+    def _finished(self, index: int) -> Block:
+        """Only the stop reason tells whether `max_tokens` has cut the last call."""
+        block = self.log.message.blocks[index]
+        is_released = self._holdback and self._ready and block.type.endswith("tool_use")
+        if not is_released or any(e.type == "content_block_start" for e in self._ready):
+            return block.build()
+        whole = self.log.message.copy()
+        for event in self._ready:
+            whole.apply(event)
+        return whole.build_block(index)
+
+    def leave(self) -> None:
+        super().leave()
+        self._pending = None
+        self._progress.clear()
+
+    def _helper(self, event: Any) -> AnyHelperEvent | None:
+        index, delta = event.index, event.delta
+        block = self.log.message.blocks[index]
+        progress = self._progress.get(index)
+        if progress is None or progress.block is not block:
+            progress = self._progress[index] = Progress(block)
+        if delta.type == "signature_delta":
+            return SignatureEvent(index, delta.signature, progress, 0)
+        if delta.type == "citations_delta":
+            return CitationEvent(index, "", progress, len(block.citations))
+        if delta.type not in _GROWING:
+            return None
+        piece = block.pieces[-1]
+        if not progress.fragments:  # another view may have read the block's beginning
+            progress.fragments.append("".join(block.pieces[:-1]))
+            progress.length = len(progress.fragments[0])
+        progress.length += len(piece)
+        if delta.type == "input_json_delta":
+            progress.fragments.append(piece)
+            return InputJsonEvent(index, piece, progress, len(progress.fragments))
+        return _GROWING[delta.type](index, piece, progress, progress.length)

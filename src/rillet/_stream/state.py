@@ -8,19 +8,21 @@ import weakref
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final, Generic, NamedTuple, TypeVar
 
-from .._core.steps import Flow, Read, Step, WaitForReader
+from .._core.log import Log
+from .._core.steps import Flow, Nested, Step, WaitForReader
 from .._options import Hold
 from .._types.errors import Error, StreamClosedError, UsageError
-from .append_only import AppendOnlyView
-from .inbox import Inbox
-from .sdk_view import SDKView
-from .text_view import TextView
-from .views import DrainView, View
+from .._types.events import Event
+from .._types.http import Response
+from .._types.message import Message
+from .append_only import AppendOnly
+from .revisable import EventStream, Revisable
+from .sdk_events import StreamEvent, WithHelperEvents
 
 T = TypeVar("T")
-Item = TypeVar("Item")
+Item = TypeVar("Item", covariant=True)
 
 # About the longest answer that a model writes today, so the server seldom has to wait.
 PAUSE_BUFFER_BYTES = 4 << 20
@@ -34,6 +36,36 @@ class Signal(Enum):
 
 WAIT: Final = Signal.WAIT
 END: Final = Signal.END
+
+
+class View(NamedTuple, Generic[Item]):
+    """A way to read: one of the two streams, and a function that makes items of its events."""
+
+    stream: EventStream
+    next: Callable[[], Item | None]
+
+
+class Views:
+    """Each is kept, so that a second loop goes on where the first one stopped."""
+
+    def __init__(self, log: Log, hold: Hold) -> None:
+        self._log, self._hold = log, hold
+        revisable, text = Revisable(log), AppendOnly(log, hold, "text")
+        self.events: View[Event] = View(revisable, revisable.next)
+        self.result: View[None] = View(revisable, revisable.drain)
+        self.turns: View[Message] = View(revisable, revisable.next_turn)
+        self.text: View[str] = View(text, text.next_text)
+        self.text_and_events: View[str | Event] = View(text, text.next_text_or_event)
+
+    @cached_property
+    def plain_events(self) -> View[Event]:
+        stream = AppendOnly(self._log, self._hold, "blocks")
+        return View(stream, stream.next)
+
+    @cached_property
+    def sdk_events(self) -> View[StreamEvent]:
+        stream = WithHelperEvents(self._log, self._hold)
+        return View(stream, stream.next_with_helpers)
 
 
 class Reader(Generic[Item]):
@@ -62,31 +94,22 @@ def _nobody() -> None:
 class StreamState(Generic[T]):
     result: T
 
-    def __init__(self, inbox: Inbox, flow: Flow[T], hold: Hold = "auto") -> None:
-        self.inbox = inbox
-        self.text_view = TextView(inbox, hold)
-        self.hold = hold
+    def __init__(self, log: Log, flow: Flow[T], hold: Hold = "auto") -> None:
+        self.log = log
+        self.views = Views(log, hold)
         self.paused = False
         self.busy = False
         self.closed = False
         self.ended = False
-        """Whether the flow has returned or failed. Its last events may still be queued."""
-        self._flow = flow
+        """Whether the flow has returned or failed. Its last events may still be unread."""
+        self._flows: list[Flow[Any]] = [flow]  # each waits for the next
         self._step: Step = WaitForReader()  # reporting it starts the flow
         self._failure: Exception | None = None
         self._closer: object = None
         self._read_ahead = 0
         # Weak, since a loop that was left with `break` reads no more.
         self._reader: Callable[[], Reader[Any] | None] = _nobody
-        self._view: View[Any] | None = None
-
-    @cached_property
-    def sdk_view(self) -> SDKView:
-        return SDKView(self.inbox, self.hold)
-
-    @cached_property
-    def append_only_view(self) -> AppendOnlyView:
-        return AppendOnlyView(self.inbox, self.hold)
+        self._stream = self.views.events.stream
 
     @property
     def over(self) -> bool:
@@ -115,8 +138,8 @@ class StreamState(Generic[T]):
             return WAIT
         if self.ended:
             if self._failure:  # the error carries what was held back too
-                reader.view.leave()
-                DrainView(self.inbox).next()
+                self._turn_to(self.views.result.stream)
+                self.views.result.next()
             return self._end(owner)
         self._read_ahead, self.busy = 0, True
         return self._step
@@ -128,15 +151,18 @@ class StreamState(Generic[T]):
         if current and current.owner is not owner and current.is_running(current.owner):
             # A loop that is between two items may have been left for good. So it does not stand in
             # the way of asking for the result, but it is told if it comes back.
-            wants_result = isinstance(reader.view, DrainView)
+            wants_result = reader.view is self.views.result
             if current.waiting or not (current is reader or wants_result):
                 raise _second_reader()
             current.displaced = current is not reader
         reader.owner, self._reader = owner, weakref.ref(reader)
-        if reader.view is not self._view:
-            if self._view:
-                self._view.leave()
-            self._view = reader.view
+        self._turn_to(reader.view.stream)
+
+    def _turn_to(self, stream: EventStream) -> None:
+        if stream is not self._stream:
+            self._stream.leave()
+            self._stream = stream
+            stream.enter()
 
     def _end(self, owner: object) -> Signal:
         """Raise, unless the answer is whole or the reader itself asked for no more."""
@@ -147,7 +173,7 @@ class StreamState(Generic[T]):
 
     def next_opening_step(self) -> Step | None:
         """The next step until a response begins or a retry is due. Raises if neither comes."""
-        if self.inbox.opened or self.inbox.queue:
+        if self.log.opened or self.log.has_retried:
             return None
         if self.over:
             self.final()
@@ -159,7 +185,7 @@ class StreamState(Generic[T]):
     def may_read_ahead(self) -> bool:
         if self.over or not self.paused:
             return False
-        has_room = self._read_ahead < PAUSE_BUFFER_BYTES or not self.inbox.queue
+        has_room = self._read_ahead < PAUSE_BUFFER_BYTES or not self.log.unread
         return has_room and self._step.during_pause
 
     def next_read_ahead(self) -> Step | Signal:
@@ -171,52 +197,55 @@ class StreamState(Generic[T]):
         self.busy = True
         return self._step
 
-    def advance(self, outcome: Any) -> None:
-        """Report a step's result."""
-        step = self._step
-        if type(step) is not Read or not outcome or self.closed:
-            self._resume(self._flow.send, outcome)
-            return
-        # Sending each chunk through the flow would resume seven nested generators for each delta.
+    def advance(self, outcome: Any, is_error: bool = False) -> None:
+        """Report a step's result, and run the flow up to its next step."""
         self.busy = False
-        if self.paused:
+        if self.paused and type(outcome) is bytes:
             self._read_ahead += len(outcome)
-        try:
-            step.deadlines.end_read(step.feed(outcome))
-        except Exception as error:
-            self.fail(error)
+        flows = self._flows
+        while flows and not self.closed:
+            try:
+                step = flows[-1].throw(outcome) if is_error else flows[-1].send(outcome)
+            except StopIteration as returned:
+                outcome, is_error = returned.value, False
+                flows.pop()
+            except Exception as error:  # the reader gets it after the events that came before it
+                outcome, is_error = error, True
+                flows.pop()
+            else:
+                if type(step) is not Nested:
+                    self._step = step
+                    return
+                flows.append(step.flow)
+                outcome, is_error = None, False
+        if not flows:
+            self.ended = True
+            if is_error:
+                self._failure = outcome
+            else:
+                self.result = outcome
 
     def fail(self, error: BaseException) -> None:
         """Report what a step raised. An interrupt, such as Ctrl-C, closes the stream."""
         if isinstance(error, Exception):
-            self._resume(self._flow.throw, error)
+            self.advance(error, is_error=True)
         else:
             self.busy = False
             self.close()
-
-    def _resume(self, method: Callable[[Any], Step], outcome: Any) -> None:
-        self.busy = False
-        if self.closed:
-            return
-        try:
-            self._step = method(outcome)
-        except StopIteration as returned:
-            self.result, self.ended = returned.value, True
-        except Exception as error:  # the reader gets it after the events that came before it
-            self._failure, self.ended = error, True
 
     def close(self, closer: object = None) -> None:
         """`closer` is the thread or task that asks for it, if one does."""
         if self.closed:
             return
         self.closed, self.paused, self._closer = True, False, closer
-        if self.inbox.queue and self._failure:  # the reader never got as far as that failure
+        if self._failure and self.log.has_news:  # the reader never got as far as that failure
             self._failure, self.ended = None, False
-        self.inbox.queue.clear()
+        self.log.close()
 
     def close_flow(self) -> None:
         """Let a closed flow record its last attempt. Only while no step is being performed."""
-        self._flow.close()
+        while self._flows:
+            self._flows.pop().close()
 
     def final(self) -> T:
         if self.ended and not self._failure:
@@ -227,8 +256,38 @@ class StreamState(Generic[T]):
     def attach_partial(self, failure: Exception) -> Exception:
         """Put on an error what had arrived."""
         if isinstance(failure, Error):
-            if failure.partial is None and self.inbox.delivered.fields is not None:
-                failure.partial = self.text_view.shown or self.inbox.snapshot()
-            failure.attempts = tuple(self.inbox.attempts)
-            failure.request_id = failure.request_id or self.inbox.headers.request_id
+            if failure.partial is None and self.log.message.fields is not None:
+                failure.partial = self.log.shown or self.log.snapshot()
+            failure.attempts = tuple(self.log.attempts)
+            failure.request_id = failure.request_id or self.log.headers.request_id
         return failure
+
+
+class BaseStream(Generic[T]):
+    """What a sync and an async stream can say without waiting."""
+
+    def __init__(self, state: StreamState[T]) -> None:
+        self._state = state
+
+    @property
+    def snapshot(self) -> Message:
+        """The message as far as it has been read."""
+        return self._state.log.snapshot()
+
+    @property
+    def current_message_snapshot(self) -> Message:
+        """The official SDK's spelling."""
+        return self.snapshot
+
+    @property
+    def response(self) -> Response | None:
+        """The latest response's status and headers."""
+        return self._state.log.response
+
+    @property
+    def request_id(self) -> str | None:
+        return self._state.log.headers.request_id
+
+    @property
+    def paused(self) -> bool:
+        return self._state.paused

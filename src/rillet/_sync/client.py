@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from .._client import calls
-from .._client.base import BaseClient, Resource
+from .._client.calls import BaseClient, Resource
 from .._http.sync import ClientPool
 from .._options import DEFAULT_MAX_TURNS
 from .._types.blocks import ToolUseBlock
@@ -69,11 +69,11 @@ class Messages(Resource[ClientPool]):
         A turn's calls run in order. `AsyncClient` runs neighbouring `read_only` calls together;
         with `sequential=True` it runs none together, and with `sequential=False` all.
         """
-        from .._tools.loop import ToolLoop
+        from .._tools.loop import RunOptions, ToolLoop
         from .run import Run
 
         arguments = {**params, "output_format": output_format} if output_format else params
-        loop = ToolLoop(self._settings, arguments, approve, max_turns, sequential)
+        loop = ToolLoop(self._settings, arguments, RunOptions(approve, max_turns, sequential))
         return Run(loop, self._pool)
 
     def count_tokens(

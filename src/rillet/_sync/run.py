@@ -7,10 +7,8 @@ from typing import Any
 
 from .._core.steps import Invoke, Step
 from .._http.sync import ClientPool
-from .._stream.views import TurnView
-from .._tools.base_run import BaseRun, in_thread
-from .._tools.execution import RunTools, ToolExecution
-from .._tools.loop import ToolLoop
+from .._tools.execution import RunTools, ToolExecution, in_thread
+from .._tools.loop import BaseRun, ToolLoop
 from .._tools.tool import Tool
 from .._types.errors import UsageError
 from .._types.message import Message, Output
@@ -33,7 +31,7 @@ class Run(Stream[Output], BaseRun):
 
     def turns(self) -> Iterator[Message]:
         """Each turn's message, once its results are in `messages`."""
-        return self._read(TurnView(self._state.inbox))
+        return self._read(self._state.views.turns)
 
     def _perform(self, step: Step) -> Any:
         if isinstance(step, Invoke):

@@ -9,15 +9,12 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from .._core.steps import Invoke, Read, Release, Send, Sleep, Step
 from .._http.sync import ClientPool, Exchange
-from .._stream.base import BaseStream
-from .._stream.state import END, WAIT, Reader, StreamState
-from .._stream.text_view import TextAndEventsView
-from .._stream.views import DrainView, EventView, View
+from .._stream.state import END, WAIT, BaseStream, Reader, StreamState, View
 from .._types.events import Event
 from .._types.message import Message, Output
 
 if TYPE_CHECKING:
-    from .._stream.sdk_view import StreamEvent
+    from .._stream.sdk_events import StreamEvent
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -42,7 +39,7 @@ class Driver(BaseStream[T]):
         pool.register(self)
 
     def result(self) -> T:
-        for _ in self._read(DrainView(self._state.inbox)):
+        for _ in self._read(self._state.views.result):
             pass
         return self._state.final()
 
@@ -196,24 +193,24 @@ class Stream(Driver[Message[Output]]):
 
     def __iter__(self) -> Iterator["StreamEvent"]:
         """The official SDK's events. Raises `RewindError` rather than show text twice."""
-        state = self._state
-        return self._read(state.sdk_view if self._adds_sdk_events else state.append_only_view)
+        views = self._state.views
+        return self._read(views.sdk_events if self._adds_sdk_events else views.plain_events)
 
     def __next__(self) -> "StreamEvent":
         return next(iter(self))
 
     def events(self) -> Iterator[Event]:
         """One well-formed response, with `retry`, `rewind` and `notice` events."""
-        return self._read(EventView(self._state.inbox))
+        return self._read(self._state.views.events)
 
     @property
     def text_stream(self) -> Iterator[str]:
         """Each character of the answer once. Raises `RewindError` if a restart changes them."""
-        return self._read(self._state.text_view)
+        return self._read(self._state.views.text)
 
     def text_and_events(self) -> Iterator[str | Event]:
         """`text_stream`, with the other events between its strings."""
-        return self._read(TextAndEventsView(self._state.inbox, self._state.text_view))
+        return self._read(self._state.views.text_and_events)
 
     def get_final_message(self) -> Message[Output]:
         """Read to the end, and return the whole message."""
@@ -244,6 +241,6 @@ class Stream(Driver[Message[Output]]):
 
 
 class RawStream(Stream):
-    """What `create(stream=True)` returns: iterating gives the append-only view."""
+    """What `create(stream=True)` returns: iterating gives the append-only stream."""
 
     _adds_sdk_events = False

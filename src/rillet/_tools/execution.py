@@ -1,24 +1,28 @@
-"""One call and its result. The result is valid at every moment, so the history always is."""
+"""Running one call. Its outcome becomes a `tool_result` event."""
 
+import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._core.steps import Step
-from .._json import Json, dump_json
+from .._json import dump_json
 from .._types.blocks import ToolUseBlock
 from .._types.events import ToolResultEvent
 from .._types.tool_input import ToolInput
+from .history import EFFECT_UNKNOWN, NOT_RUN
 from .results import MAX_RESULT_BYTES, ToolFailure, capped_text, result_content
 from .tool import Tool
 
 if TYPE_CHECKING:
     from .._integrations.otel import Tracing
 
+T = TypeVar("T")
+
 _MAX_ECHOED_INPUT = 2000
-_EFFECT_UNKNOWN = "It may or may not have had its effect."
 
 
 class ToolExecution:
@@ -31,21 +35,32 @@ class ToolExecution:
         self.call = call
         self.call_to_approve = call
         """With the input that the tool will get, such as an enum's value in its right case."""
-        self.done = False
-        self.unparsed = False
-        """Whether it was refused for input that is not JSON."""
+        self._has_begun = False
+        self.result: ToolResultEvent | None = None
         self.may_still_write = False
         """Whether the tool has effects, and was given up on before it returned."""
-        self.result: Json = {"type": "tool_result", "tool_use_id": call.id}
-        """The block in the history. It is changed in place, until the call is done."""
-        if call.toolset_name:
-            self.result["toolset_name"] = call.toolset_name
-        self.result.update(content="The call was not run: the run ended first.", is_error=True)
         self._max_bytes = MAX_RESULT_BYTES
         self._run_is_over = run_is_over
         self._tracing = tracing
-        self._error: Exception | None = None
-        self._lock = threading.Lock()  # a tool's thread may return just as its time is up
+        self._on_result: Callable[[ToolResultEvent], None] | None = None
+        self._lock = threading.RLock()  # a tool's thread may return just as its time is up
+
+    @property
+    def done(self) -> bool:
+        return self.result is not None
+
+    def withdraw(self) -> None:
+        """Make sure that it does not begin, unless it has."""
+        with self._lock:
+            if not self._has_begun:
+                self.refuse(NOT_RUN)
+
+    def when_done(self, report: Callable[[ToolResultEvent], None]) -> None:
+        """For a tool that may outlast its run. `report` may be called in the tool's thread."""
+        with self._lock:
+            self._on_result = report
+            if self.result:
+                report(self.result)
 
     def prepare(self, tools: dict[str, Tool[..., Any]]) -> None:
         """Find the tool and check the input. Refuses the call if it must not run."""
@@ -64,7 +79,6 @@ class ToolExecution:
                 "INVALID_JSON": call.raw_input[:_MAX_ECHOED_INPUT],
                 "error": f"The call was not run. Its input is {call.status}: {call.reason}.",
             }
-            self.unparsed = True
             self.refuse(dump_json(report).decode())
             return
         # The text has digits that `call.input` may have lost.
@@ -83,16 +97,17 @@ class ToolExecution:
     def _settle(self, content: Any, is_error: bool, error: Exception | None = None) -> None:
         """The first result stands, since the model may have seen it."""
         with self._lock:
-            if not self.done:
-                self.result["content"] = content
-                if not is_error:
-                    del self.result["is_error"]
-                self._error, self.done = error, True
+            if self.done:
+                return
+            fields = {"type": "tool_result", "tool_use_id": self.call.id, "content": content}
+            self.result = ToolResultEvent(fields | {"is_error": is_error}, error=error)
+            if self._on_result:
+                self._on_result(self.result)
 
     def traced(self) -> AbstractContextManager[None]:
         """Around `start` and `finish`."""
         if self._tracing:
-            return self._tracing.tool(self.call, lambda: self._error)
+            return self._tracing.tool(self.call, lambda: self.result.error if self.result else None)
         return nullcontext()
 
     def start(self) -> Awaitable[Any] | None:
@@ -102,7 +117,7 @@ class ToolExecution:
         with self._lock:
             if self.done:
                 return None
-            self.result["content"] = f"The tool was interrupted. {_EFFECT_UNKNOWN}"
+            self._has_begun = True
         with self._errors_as_result():
             if inspect.isawaitable(value := self._invoke()):
                 return value
@@ -131,7 +146,7 @@ class ToolExecution:
 
     def cancelled_itself(self) -> None:
         """The tool raised `CancelledError`, though nobody cancelled the run."""
-        error = ToolFailure(f"The tool raised CancelledError. {_EFFECT_UNKNOWN}")
+        error = ToolFailure(f"The tool raised CancelledError. {EFFECT_UNKNOWN}")
         self.refuse(str(error), error)
 
     def timed_out(self) -> None:
@@ -139,12 +154,9 @@ class ToolExecution:
         self.may_still_write = not (self.done or self.tool.read_only)
         error = TimeoutError(
             f"The tool timed out after {self.tool.timeout:g} seconds, and may still be running. "
-            + _EFFECT_UNKNOWN
+            + EFFECT_UNKNOWN
         )
         self.refuse(str(error), error)
-
-    def event(self) -> ToolResultEvent:
-        return ToolResultEvent({"is_error": False} | self.result, call=self.call, error=self._error)
 
 
 class RunTools(Step, frozen=True):
@@ -155,3 +167,21 @@ class RunTools(Step, frozen=True):
     @property
     def during_pause(self) -> bool:
         return False
+
+
+def in_thread(function: Callable[[], T], *, daemon: bool) -> Future[T]:
+    """An executor would queue a turn's calls, and keep the process alive for one that hangs."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            if future.set_running_or_notify_cancel():
+                future.set_result(function())
+        except StopIteration as error:  # an asyncio future cannot hold it, and would never end
+            future.set_exception(RuntimeError(f"The function raised {error!r}."))
+        except BaseException as error:
+            future.set_exception(error)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=[work], name="rillet-tool", daemon=daemon).start()
+    return future

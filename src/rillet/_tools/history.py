@@ -1,138 +1,255 @@
-"""A run's history, and what each request sends of it."""
+"""A run's state: its history and how far each call has got. It is a fold of the run's events."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
 
-from .._client.arguments import json_copy
-from .._json import Json, as_object
+from msgspec import Raw
+
+from .._client.arguments import InterruptedTurn, encode
+from .._core.log import CallStarted, RequestSent
+from .._core.spec import RequestBody, blocks_in, encoded
+from .._json import Json, as_object, load_json
+from .._types.blocks import ToolUseBlock
 from .._types.errors import UsageError
-from .._types.message import Message, resumption_token, sendable
-from .._types.stop_reasons import DISCARDED
+from .._types.events import Event, Note
+from .._types.message import DISCARDED, Message, resumption_token, sendable
 
+EFFECT_UNKNOWN = "It may or may not have had its effect."
+INTERRUPTED = f"The tool was interrupted. {EFFECT_UNKNOWN}"
+NOT_RUN = "The call was not run: the run ended first."
 # A thread keeps these from the request that created it.
 _CREATE_ONLY = ("system", "tools")
 
 
+class HistoryEdited(Note):
+    """The history's turns from number `keep` on are replaced."""
+
+    keep: int
+
+
+@dataclass
+class Call:
+    block: ToolUseBlock
+    result: Json
+    """Its block in the history, which is valid in every state."""
+    state: Literal["pending", "started", "done"] = "pending"
+
+
 class History:
-    def __init__(self, messages: object) -> None:
-        self.messages: list[Json] = json_copy({"messages": messages})["messages"]
+    def __init__(self, turns: list[Raw]) -> None:
+        self.turns: list[Raw] = []
+        """Each as its JSON text, so that it is encoded once. Results join them at `turn_end`."""
+        self.answer: Message | None = None
+        """The current turn's message, once it is whole."""
+        self.calls: dict[str, Call] = {}
+        self.turns_ended = 0
+        self.turn_has_ended = False
+        self.withdrawn_tools: set[str] = set()
+        self._messages: list[Json] | None = None
+        self._open_results: Json | None = None
+        self._length_at_turn_end = 0
         # The unfinished turn as it came. A resumption token needs it so, even if it ends in a
-        # block, such as thinking, that `messages` may not end in.
+        # block, such as thinking, that the history may not end in.
         self._turn_so_far: list[Json] = []
-        self._resumed: list[Json] | None = None
+        self._finishing: Message | None = None
+        """The message whose turn the current call is to finish."""
+        self._thread = _Thread()
+        self._replace(0, turns)
 
-    def add(self, message: Message) -> bool:
-        """Returns whether the message left anything to send back."""
-        if message.stop_reason in DISCARDED:
-            return False
-        before, begun = self._split()  # a turn may come in parts
-        begun = begun if self._resumed is None else self._resumed
-        came = [block.to_param() for block in message.content if block.get("text") != ""]
-        self._turn_so_far = begun + came
-        if content := sendable(message.content, message.stop_reason):
-            self.messages[:] = [*before, {"role": "assistant", "content": begun + content}]
-        return bool(content)
+    @property
+    def messages(self) -> list[Json]:
+        """For the caller, who may change it. Only a run that hands it out pays for that."""
+        if self._messages is None:
+            results = [self._open_results] if self._open_results else []
+            self._messages = [*map(load_json, self.turns), *results]
+        return self._messages
 
-    def next_request(self, params: Json, unfinished: Message | None) -> Json:
-        """`messages`, and `resumption` where the request is to finish the turn `unfinished`."""
-        self.messages[:] = map(lasting, self.messages)
-        self._resumed = None
-        if unfinished and (token := resumption_token(unfinished)):
-            self._resumed = self._turn_so_far
-            turn = [{"role": "assistant", "content": self._resumed}] if self._resumed else []
-            resumption = {"type": "enabled", "token": token}
-            return {"messages": self._split()[0] + turn, "resumption": resumption}
-        is_enabled = as_object(params.get("resumption")).get("type") == "enabled"
-        if unfinished and unfinished.stop_reason == "pause_turn" and is_enabled:
-            return {"messages": self.messages, "resumption": {"type": "disabled"}}
-        return {"messages": self.messages}
+    @messages.setter
+    def messages(self, messages: list[Json]) -> None:
+        self._messages = list(messages)
 
-    def withdrawn_tools(self) -> set[str]:
-        """The names that a `tool_removal` has taken away, and no `tool_addition` has given back."""
-        withdrawn = set()
-        for change in self._tool_changes():
+    def callers_edit(self) -> HistoryEdited | None:
+        """What the caller has changed in `messages`, as an event."""
+        if self._messages is None:
+            return None
+        now = [encode(turn) for turn in self._messages]
+        pairs = enumerate(zip(now, self.turns, strict=False))
+        keep = next((at for at, (new, old) in pairs if new != old), min(len(now), len(self.turns)))
+        if keep == len(now) == len(self.turns):
+            return None
+        return HistoryEdited({"keep": keep, "turns": [*map(load_json, now[keep:])]})
+
+    def apply(self, event: Event) -> None:
+        """Also tells the event what it refers to, which a stored one does not hold."""
+        if isinstance(event, CallStarted):
+            self._finishing = self._unfinished()
+            self.answer, self.calls, self.turn_has_ended = None, {}, False
+        elif isinstance(event, RequestSent):
+            self._thread.was_left = event.follow_up not in (None, "restart")
+        elif isinstance(event, HistoryEdited):
+            self._replace(event.keep, [*map(encoded, event["turns"])])
+        elif event.type == "message_stop":
+            self._add(event.message)
+        elif event.type in ("tool_start", "tool_result"):
+            call = self.calls[event["tool_use_id"]]
+            vars(event)["call"] = call.block
+            call.state = "started" if event.type == "tool_start" else "done"
+            call.result["content"] = event.get("content", INTERRUPTED)
+            if event.get("is_error") is False:
+                call.result.pop("is_error", None)
+        elif event.type == "turn_end":
+            vars(event)["message"] = self.answer
+            if self._open_results:
+                self.turns.append(encoded(self._open_results))
+            self._open_results, self._length_at_turn_end = None, len(self.turns)
+            self.turns_ended, self.turn_has_ended = self.turns_ended + 1, True
+
+    def _replace(self, keep: int, turns: list[Raw]) -> None:
+        self.turns[keep:] = turns
+        if self._messages is not None:
+            self._messages[keep:] = map(load_json, turns)
+        self._thread.has_changed |= keep < self._thread.length
+        self.withdrawn_tools = set()
+        for turn in self.turns:
+            if b'"tool_removal"' in (text := bytes(turn)) or b'"tool_addition"' in text:
+                self._note_tool_changes(load_json(turn))
+
+    def _add(self, message: Message) -> None:
+        self.answer, content = message, []
+        if message.stop_reason not in DISCARDED:
+            is_resumed = self._finishing and resumption_token(self._finishing)
+            begun = self._turn_so_far if is_resumed else self._closing_blocks()
+            came = [block.to_param() for block in message.content if block.get("text") != ""]
+            self._turn_so_far = begun + came
+            if content := sendable(message.content, message.stop_reason):
+                self._end_with({"role": "assistant", "content": begun + content})
+                self._note_tool_changes({"role": "assistant", "content": content})
+        self._thread.replied(message, len(self.turns))
+        for block in message.tool_calls if content else ():
+            toolset = {"toolset_name": block.toolset_name} if block.toolset_name else {}
+            result = {"type": "tool_result", "tool_use_id": block.id, **toolset}
+            self.calls[block.id] = Call(block, result | {"content": NOT_RUN, "is_error": True})
+        if self.calls:
+            self._open_results = {
+                "role": "user",
+                "content": [c.result for c in self.calls.values()],
+            }
+            if self._messages is not None:
+                self._messages.append(self._open_results)
+
+    def add_interrupted(self, shown: Message) -> None:
+        """The run was closed in the middle of an answer."""
+        if shown.text.strip():
+            begun = self._closing_blocks()
+            turn = {"role": "assistant", "content": begun + sendable(shown.content, None)}
+            self.messages[len(self.turns) - bool(begun) :] = [InterruptedTurn(turn, begun)]
+
+    def _closing_blocks(self) -> list[Json]:
+        """Those of a last assistant turn, which the next answer adds to."""
+        last = as_object(load_json(self.turns[-1])) if self.turns else {}
+        return blocks_in(last) if last.get("role") == "assistant" else []
+
+    def _end_with(self, turn: Json) -> None:
+        replaced = 1 if self._closing_blocks() else 0
+        self.turns[len(self.turns) - replaced :] = [encoded(turn)]
+        if self._messages is not None:
+            self._messages[len(self._messages) - replaced :] = [load_json(self.turns[-1])]
+
+    def _note_tool_changes(self, turn: object) -> None:
+        for change in _tool_changes(as_object(turn)):
             match change:
                 case {
                     "type": "tool_removal",
                     "tool": {"type": "tool_reference", "name": str(name)},
                 }:
-                    withdrawn.add(name)
+                    self.withdrawn_tools.add(name)
                 case {
                     "type": "tool_addition",
                     "tool": {"type": "tool_reference", "name": str(name)}
                     | {"type": "tool_definition", "definition": {"name": str(name)}},
                 }:
-                    withdrawn.discard(name)
-        return withdrawn
+                    self.withdrawn_tools.discard(name)
 
-    def _tool_changes(self) -> Iterator[object]:
-        """A compaction block holds those of the system messages that it replaces."""
-        for message in json_copy({"messages": self.messages})["messages"]:
-            match message:
-                case {"role": "system", "content": [*blocks]}:
-                    yield from blocks
-                case {"role": "assistant", "content": [*blocks]}:
-                    for block in map(as_object, blocks):
-                        if block.get("type") == "compaction":
-                            yield from block.get("tool_changes") or ()
+    @property
+    def has_new_question(self) -> bool:
+        """Whether the caller has added to the history since the turn ended."""
+        return len(self.turns) > self._length_at_turn_end and not self._closing_blocks()
 
-    def _split(self) -> tuple[list[Json], list[Json]]:
-        """The messages before a closing assistant turn, and that turn's blocks."""
-        if not self.messages or self.messages[-1].get("role") != "assistant":
-            return list(self.messages), []
-        content = json_copy({"turn": self.messages[-1]})["turn"]["content"]
-        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        return self.messages[:-1], blocks
+    @property
+    def unanswered_calls(self) -> list[str]:
+        blocks = self._closing_blocks()
+        return [str(block.get("id")) for block in blocks if block.get("type") == "tool_use"]
 
+    def _unfinished(self) -> Message | None:
+        return None if self.calls or self.has_new_question else self.answer
 
-def lasting(value: Any) -> Any:
-    """`value`, or a copy if it holds an iterator or a file, which only one request could read."""
-    return json_copy({"value": value})["value"] if holds_iterator(value) else value
-
-
-def holds_iterator(value: object) -> bool:
-    if isinstance(value, Mapping):
-        return any(map(holds_iterator, value.values()))
-    if isinstance(value, list | tuple):
-        return any(map(holds_iterator, value))
-    return isinstance(value, Iterator)
+    def next_request(self, fields: RequestBody) -> tuple[RequestBody, RequestBody | None]:
+        """The request with the whole history, and its short form if a thread holds the rest."""
+        body = RequestBody({**fields.fields, "messages": [*self.turns]})
+        unfinished = self._unfinished() if self.answer else self._finishing
+        if unfinished and (token := resumption_token(unfinished)):
+            turn = (
+                [{"role": "assistant", "content": self._turn_so_far}] if self._turn_so_far else []
+            )
+            body = body.with_turns(turn, replacing=1 if self._closing_blocks() else 0)
+            body = body.changed({"resumption": {"type": "enabled", "token": token}})
+        elif unfinished and unfinished.stop_reason == "pause_turn":
+            is_enabled = fields.get_object("resumption").get("type") == "enabled"
+            body = body.changed({"resumption": {"type": "disabled"}}) if is_enabled else body
+        return self._thread.requests(body, self.turns)
 
 
-class Thread:
+def _tool_changes(turn: Json) -> Iterator[object]:
+    """A compaction block holds those of the system messages that it replaces."""
+    for block in blocks_in(turn):
+        if turn.get("role") == "system":
+            yield block
+        elif turn.get("role") == "assistant" and block.get("type") == "compaction":
+            yield from block.get("tool_changes") or ()
+
+
+class _Thread:
     """A conversation that the server holds. A request continues it from the last reply's id, and
-    sends only the messages that the server lacks."""
+    sends only the turns that the server lacks."""
 
     def __init__(self) -> None:
+        self.length = 0
+        """How many turns the server holds."""
+        self.has_changed = False
+        self.was_left = False
+        """Whether the last request went on from a cut, with turns that the history lacks."""
         self._last_id: str | None = None
-        self._held: list[Json] = []
-        self._created_with: Json = {}
-        self._has_whole_history = False
+        self._is_current = False
+        self._created_with: list[object] | None = None
 
-    def request(self, fields: Json, history: list[Json]) -> Json:
-        """`fields`, as the next request on their `thread` has them."""
-        thread = as_object(fields.get("thread"))
-        create_only = json_copy({name: fields.get(name) or None for name in _CREATE_ONLY})
-        now = json_copy({"messages": history})["messages"]
-        self._has_whole_history = thread.get("type") != "continue"
-        is_unchanged = now[: len(self._held)] == self._held and create_only == self._created_with
-        if self._last_id and is_unchanged:
-            thread = {"type": "continue", "previous_message_id": self._last_id}
-            fields = fields | {"thread": thread, "messages": now[len(self._held) :]}
-        elif self._last_id and not self._has_whole_history:
+    def requests(
+        self, body: RequestBody, turns: list[Raw]
+    ) -> tuple[RequestBody, RequestBody | None]:
+        if not (thread := body.get_object("thread")):
+            return body, None
+        has_whole_history = thread.get("type") != "continue"
+        create_only = [body.get(name) or None for name in _CREATE_ONLY]
+        is_unchanged = not self.has_changed and self._created_with in (None, create_only)
+        self._created_with = create_only
+        going_on = {"type": "continue", "previous_message_id": self._last_id}
+        short = RequestBody({**body.fields, "messages": turns[self.length :]})
+        short = short.changed({"thread": going_on}, without=_CREATE_ONLY)
+        if has_whole_history:
+            return body, short if self._is_current and is_unchanged else None
+        if self._last_id and not is_unchanged:
             raise UsageError(
                 "The server holds this thread, so its system prompt, tools and earlier messages "
                 'cannot change. Send the whole history with thread={"type": "create"}.'
             )
-        self._created_with = create_only
-        if thread.get("type") == "continue":
-            return {name: value for name, value in fields.items() if name not in _CREATE_ONLY}
-        return fields
+        return short if self._last_id else body.changed(without=_CREATE_ONLY), None
 
-    def replied(self, message: Message, history: list[Json]) -> None:
-        """`history` ends with the reply, or with what came before a reply that was left out."""
+    def replied(self, message: Message, length: int) -> None:
         # The server stores no turn that a fallback model wrote, and a discarded one must not stay.
-        if message.stop_reason in DISCARDED or any(b.type == "fallback" for b in message.content):
-            self._last_id = None if self._has_whole_history else self._last_id
-        else:
-            self._last_id = message.attempts[-1].message_id or message.id
-            self._held = json_copy({"messages": history})["messages"]
+        is_fallback = any(block.type == "fallback" for block in message.content)
+        is_stored = not (is_fallback or message.stop_reason in DISCARDED)
+        self._is_current = is_stored and not self.was_left
+        if is_stored:
+            last_reply = message.attempts[-1].message_id if message.attempts else None
+            self._last_id, self.length = last_reply or message.get("id"), length
+            self.has_changed = False

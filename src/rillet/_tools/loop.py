@@ -1,26 +1,38 @@
 """Turn after turn: ask, run the calls, answer them.
 
-Tools run only after their message is complete, so no retry can run one twice.
+Tools run only after their message is complete, so no retry can run one twice. The loop keeps no
+state of its own: it looks at the `History`, does what comes next, and appends events.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from .._client.calls import message_flow, output_format, tracing_for
+import msgspec
+
+from .._client.arguments import call_spec, json_copy
+from .._client.calls import client_context, output_format
 from .._client.settings import Settings
+from .._core.call import create_message
+from .._core.spec import CallSpec
 from .._core.steps import Flow, Invoke, WaitForReader
 from .._json import Json, as_object
-from .._stream.inbox import Inbox
+from .._options import DEFAULT_MAX_TURNS
 from .._stream.state import StreamState
 from .._types.blocks import ToolUseBlock
 from .._types.errors import OutputError, TurnLimitError, UsageError
-from .._types.events import TurnEndEvent
-from .._types.message import Attempt, Message, resumption_token
-from .._types.stop_reasons import CALLS_RUN, SERVER_GOES_ON
+from .._types.events import Event, ToolStartEvent, TurnEndEvent
+from .._types.message import (
+    CALLS_RUN,
+    SERVER_GOES_ON,
+    Message,
+    Usage,
+    resumption_token,
+    total_usage,
+)
 from .execution import RunTools, ToolExecution
-from .history import History, Thread, holds_iterator, lasting
+from .history import INTERRUPTED, Call, History
 from .tool import Tool, check_fields
 
 MAX_UNPARSED_TURNS = 3
@@ -28,141 +40,193 @@ MAX_UNPARSED_TURNS = 3
 Tools = dict[str, Tool[..., Any]]
 
 
-class _Turn(NamedTuple):
-    request: Flow[Message]
-    tools: Tools
-    parse: Callable[[Message], None] | None
+class RunOptions(NamedTuple):
+    approve: Callable[[ToolUseBlock], Any] | None = None
+    max_turns: int | None = DEFAULT_MAX_TURNS
+    sequential: bool | None = None
+    can_overlap: bool = False
+    """Whether the shell can run two tools at once."""
 
 
 class ToolLoop:
+    _tools: Tools
+    _spec: CallSpec
+
     def __init__(
-        self,
-        settings: Settings,
-        arguments: Mapping[str, Any],
-        approve: Callable[[ToolUseBlock], Any] | None,
-        max_turns: int | None,
-        sequential: bool | None,
+        self, settings: Settings, arguments: Mapping[str, Any], options: RunOptions
     ) -> None:
-        if max_turns is not None and max_turns < 1:
-            raise UsageError(f"max_turns must be 1 or more, or None, not {max_turns}.")
+        if options.max_turns is not None and options.max_turns < 1:
+            raise UsageError(f"max_turns must be 1 or more, or None, not {options.max_turns}.")
         self.params = _own_params(arguments)
-        self.history = History(self.params.pop("messages", []))
         self.stopped = False
-        self._settings = settings
-        self._approve = approve
-        self._max_turns = max_turns
-        self._sequential = sequential
-        self._thread = Thread()
-        self._inbox = Inbox()
-        self._tracing = tracing_for(settings)
+        self._settings, self._options = settings, options
+        self._context, self._tracing = client_context(settings, arguments)
+        self.log = self._context.log
+        self.log.on_read = self._on_read
+        self._invalid_output: OutputError | None = None
         self._unparsed_turns = 0
-        flow = self._run(self._next_turn(None))
+        self._announced: set[ToolExecution] = set()
+        self._read_params(self.params.pop("messages", []))
+        self.history = History(self._spec.body.encoded_turns)
+        if unanswered := self.history.unanswered_calls:
+            raise UsageError(
+                f"The history ends in tool calls that have no result: {', '.join(unanswered)}. "
+                "Whether they ran is not known. Add a user turn with a tool_result for each, "
+                "or remove the last turn to have the model decide again."
+            )
+        flow = self._run()
         if self._tracing:
-            flow = self._tracing.run(flow, self.params.get("model"), settings.target)
-        self.state = StreamState(self._inbox, flow, settings.hold)
+            flow = self._tracing.run(flow, self.params.get("model"), settings.endpoint.provider)
+        self.state = StreamState(self.log, flow, settings.hold)
 
-    @property
-    def attempts(self) -> list[Attempt]:
-        return self._inbox.earlier_attempts + self._inbox.attempts
-
-    def _run(self, turn: _Turn) -> Flow[Message]:
-        number = 0
-        while True:
-            number += 1
-            message = yield from turn.request
-            executions = self._add_to_history(message)
-            invalid = _parse(turn, message)
-            yield WaitForReader()
-            yield from self._answer(message, executions, turn.tools)
-            length = len(self.history.messages)
-            fields = {"type": "turn_end", "turn": number}
-            self._inbox.queue.append(TurnEndEvent(fields, message=message))
-            yield WaitForReader()
-            added = self.history.messages[length:]
-            caller_has_more = bool(added) and added[-1].get("role") != "assistant"
-            if self.stopped or not (_goes_on(message, executions) or caller_has_more):
-                if invalid:
-                    raise invalid
-                return message
-            self._check_limits(number, executions)
-            self._carry_over(message)
-            turn = self._next_turn(None if executions or caller_has_more else message)
-
-    def _next_turn(self, unfinished: Message | None) -> _Turn:
+    def _read_params(self, messages: object = ()) -> None:
+        """Check and encode the next request's keywords, which the caller may have changed."""
         _make_lasting(self.params)
         definitions = [_as_tool(item) for item in self.params["tools"]]
-        tools = _by_name(definitions)
-        guarded = [name for name, tool in tools.items() if tool.requires_approval]
-        if guarded and self._approve is None:
+        self._tools = _by_name(definitions)
+        guarded = [name for name, tool in self._tools.items() if tool.requires_approval]
+        if guarded and self._options.approve is None:
             raise UsageError(f"The tool {guarded[0]} requires approval. Give run_tools approve=.")
-        fields = self.params | self.history.next_request(self.params, unfinished)
-        fields["tools"] = definitions
+        fields = self.params | {"messages": messages, "tools": definitions}
         if not definitions:
             del fields["tools"]
-        if fields.get("thread"):
-            fields = self._thread.request(fields, self.history.messages)
-        fields, output = output_format(fields)
-        request = message_flow(self._settings, fields, self._inbox, True, self._tracing)
-        return _Turn(request, tools, output.parse if output else None)
+        fields, self._output = output_format(fields)
+        self._spec = call_spec(self._settings, "messages", fields, streamed=True)
 
-    def _add_to_history(self, message: Message) -> list[ToolExecution]:
-        calls = message.tool_calls if self.history.add(message) else []
-        if self.params.get("thread"):
-            self._thread.replied(message, self.history.messages)
-        executions = [ToolExecution(call, self._is_over, self._tracing) for call in calls]
-        if executions:
-            results = [execution.result for execution in executions]
-            self.history.messages.append({"role": "user", "content": results})
-        return executions
+    def _on_read(self, event: Event) -> None:
+        self.history.apply(event)
+        if event.type == "message_stop":
+            self._invalid_output = None
+            try:
+                if self._output:
+                    self._output.parse(event.message)
+            except OutputError as error:  # raised only if the run ends here: more may be asked for
+                self._invalid_output = error
+        elif event.type == "turn_end":
+            calls = self.history.calls.values()
+            is_unparsed = bool(calls) and all(map(self._is_unparsed, calls))
+            self._unparsed_turns = self._unparsed_turns + 1 if is_unparsed else 0
 
-    def _answer(self, message: Message, pending: list[ToolExecution], tools: Tools) -> Flow[None]:
-        reason = message.stop_reason
-        withdrawn = self.history.withdrawn_tools() if pending else set()
-        tools = {name: tool for name, tool in tools.items() if name not in withdrawn}
-        for execution in pending:
-            if reason in CALLS_RUN:
-                execution.prepare(tools)
-            else:
-                execution.refuse(f"The call was not run: the turn stopped for {reason}.")
-            if self._approve is not None and not execution.done and not self.stopped:
-                ask = partial(self._approve, execution.call_to_approve)
-                verdict = yield Invoke(ask, is_user_hook=True)
-                if isinstance(verdict, str) or not verdict:
-                    execution.refuse(f"The call was refused. {verdict or ''}".strip())
-        yield from self._run_calls(pending)
+    def _run(self) -> Flow[Message]:
+        history = self.history
+        try:
+            while True:
+                if history.answer is None:
+                    yield from self._ask()
+                elif not history.turn_has_ended:
+                    yield from self._answer_calls(history.answer)
+                    self.log.append(
+                        TurnEndEvent({"type": "turn_end", "turn": history.turns_ended + 1})
+                    )
+                elif edit := history.callers_edit():
+                    self.log.append(edit)
+                elif self.stopped or not (_goes_on(history) or history.has_new_question):
+                    if self._invalid_output:
+                        raise self._invalid_output
+                    return history.answer
+                else:
+                    self._check_limits()
+                    self._carry_over(history.answer)
+                    self._read_params()
+                    yield from self._ask()
+                yield WaitForReader()  # who folds the new events into the history
+        except GeneratorExit:
+            if self.log.whole is None:
+                history.add_interrupted(self.log.shown or self.log.snapshot())
+            raise
+
+    def _ask(self) -> Flow[Message]:
+        body, thread_body = self.history.next_request(self._spec.body)
+        spec = msgspec.structs.replace(self._spec, body=body, thread_body=thread_body)
+        return create_message(spec, self._context)
+
+    def _answer_calls(self, message: Message) -> Flow[None]:
+        withdrawn = self.history.withdrawn_tools
+        tools = {name: tool for name, tool in self._tools.items() if name not in withdrawn}
+        pending = []
+        try:
+            for call in self.history.calls.values():
+                if call.state != "done":
+                    pending.append(
+                        execution := ToolExecution(call.block, self._is_over, self._tracing)
+                    )
+                    if message.stop_reason in CALLS_RUN:
+                        execution.prepare(tools)
+                    else:
+                        why = f"the turn stopped for {message.stop_reason}"
+                        execution.refuse(f"The call was not run: {why}.")
+                    yield from self._approve(execution, call)
+            yield from self._run_calls(pending)
+        except GeneratorExit:
+            self._settle_after_close(pending)
+            raise
+
+    def _approve(self, execution: ToolExecution, call: Call) -> Flow[None]:
+        if call.state == "started":  # by a process that has since died
+            if not (execution.done or execution.tool.idempotent):
+                execution.refuse(INTERRUPTED)
+        elif self._options.approve and not (execution.done or self.stopped):
+            ask = partial(self._options.approve, execution.call_to_approve)
+            verdict = yield Invoke(ask, is_user_hook=True)
+            if isinstance(verdict, str) or not verdict:
+                execution.refuse(f"The call was refused. {verdict or ''}".strip())
 
     def _run_calls(self, pending: list[ToolExecution]) -> Flow[None]:
+        """Leaves in `pending` those whose result has not been reported."""
+        announced = self._announced
+        announced.clear()
         while pending:
             finished = [execution for execution in pending if execution.done]
-            self._inbox.queue.extend(execution.event() for execution in finished)
-            pending = [execution for execution in pending if execution not in finished]
-            if self._sequential is not False and any(e.may_still_write for e in finished):
-                for execution in pending:
-                    execution.refuse(
-                        "The call was not run: an earlier call timed out, and may still be running."
-                    )
-            elif pending:
-                yield RunTools(self._together(pending))
+            self.log.extend([execution.result for execution in finished if execution.result])
+            pending[:] = [execution for execution in pending if execution not in finished]
+            yield WaitForReader()  # who may stop the run at a result
+            if self._options.sequential is not False and any(e.may_still_write for e in finished):
+                why = "an earlier call timed out, and may still be running"
+            else:
+                why = "the run was stopped" if self.stopped else ""
+            if why and (waiting := [each for each in pending if each not in announced]):
+                for execution in waiting:
+                    execution.refuse(f"The call was not run: {why}.")
+            elif together := self._together(pending):
+                for execution in together:
+                    if execution not in announced:
+                        announced.add(execution)
+                        start = {"type": "tool_start", "tool_use_id": execution.call.id}
+                        self.log.append(ToolStartEvent(start))
+                yield RunTools(together)
+
+    def _settle_after_close(self, unreported: list[ToolExecution]) -> None:
+        """No reader is left, but the history must still say what came of each call."""
+        for execution in unreported:
+            if execution in self._announced:
+                execution.withdraw()
+            execution.when_done(self.history.apply)
 
     def _together(self, pending: list[ToolExecution]) -> list[ToolExecution]:
-        if self._sequential is None:
+        if self._options.sequential or not self._options.can_overlap:
+            return pending[:1]
+        if self._options.sequential is None:
             return list(takewhile(lambda each: each.tool.read_only, pending)) or pending[:1]
-        return pending[:1] if self._sequential else pending
+        return [*pending]
 
     def _is_over(self) -> bool:
         return self.stopped or self.state.closed
 
-    def _check_limits(self, turns: int, executions: list[ToolExecution]) -> None:
-        is_unparsed = bool(executions) and all(execution.unparsed for execution in executions)
-        self._unparsed_turns = self._unparsed_turns + 1 if is_unparsed else 0
+    def _is_unparsed(self, call: Call) -> bool:
+        tool = self._tools.get(str(call.block.name))
+        is_repaired = tool and tool.accept_repaired and call.block.repaired_input is not None
+        return call.block.status != "complete" and not is_repaired
+
+    def _check_limits(self) -> None:
+        turns, most = self.history.turns_ended, self._options.max_turns
         if self._unparsed_turns >= MAX_UNPARSED_TURNS:
-            call = executions[-1].call
+            call = [*self.history.calls.values()][-1].block
             raise TurnLimitError(
                 f"For {self._unparsed_turns} turns in a row, no tool call had input that parses. "
                 f"The last input for {call.name!r} is {call.status}: {call.reason}.",
                 remedy="raise_max_tokens" if call.status == "truncated" else "check_tool_input",
             )
-        if self._max_turns is not None and turns >= self._max_turns:
+        if most is not None and turns >= most:
             cause = f"The model was not done after {turns} turns, which is max_turns."
             if as_object(self.params.get("tool_choice")).get("type") in ("any", "tool"):
                 why = "It could not finish, since tool_choice forces a call in every turn."
@@ -179,6 +243,35 @@ class ToolLoop:
             self.params["resumption"] = {"type": "enabled"}
 
 
+class BaseRun:
+    """What a sync and an async run can say and do without waiting."""
+
+    _loop: ToolLoop
+
+    @property
+    def messages(self) -> list[Json]:
+        """The history, which the API accepts at every moment. Change it at a `turn_end`."""
+        return self._loop.history.messages
+
+    @messages.setter
+    def messages(self, messages: list[Json]) -> None:
+        self._loop.history.messages = messages
+
+    @property
+    def params(self) -> Json:
+        """The request's other keywords, `tools` included. Change them at a `turn_end`."""
+        return self._loop.params
+
+    @property
+    def total_usage(self) -> Usage:
+        """What every request so far has reported, summed."""
+        return total_usage(self._loop.log.earlier_attempts + self._loop.log.attempts)
+
+    def stop(self) -> None:
+        """End the run after this turn. Its calls are not run, unless they have already begun."""
+        self._loop.stopped = True
+
+
 def _own_params(arguments: Mapping[str, Any]) -> Json:
     params = dict(arguments, tools=list(arguments.get("tools") or ()))
     if extra := dict(params.get("extra_body") or {}):
@@ -193,25 +286,29 @@ def _make_lasting(params: Json) -> None:
     tools = params.get("tools") or []
     params["tools"] = tools = tools if isinstance(tools, list) else list(tools)
     for position, item in enumerate(tools):
-        if isinstance(item, Mapping) and holds_iterator(item):
-            tools[position] = {name: lasting(value) for name, value in item.items()}
-    params.update({name: lasting(value) for name, value in params.items()})
+        if isinstance(item, Mapping) and _holds_iterator(item):
+            tools[position] = {name: _lasting(value) for name, value in item.items()}
+    params.update({name: _lasting(value) for name, value in params.items()})
 
 
-def _parse(turn: _Turn, message: Message) -> OutputError | None:
-    """The error is raised only if the run ends here: the caller may yet ask for more."""
-    try:
-        if turn.parse:
-            turn.parse(message)
-    except OutputError as error:
-        return error
-    return None
+def _lasting(value: Any) -> Any:
+    """`value`, or a copy if it holds an iterator or a file, which only one request could read."""
+    return json_copy({"value": value})["value"] if _holds_iterator(value) else value
 
 
-def _goes_on(message: Message, executions: list[ToolExecution]) -> bool:
-    reason = message.stop_reason
-    resumable = reason == "server_timeout" and resumption_token(message) is not None
-    return (bool(executions) and reason in CALLS_RUN) or reason in SERVER_GOES_ON or resumable
+def _holds_iterator(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_holds_iterator, value.values()))
+    if isinstance(value, list | tuple):
+        return any(map(_holds_iterator, value))
+    return isinstance(value, Iterator)
+
+
+def _goes_on(history: History) -> bool:
+    message = history.answer
+    reason = message and message.stop_reason
+    resumable = message and reason == "server_timeout" and resumption_token(message)
+    return bool((history.calls and reason in CALLS_RUN) or reason in SERVER_GOES_ON or resumable)
 
 
 def _as_tool(item: Any) -> Any:

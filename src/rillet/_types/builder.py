@@ -25,6 +25,12 @@ class BlockBuilder:
         self.unknown_deltas: list[Record] = []
         self.closed = False
 
+    def copy(self) -> "BlockBuilder":
+        twin = BlockBuilder(self.fields)
+        twin.pieces, twin.citations = [*self.pieces], [*self.citations]
+        twin.unknown_deltas, twin.closed = [*self.unknown_deltas], self.closed
+        return twin
+
     @property
     def text(self) -> str:
         if len(self.pieces) > 1:
@@ -78,6 +84,11 @@ class MessageBuilder:
     def __init__(self) -> None:
         self.fields: Json | None = None
         self.blocks: list[BlockBuilder] = []
+
+    def copy(self) -> "MessageBuilder":
+        twin = MessageBuilder()
+        twin.fields, twin.blocks = self.fields, [block.copy() for block in self.blocks]
+        return twin
 
     def apply(self, event: Event) -> None:
         if event.type == "content_block_delta":

@@ -1,10 +1,151 @@
-"""The errors. The status classes have the official SDK's names."""
+"""The errors, and what to do about each. The status classes have the official SDK's names.
 
-from typing import Any, Self
+A program reads the code in `error.remedy`; a person, the sentence that stands for it.
+"""
+
+from typing import Any, Literal, Self
 
 from .http import Headers, Response
 from .message import Attempt, Message
-from .remedies import ADVICE, Remedy
+
+Remedy = Literal[
+    "allow_server_tool_rerun",
+    "check_aws_credentials",
+    "check_base_url",
+    "check_billing",
+    "check_deployment",
+    "check_foundry_credentials",
+    "check_gateway",
+    "check_google_credentials",
+    "check_key",
+    "check_model",
+    "check_model_access",
+    "check_network",
+    "check_permissions",
+    "check_proxy",
+    "check_region",
+    "check_setup",
+    "check_tool_input",
+    "correct_request",
+    "give_base_url",
+    "pass_key_on_purpose",
+    "raise_connect_timeout",
+    "raise_file_limit",
+    "raise_max_tokens",
+    "raise_max_turns",
+    "raise_max_wait",
+    "raise_progress_timeout",
+    "raise_quota",
+    "raise_read_timeout",
+    "raise_spend_limit",
+    "raise_total_timeout",
+    "raise_write_timeout",
+    "read_new_answer",
+    "read_to_end",
+    "reword_request",
+    "relax_tool_choice",
+    "send_less",
+    "server_fault",
+    "set_api_key",
+    "set_aws_credentials",
+    "set_aws_region",
+    "set_foundry_key",
+    "set_foundry_resource",
+    "set_google_credentials",
+    "set_vertex_project",
+    "set_vertex_region",
+    "shorten_conversation",
+    "slow_down",
+    "trust_ca",
+    "try_again",
+    "try_later",
+    "use_inference_profile",
+    "use_redirect_target",
+    "use_streaming",
+]
+
+ADVICE: dict[Remedy, str] = {
+    "allow_server_tool_rerun": "To allow that, pass Retry(rerun_server_tools=True).",
+    "check_aws_credentials": (
+        "Check the AWS credentials or the Bedrock API key, and renew them if they have expired."
+    ),
+    "check_base_url": "Check the base URL, and any proxy or login page on the way.",
+    "check_billing": "Check the account's billing.",
+    "check_deployment": "Check the resource, and that model= is the name of a deployment in it.",
+    "check_foundry_credentials": (
+        "Check the Foundry API key, or that the token is current and is for the scope "
+        "https://ai.azure.com/.default."
+    ),
+    "check_gateway": "Check the gateway.",
+    "check_google_credentials": (
+        "Renew the access token, or log in again with: gcloud auth application-default login"
+    ),
+    "check_key": "Check the API key.",
+    "check_model": "Check the model's name and the base URL.",
+    "check_model_access": (
+        "Check that the model is enabled for this cloud account, and that these credentials may "
+        "call it."
+    ),
+    "check_network": "Check the URL and the network.",
+    "check_permissions": "Check that the key may use this model and workspace.",
+    "check_proxy": "Check the proxy, and its address and login in HTTPS_PROXY or ALL_PROXY.",
+    "check_region": "Check the model's id on this platform, and that the region offers the model.",
+    "check_setup": "Check how the client is set up.",
+    "check_tool_input": "The model or a gateway spoils the JSON; try another, or a strict tool.",
+    "correct_request": "Correct the request.",
+    "give_base_url": "Give a valid one in base_url= or ANTHROPIC_BASE_URL.",
+    "pass_key_on_purpose": (
+        "Pass that server's key as api_key=. If it needs your Anthropic key, pass that, or name "
+        "the server in ANTHROPIC_BASE_URL."
+    ),
+    "raise_connect_timeout": "Try again, or raise Timeouts(connect=...).",
+    "raise_file_limit": "Raise the limit on open files (ulimit -n), or make fewer calls at once.",
+    "raise_max_tokens": "Raise max_tokens.",
+    "raise_max_turns": "Raise max_turns, or go on from run.messages.",
+    "raise_max_wait": "Try again later, or raise Retry(max_wait=...).",
+    "raise_progress_timeout": "Try again, or raise Timeouts(progress=...).",
+    "raise_quota": "Try again later or in another region, or ask the platform for a higher quota.",
+    "raise_read_timeout": "Try again, or raise Timeouts(read=...).",
+    "raise_spend_limit": "A spend limit was reached; raise it.",
+    "raise_total_timeout": "Try again, or raise Timeouts(total=...).",
+    "raise_write_timeout": "Try again, or raise Timeouts(write=...).",
+    "read_new_answer": (
+        "Call get_final_message() for the whole new answer, or read stream.events(), "
+        "which has a rewind event."
+    ),
+    "read_to_end": (
+        "What arrived is in error.partial. To get all of it, read to the end inside the with block."
+    ),
+    "reword_request": "A content filter stopped it; change what the request asks for.",
+    "relax_tool_choice": 'After the first turn, set run.params["tool_choice"] = {"type": "auto"}.',
+    "send_less": "Send a smaller request.",
+    "server_fault": "The fault is the server's; try again later.",
+    "set_api_key": "Set ANTHROPIC_API_KEY in the environment, or pass api_key= to the client.",
+    "set_aws_credentials": (
+        "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or a Bedrock API key in"
+        " AWS_BEARER_TOKEN_BEDROCK."
+    ),
+    "set_aws_region": "Set AWS_REGION, or pass aws_region= to Bedrock().",
+    "set_foundry_key": (
+        "Set ANTHROPIC_FOUNDRY_API_KEY, or pass api_key= or azure_ad_token_provider= to Foundry()."
+    ),
+    "set_foundry_resource": "Set ANTHROPIC_FOUNDRY_RESOURCE, or pass resource= to Foundry().",
+    "set_google_credentials": (
+        "Set GOOGLE_APPLICATION_CREDENTIALS, or log in with: gcloud auth application-default login"
+    ),
+    "set_vertex_project": "Set ANTHROPIC_VERTEX_PROJECT_ID, or pass project_id= to Vertex().",
+    "set_vertex_region": "Set CLOUD_ML_REGION, or pass region= to Vertex().",
+    "shorten_conversation": "Shorten the conversation, or lower max_tokens.",
+    "slow_down": "Try again later, or send fewer requests.",
+    "trust_ca": "For a private CA, set SSL_CERT_FILE to its certificate.",
+    "try_again": "Try again.",
+    "try_later": "Try again later.",
+    "use_inference_profile": (
+        'Give an inference profile as the model: put "global.", "us." or "eu." before its id.'
+    ),
+    "use_redirect_target": "Redirects are not followed; use that address as the base URL.",
+    "use_streaming": "Use messages.stream().",
+}
 
 
 class Error(Exception):

@@ -1,4 +1,4 @@
-"""Stream events: the API's, rillet's own three, and the tool loop's two."""
+"""Stream events: the API's, rillet's own three, the tool loop's three, and the log's notes."""
 
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -6,7 +6,7 @@ import msgspec
 
 from .._json import Json, as_object
 from .blocks import Citation, ContentBlock, ToolUseBlock, block_class
-from .message import Message, Usage
+from .message import Attempt, Message, Usage
 from .record import Record, Serializable
 
 if TYPE_CHECKING:
@@ -147,6 +147,7 @@ class MessageDeltaEvent(Record):
 class MessageStopEvent(Record):
     type: Literal["message_stop"]
     message: Message
+    _attempts: "tuple[Attempt, ...]" = ()  # of one that comes from a journal, without its message
 
 
 class RetryEvent(Record):
@@ -169,7 +170,8 @@ class RewindEvent(Record):
 
     type: Literal["rewind"]
     index: int
-    _withdrawn: bool = False  # the server itself marked the block as incomplete
+    withdrawn: bool | None
+    """True if the server itself marked the block as incomplete."""
 
 
 class NoticeEvent(Record):
@@ -178,6 +180,14 @@ class NoticeEvent(Record):
     type: Literal["notice"]
     kind: str
     message: str
+
+
+class ToolStartEvent(Record):
+    """A tool is about to run. The history says by now that its outcome is unknown."""
+
+    type: Literal["tool_start"]
+    tool_use_id: str
+    call: ToolUseBlock
 
 
 class ToolResultEvent(Record):
@@ -207,13 +217,19 @@ class UnknownEvent(Record):
     type: Literal["unknown"]
 
 
-class RestartEvent(UnknownEvent):
-    """`start` belongs to the response that now gives the answer. No reader is shown this event."""
+class Note(UnknownEvent):
+    """An event of the log that no reader is shown. Its type is "rillet." and its class's name."""
 
-    start: MessageStartEvent
+    def __init__(self, fields: Json, /, **local: Any) -> None:
+        super().__init__({"type": f"rillet.{type(self).__name__}"} | fields, **local)
 
-    def __init__(self, start: MessageStartEvent) -> None:
-        super().__init__({"type": "restart"}, start=start)
+
+class Restarted(Note):
+    """Another response now gives the answer."""
+
+    @property
+    def start(self) -> MessageStartEvent:
+        return MessageStartEvent(self._wire["start"])
 
 
 Event = (
@@ -227,10 +243,43 @@ Event = (
     | RetryEvent
     | RewindEvent
     | NoticeEvent
+    | ToolStartEvent
     | ToolResultEvent
     | TurnEndEvent
     | UnknownEvent
 )
+
+
+_CLASSES: dict[str, Any] = {
+    "message_start": MessageStartEvent,
+    "content_block_start": BlockStartEvent,
+    "content_block_stop": BlockStopEvent,
+    "message_delta": MessageDeltaEvent,
+    "message_stop": MessageStopEvent,
+    "retry": RetryEvent,
+    "rewind": RewindEvent,
+    "notice": NoticeEvent,
+    "tool_start": ToolStartEvent,
+    "tool_result": ToolResultEvent,
+    "turn_end": TurnEndEvent,
+}
+
+
+def event_from_dict(wire: Json) -> Event:
+    """The event whose `to_dict()` gave `wire`."""
+    if wire["type"] == "content_block_delta":
+        return delta_event(wire, wire["index"])
+    notes = (note for note in Note.__subclasses__() if wire["type"] == f"rillet.{note.__name__}")
+    event: Event = (_CLASSES.get(wire["type"]) or next(notes, UnknownEvent))(wire)
+    return event
+
+
+def delta_event(fields: Json, index: int) -> PlainDeltaEvent | DeltaEvent:
+    wire = {"type": "content_block_delta"} | fields | {"index": index}
+    try:
+        return msgspec.convert(wire, PlainDeltaEvent)
+    except (msgspec.ValidationError, UnicodeError):
+        return DeltaEvent(wire)
 
 
 def block_start(index: int, block: Json, original: Json | None = None) -> BlockStartEvent:
@@ -244,7 +293,9 @@ def block_stop(index: int, original: Json | None = None) -> BlockStopEvent:
 
 
 def rewind(index: int, withdrawn: bool = False) -> RewindEvent:
-    return RewindEvent({"type": "rewind", "index": index}, _withdrawn=withdrawn)
+    return RewindEvent(
+        {"type": "rewind", "index": index} | ({"withdrawn": True} if withdrawn else {})
+    )
 
 
 def index_of(event: Event) -> int:

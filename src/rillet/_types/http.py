@@ -1,14 +1,53 @@
-"""The parts of HTTP that the core and the transports pass to each other."""
+"""The parts of HTTP that the core and the transports share, and keeping credentials out of them."""
 
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
 
-from .._secrets import Secrets
+REDACTED = "[redacted]"
+CREDENTIAL_NAME = re.compile(
+    r"auth(?!or(?!i[sz]))|(?<!idempotency-)(?<!cache-)(?<!routing-)key(?!word)|token(?!s|iz)"
+    r"|secret(?!ar)|cookie|password|credential",
+    re.IGNORECASE,
+)
+"""Of a header or a query parameter."""
+# A shorter credential is a dummy for a local server, and would match ordinary words.
+_MIN_SECRET_LENGTH = 6
+
+
+class Secrets:
+    """The credentials of one call, to be taken out of whatever the server says."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        secrets = {value for value in values if len(value) >= _MIN_SECRET_LENGTH}
+        secrets |= {value.replace("/", "\\/") for value in secrets}  # as some JSON writers put it
+        self.values = sorted(secrets, key=len, reverse=True)
+
+    def redact(self, value: Any) -> Any:
+        """A string or JSON data, without the credentials."""
+        if isinstance(value, str):
+            for secret in self.values:
+                value = value.replace(secret, REDACTED)
+        elif isinstance(value, list):
+            return list(map(self.redact, value))
+        elif isinstance(value, dict):
+            return dict(zip(map(self.redact, value), map(self.redact, value.values()), strict=True))
+        return value
+
+    def quote(self, text: str, limit: int = 300) -> str:
+        """A server's text as one short, harmless line, for an error or a log."""
+        line = re.sub(r"\s+", " ", self.redact(text)[: limit * 8]).strip()
+        shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line[:limit])
+        return shown + ("..." if len(line) > limit else "")
+
+    def __repr__(self) -> str:
+        return "Secrets()"
+
 
 _REQUEST_ID_HEADERS = ("request-id", "x-amzn-requestid", "apim-request-id", "x-request-id")
 
@@ -91,7 +130,7 @@ class Request(msgspec.Struct, frozen=True):
     secrets: Secrets
     """The credentials in the URL and the headers."""
     provider: str = "anthropic"
-    """That of the target which made it."""
+    """That of the endpoint which made it."""
 
     @property
     def shown_url(self) -> str:

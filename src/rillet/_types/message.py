@@ -21,6 +21,19 @@ from .blocks import (
 from .http import Headers
 from .record import Record, wire_of
 
+CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "server_timeout")
+"""The model had more to say."""
+
+DISCARDED = ("refusal", "schema_enforcement_failed")
+"""The turn must not be used, or sent back."""
+
+SERVER_GOES_ON = ("pause_turn", "compaction")
+"""The turn is unfinished, and goes on when it is sent back."""
+
+CALLS_RUN = ("tool_use", "end_turn", "max_tokens", "server_timeout", *SERVER_GOES_ON)
+"""Its complete calls may run. Some gateways say `end_turn` after a call."""
+
+
 # The API refuses a turn without content, so one with nothing to send back says this.
 EMPTY_TURN = "[no answer]"
 
@@ -77,6 +90,11 @@ class Attempt(msgspec.Struct, frozen=True):
 
     def to_dict(self) -> Json:
         return msgspec.structs.asdict(self) | {"usage": self.usage.to_dict()}
+
+    @classmethod
+    def from_dict(cls, data: Json) -> Self:
+        fields: Json = data | {"usage": Usage(data["usage"])}
+        return cls(**fields)
 
 
 class Message(Record, Generic[Output]):
@@ -148,7 +166,7 @@ class Message(Record, Generic[Output]):
 
     @property
     def request_id(self) -> str | None:
-        return self.headers.request_id
+        return self.headers.request_id or (self.attempts[-1].request_id if self.attempts else None)
 
     _request_id = request_id  # the official SDK's spelling
 

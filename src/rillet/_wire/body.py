@@ -5,10 +5,9 @@ from codecs import BOM_UTF8
 from contextlib import suppress
 
 from .._json import Json
-from .decode import decode_document, decode_event, play_message
 from .errors import IncompleteResponse, InStreamError, NotAnAPIResponse, TooLarge
 from .normalize import Normalizer
-from .sse import SSEDecoder
+from .sse import SSEDecoder, decode_document, decode_event, play_message
 
 MAX_MESSAGE_BYTES = 256 << 20
 # An event that is more than a plain delta takes more memory than its bytes. Charging for that

@@ -15,10 +15,9 @@ from .._types.events import (
     PlainDeltaEvent,
     UnknownEvent,
 )
-from .decode import NOT_PLAIN, decode_event, decode_plain_delta
 from .errors import IncompleteResponse, InStreamError
 from .router import BlockRouter
-from .sse import Frame
+from .sse import NOT_PLAIN, Frame, decode_event, decode_plain_delta
 
 _STOP_FIELDS = ("stop_reason", "stop_sequence", "stop_details")
 _FAILED_STOPS = ("error", "network_error")
@@ -29,7 +28,7 @@ _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 _GUARDRAIL = "amazon-bedrock-guardrailAction"
 _NO_ROUTE: tuple[int, type | None, int, list[str] | None] = (NO_INDEX, None, NO_INDEX, None)
 _OUR_TYPES = (
-    *("retry", "rewind", "notice", "tool_result", "turn_end"),
+    *("retry", "rewind", "notice", "tool_start", "tool_result", "turn_end"),
     *("text", "thinking", "input_json", "citation", "signature"),
 )
 
@@ -249,7 +248,8 @@ class Normalizer:
         self.idle_frames += 1
         if not self.begun and len(self.unknown_types) < 8:
             self.unknown_types.add(event["type"])
-        if event["type"] in _OUR_TYPES:  # it must not pass for one of ours
+        if event["type"] in _OUR_TYPES or event["type"].startswith("rillet."):
+            # It must not pass for one of ours.
             event = {"type": "unknown", "event": event}
         self.events.append(UnknownEvent(event))
 

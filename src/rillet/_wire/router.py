@@ -7,19 +7,15 @@ each is opened before its deltas, and each delta goes to a block that can take i
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from .._json import Json, dump_json, well_formed
 from .._types.events import (
     NO_INDEX,
-    DeltaEvent,
     Event,
-    PlainDeltaEvent,
     block_start,
     block_stop,
+    delta_event,
 )
-from .block import CALL, GROWING_FIELD, WireBlock
-from .calls import CallFilter
+from .calls import CALL, GROWING_FIELD, CallFilter, WireBlock
 from .errors import IncompleteResponse
 
 # For each delta that we can fold: the kind of block that takes it, and its string field.
@@ -221,14 +217,6 @@ def _may_be_another_call(call: WireBlock, start: Json, same_label: bool) -> bool
     if call.fragments is None or not start.get("name"):
         return False
     return not same_label or call.input_may_be_whole
-
-
-def delta_event(fields: Json, index: int) -> PlainDeltaEvent | DeltaEvent:
-    wire = {"type": "content_block_delta"} | fields | {"index": index}
-    try:
-        return msgspec.convert(wire, PlainDeltaEvent)
-    except (msgspec.ValidationError, UnicodeError):
-        return DeltaEvent(wire)
 
 
 def _label(event: Json) -> int:

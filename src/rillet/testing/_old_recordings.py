@@ -7,9 +7,17 @@ accept and to turn down just the same ones.
 import re
 from collections import Counter
 
-from .._core.recovery.continuation import Continuation, blocks_up_to_text, text_in
-from .._core.recovery.matchers import ANCHOR_LENGTH, Matcher, anchor_of, occurs_earlier
-from .._core.recovery.reply_check import TAGS, ReplyCheck, open_fence, reopens
+from .._core.continuation import Continuation, blocks_up_to_text, text_in
+from .._core.join import (
+    ANCHOR_LENGTH,
+    TAGS,
+    Matcher,
+    ReplyCheck,
+    anchor_of,
+    occurs_earlier,
+    open_fence,
+    reopens,
+)
 from .._types.builder import BlockBuilder
 from .._wire.errors import AmbiguousContinuation
 

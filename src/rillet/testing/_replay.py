@@ -8,18 +8,15 @@ from collections.abc import Iterator
 import httpx2
 
 from .._client.arguments import call_spec
-from .._client.calls import call_context
-from .._core.failures import Failure
-from .._core.operations import create_message
-from .._core.recovery.continuation import Continuation, continuation, text_in
-from .._core.recovery.matchers import unique_anchor
-from .._core.recovery.planner import RecoveryPlanner
-from .._core.retry import GiveUp
+from .._client.calls import client_context
+from .._core.call import create_message
+from .._core.continuation import Continuation, RecoveryPlanner, continuation, text_in
+from .._core.failures import Failure, GiveUp
+from .._core.join import unique_anchor
 from .._core.spec import CallSpec
 from .._integrations.recorder import RecordedResponse, split_recording
 from .._json import Json
 from .._options import Retry
-from .._stream.inbox import Inbox
 from .._stream.state import StreamState
 from .._sync.client import Client
 from .._sync.stream import Stream
@@ -53,10 +50,10 @@ def replay(recording: bytes) -> Iterator[Stream]:
         while left := len(responses):
             retry = Retry(left, 0, 0, max_requests=left, rerun_server_tools=True)
             client = Client(api_key="-", base_url="http://recording", http_client=http, retry=retry)
-            spec, inbox = call_spec(client._settings, "messages", _REQUEST, streamed=True), Inbox()
-            context = call_context(client._settings, _REQUEST, inbox)
+            spec = call_spec(client._settings, "messages", _REQUEST, streamed=True)
+            context, _ = client_context(client._settings, _REQUEST)
             flow = create_message(spec, context, _RecordedPlanner(spec, responses))
-            yield Stream(StreamState(inbox, flow), client._pool)
+            yield Stream(StreamState(context.log, flow), client._pool)
             if len(responses) == left:  # the stream was never read
                 return
 

@@ -11,13 +11,10 @@ from .._json import Json, as_object
 from .._options import Retry
 from .._sync.client import Client
 from . import _responses
-from ._fake_model import FakeModel
 from ._http import Listener
-from ._rendering import RenderedReply, count_tokens
-from ._responses import Playback
-from ._script import Answer, Fault, Raw, Reply, Request, Stall, Status, Step
-from ._thinking import SentThinking
-from ._validation import validation_error
+from ._responses import Playback, RenderedReply, count_tokens
+from ._script import Answer, FakeModel, Fault, Raw, Reply, Request, Stall, Status, Step
+from ._validation import SentThinking, validation_error
 
 if TYPE_CHECKING:
     from .._async.client import AsyncClient

@@ -127,16 +127,17 @@ def serve(host: str, port: int, upstream: str | None, **given: Any) -> None:
     """
     if not find_spec("aiohttp"):
         raise CommandError('rillet serve needs one more package: pip install "rillet[serve]"')
-    from ..._proxy import app, relay, server
+    from ..._client.settings import Policy
+    from ..._proxy import app, server
 
-    settings = relay.relay_settings(_client_options(given))
+    policy = Policy(_client_options(given))
     _allow_many_sockets()
     _log_to_stderr(app.log)
     _log_to_stderr(logging.getLogger("rillet.redis"))
     with server.listen(host, port) as listener:
         options = app.ProxyOptions(
             upstream=server.choose_upstream(upstream, listener),
-            settings=settings,
+            policy=policy,
             allowed_origins=given["allow_origin"],
             body_budget=given["body_budget"] << 20,
             grace=given["grace"],

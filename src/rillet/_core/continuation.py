@@ -1,0 +1,311 @@
+"""After a cut: which blocks to keep, and whether to ask for the rest or for all of it again."""
+
+from collections import Counter
+from typing import Literal, NamedTuple
+
+from .._json import Json, as_object
+from .._types.blocks import THINKING_TYPES, takes_input
+from .._types.builder import BlockBuilder
+from .._types.errors import APIStatusError, ContextOverflowError
+from .._types.message import sendable
+from .failures import Failure, GiveUp
+from .join import (
+    TAGS,
+    AnchorMatcher,
+    AnchorReplyCheck,
+    Matcher,
+    PrefillMatcher,
+    ReplyCheck,
+    unique_anchor,
+)
+from .spec import CallSpec, RequestBody, blocks_in
+
+# In a person's words: a model may take a notice about the transport for a forged system message.
+_ASK_FOR_TEXT = (
+    "My connection dropped, and your answer was cut off on my side. Could you send me the rest? "
+    "I will paste it onto what I have, so please begin with exactly the text between these tags "
+    "and go straight on from there, with no apology, introduction or tags:"
+    "\n\n{tags[0]}{anchor}{tags[1]}"
+)
+_ASK_FOR_CALLS = (
+    "My connection dropped, and your answer was cut off while you were calling tools, so none of "
+    "the calls ran. I have your text, so please write no more of it. Could you make these calls "
+    "again, each from its start, and then any others that you meant to make? They were: {names}."
+)
+_CHARACTERS_PER_TOKEN = 4
+# Room for the anchor and a little more.
+_LEAST_MAX_TOKENS = 64
+
+
+class Continuation(NamedTuple):
+    strategy: Literal["anchor", "prefill", "calls"]
+    keep: int
+    """How many blocks stay."""
+    turns: list[Json]
+    """To follow the request's messages."""
+    matcher: Matcher | None
+    """Finds where the reply's text joins the kept text. Without one, that text is dropped."""
+    check: ReplyCheck
+    calls: Counter[str]
+    """The client calls that the reply must make, by name."""
+
+
+def continuation(
+    blocks: list[BlockBuilder], calls: Counter[str], prefill: bool
+) -> Continuation | None:
+    """How to go on from `blocks`, or `None` where only a restart is safe.
+
+    `calls` are the client calls that have begun.
+    """
+    if calls:
+        return _ask_for_calls(blocks, calls)
+    kept = blocks_up_to_text(blocks)
+    if not kept:
+        return None
+    text, said = text_in(kept), _assistant_turn(kept)
+    content = said["content"]
+    if prefill and not any(block.type in THINKING_TYPES for block in kept):
+        content[-1]["text"] = content[-1]["text"].rstrip()
+        matcher = PrefillMatcher(text, _first_type(kept))
+        return Continuation("prefill", len(kept), [said], matcher, ReplyCheck(), calls)
+    if (anchor := unique_anchor(text)) is None:
+        return None
+    ask = {"role": "user", "content": _ASK_FOR_TEXT.format(anchor=anchor, tags=TAGS)}
+    # A reply that begins as the answer did is starting over, and not going on.
+    next_calls = {"tool_use", "server_tool_use", "mcp_tool_use"} - {_first_type(kept)}
+    finder = AnchorMatcher(text, anchor, next_calls if kept[-1].closed else ())
+    check = AnchorReplyCheck(text, anchor)
+    return Continuation("anchor", len(kept), [said, ask], finder, check, calls)
+
+
+def _ask_for_calls(blocks: list[BlockBuilder], calls: Counter[str]) -> Continuation | None:
+    kept = blocks[: max(_settled_counts(blocks), default=0)]
+    if not (text_in(kept).strip() and all(block.closed for block in kept)):
+        return None
+    ask = {"role": "user", "content": _ASK_FOR_CALLS.format(names=", ".join(calls.elements()))}
+    return Continuation("calls", len(kept), [_assistant_turn(kept), ask], None, ReplyCheck(), calls)
+
+
+def blocks_up_to_text(blocks: list[BlockBuilder]) -> list[BlockBuilder]:
+    """The blocks up to the last text that can be continued; none if there is no such text."""
+    ends = (count for count in _settled_counts(blocks) if text_in([blocks[count - 1]]).strip())
+    kept = blocks[: max(ends, default=0)]
+    if kept and (kept[-1].citations or kept[-1].fields.get("citations")):
+        return []
+    return kept if all(block.closed for block in kept[:-1]) else []
+
+
+def _settled_counts(blocks: list[BlockBuilder]) -> list[int]:
+    """Each count of blocks that holds no client call, and no server call without its result."""
+    counts, unanswered = [], set[str]()
+    for count, block in enumerate(blocks, 1):
+        if block.type == "tool_use":
+            break
+        if takes_input(block.fields):
+            unanswered.add(str(block.fields.get("id")))
+        unanswered.discard(str(block.fields.get("tool_use_id")))
+        if not unanswered:
+            counts.append(count)
+    return counts
+
+
+def text_in(blocks: list[BlockBuilder]) -> str:
+    return "".join(block.text for block in blocks if block.type == "text")
+
+
+def calls_in(blocks: list[BlockBuilder]) -> Counter[str]:
+    return Counter(str(block.fields.get("name")) for block in blocks if block.type == "tool_use")
+
+
+def _assistant_turn(kept: list[BlockBuilder]) -> Json:
+    return {"role": "assistant", "content": sendable([block.build() for block in kept], None)}
+
+
+def _first_type(kept: list[BlockBuilder]) -> str:
+    said = (block for block in kept if block.type not in THINKING_TYPES)
+    return next(block.type for block in said if block.type != "text" or block.text.strip())
+
+
+def can_only_restart(request: RequestBody) -> bool:
+    """Whether turns added to `request` would change its meaning, or could not be obeyed."""
+    if request.get_object("output_config").get("format") or request.get("output_format"):
+        return True
+    if request.get_object("tool_choice").get("type") in ("any", "tool"):
+        return True
+    for turn in request.turns_from_last():
+        if turn.get("role") != "system" or turn.get("clear_at") == "next_user_message":
+            return turn.get("role") != "user"
+    return True
+
+
+def continued(request: RequestBody, plan: Continuation, kept_length: int) -> RequestBody:
+    """The request that asks for the rest, after `kept_length` characters."""
+    changed: Json = {}
+    if isinstance(most := request.get("max_tokens"), int):
+        budget = request.get_object("thinking").get("budget_tokens")
+        least = _LEAST_MAX_TOKENS + (budget if isinstance(budget, int) else 0)
+        changed["max_tokens"] = min(most, max(most - kept_length // _CHARACTERS_PER_TOKEN, least))
+    # These tokens are bound to the first request's body.
+    without = ["fallback_credit_token"]
+    if request.get_object("resumption").get("token"):
+        changed["resumption"] = {"type": "enabled"}
+    # The server would keep our two turns in the thread, where the caller's history lacks them.
+    if request.get_object("thread").get("type") == "create":
+        without.append("thread")
+    if mark := request.get("cache_control"):
+        # It stands for the last block, and no later request will end in ours.
+        request = with_cache_mark(request, mark)
+        without.append("cache_control")
+    return request.changed(changed, without=without).with_turns(plan.turns)
+
+
+def with_cache_mark(request: RequestBody, mark: Json) -> RequestBody:
+    """With `mark` on the last block of its history."""
+    turn = next(request.turns_from_last(), {})
+    *earlier, last = blocks_in(turn) or [{}]
+    if last.get("type") in (None, *THINKING_TYPES) or last.get("cache_control"):
+        return request
+    marked = turn | {"content": [*earlier, last | {"cache_control": mark}]}
+    return request.with_turns([marked], replacing=1)
+
+
+# The statuses with which a server turns down a request to go on.
+_REFUSALS = (400, 413, 422)
+_MOST_DOUBTS = 2
+_SEARCHES = ("web_search", "web_fetch")
+_READ_ONLY_TOOLS = (*_SEARCHES, "tool_search", "advisor")
+
+
+class RecoveryPlanner:
+    def __init__(self, spec: CallSpec) -> None:
+        self.continuation: Continuation | None = None
+        """What the next request asks for; `None` for the whole answer."""
+        self._spec = spec
+        # Nobody has seen part of an answer that is not streamed, so it can always start again.
+        self._mode = spec.recovery if spec.streamed else "restart"
+        self._doubts = 0
+        self._calls_begun: Counter[str] = Counter()
+        self._kept_length = 0
+        self._container_id: str | None = None
+        self._is_follow_up = False
+
+    def next_spec(self, spec: CallSpec) -> CallSpec:
+        if (plan := self.continuation) is None:
+            return spec.with_body(spec.body, follow_up="restart") if self._is_follow_up else spec
+        body = continued(spec.body, plan, self._kept_length)
+        if self._container_id and not isinstance(given := body.get("container"), str):
+            with_id = as_object(given) | {"id": self._container_id}
+            body = body.changed({"container": with_id if given else self._container_id})
+        return spec.with_body(body, follow_up=plan.strategy)
+
+    def note_response(self, joined: bool, container: object) -> None:
+        """A response has ended. `joined` is whether the reader was given any of it."""
+        if joined and self.continuation is None:  # it has replaced all that came before
+            self._calls_begun, self._doubts, self._container_id = Counter(), 0, None
+        elif joined and self.continuation and self.continuation.strategy != "calls":
+            self._doubts = 0
+        self._container_id = as_object(container).get("id") or self._container_id
+
+    def follow_up_failed(self, failure: Failure) -> bool:
+        """Whether it was the way of going on that failed. One that keeps failing is given up."""
+        error = failure.error
+        bad_request = isinstance(error, APIStatusError) and error.response.status_code in _REFUSALS
+        refused = failure.kind == "final" and (bad_request or type(error) is ContextOverflowError)
+        if not (self.continuation and (refused or failure.kind == "ambiguous_reply")):
+            return False
+        if refused and self.continuation.strategy == "prefill":
+            self._mode = "continue"
+        else:
+            self._doubts += _MOST_DOUBTS if refused else 1
+        return True
+
+    def plan(
+        self, blocks: list[BlockBuilder], unseen: list[Json], begun: bool, failure: Failure
+    ) -> GiveUp | None:
+        """Set `continuation`, or say why no further request may be sent.
+
+        `blocks` is the answer so far, and `unseen` the blocks of a reply that was turned down.
+        `begun` is whether any response has begun.
+        """
+        if self._mode == "off" and any(map(has_content, blocks)):
+            return GiveUp('It was not retried, since recovery is "off".')
+        self._is_follow_up = begun
+        # The calls of a follow-up replace those before them, which are due all the same.
+        self._calls_begun |= calls_in(blocks)
+        self.continuation = self._choose(blocks)
+        keep = self.continuation.keep if self.continuation else 0
+        self._kept_length = sum(len(block.text) for block in blocks[:keep])
+        kept = [block.fields for block in blocks[:keep]]
+        lost = [*(block.fields for block in blocks[keep:]), *unseen]
+        if not self._spec.retry.rerun_server_tools and self._may_repeat_effect(kept, lost, failure):
+            return GiveUp(
+                "It was not retried, since a server-side tool that may have changed something "
+                "would run again.",
+                "allow_server_tool_rerun",
+            )
+        return None
+
+    def _choose(self, blocks: list[BlockBuilder]) -> Continuation | None:
+        request = self._spec.body
+        if self._mode in ("restart", "off") or self._doubts >= _MOST_DOUBTS or not blocks:
+            return None
+        if can_only_restart(request):
+            return None
+        thinks = request.get_object("thinking").get("type", "disabled") != "disabled"
+        return continuation(blocks, self._calls_begun, self._mode == "prefill" and not thinks)
+
+    def _may_repeat_effect(self, kept: list[Json], lost: list[Json], failure: Failure) -> bool:
+        """Whether the next request may make the server run a tool with effects once more."""
+        request = self._spec.body
+        if failure.may_have_run:
+            if not self._spec.streamed and _declares_effects(request):
+                return True  # nothing shows what it ran
+            lost = [*lost, *_unanswered_server_calls(request, kept)]
+        return any(_may_have_effects(block, request) for block in lost)
+
+
+def may_cause_effects(request: RequestBody) -> bool:
+    """Whether the server may run a tool with effects for `request`."""
+    pending = _unanswered_server_calls(request, [])
+    return _declares_effects(request) or any(_may_have_effects(call, request) for call in pending)
+
+
+def _may_have_effects(block: Json, request: RequestBody) -> bool:
+    """Whether `block` shows a server-side call that is not known to be read-only."""
+    kind = str(block.get("type"))
+    if not kind.endswith(("_tool_use", "_tool_result")):
+        return False
+    name = str(block.get("name")) if kind == "server_tool_use" else kind
+    if name.startswith("code_execution"):  # unless the search tools use it to filter their results
+        return _has_tool(request, "code_execution") or not _has_tool(request, *_SEARCHES)
+    return not name.startswith(_READ_ONLY_TOOLS)
+
+
+def _declares_effects(request: RequestBody) -> bool:
+    is_on_thread = request.get_object("thread").get("type") == "continue"  # which hides its tools
+    return bool(request.get("mcp_servers") or (is_on_thread and request.get("container"))) or (
+        _has_tool(request, "code_execution", "mcp_")
+    )
+
+
+def _has_tool(request: RequestBody, *kinds: str) -> bool:
+    tools = request.get("tools")
+    declared = (as_object(tool).get("type") for tool in tools) if isinstance(tools, list) else ()
+    return any(str(kind).startswith(kinds) for kind in declared)
+
+
+def _unanswered_server_calls(request: RequestBody, kept: list[Json]) -> list[Json]:
+    """Those of the turn in progress. The server runs them as the request begins."""
+    blocks = list(kept)
+    for turn in request.turns_from_last():
+        in_turn = blocks_in(turn)
+        if turn.get("role") == "user" and any(b.get("type") != "tool_result" for b in in_turn):
+            break
+        blocks += in_turn
+    answered = {str(block.get("tool_use_id")) for block in blocks}
+    calls = (block for block in blocks if str(block.get("type")).endswith("_tool_use"))
+    return [call for call in calls if str(call.get("id")) not in answered]
+
+
+def has_content(block: BlockBuilder) -> bool:
+    return bool(block.text) or block.type not in ("text", "thinking")

@@ -1,0 +1,264 @@
+"""The calls that wait under each rate limit. Threads and tasks share all of this."""
+
+import bisect
+import hashlib
+import itertools
+import math
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+from .._types.http import Response
+from .failures import backoff, patience
+from .pace import Demand, Pace, Permit, Wait, estimate_input_tokens, read_buckets
+from .spec import CallSpec, Endpoint
+from .steps import Clock, Flow, Sleep
+
+T = TypeVar("T")
+Change = Callable[[Pace, float], T]
+"""Is given the state and the time. It may be run more than once, on copies of the state."""
+
+# The most limits that are remembered, apart from those with calls in their queue.
+MAX_LIMITS = 4096
+# A waiting call looks up this often, in case one ahead of it is on an event loop that has stopped.
+LOOK_UP_SECONDS = 5.0
+_OVERDUE_SECONDS = 2.0
+
+
+class Store(Protocol):
+    """Keeps each limit's `Pace` where other processes can change it too."""
+
+    timeout: float
+
+    def submit(self, limit: "Limit", change: Change[T]) -> "Future[T]":
+        """Never blocks. Changes are made in order, and leave their result in `limit.pace`."""
+
+    def check_progress(self) -> None:
+        """If the store has been silent for `timeout`, finish the waiting changes without it."""
+
+
+class Waiter:
+    def __init__(self, ticket: int, now: float) -> None:
+        self.ticket = ticket
+        self.due = now
+        self.wakeup: Future[None] = Future()
+
+
+class Limit:
+    """One endpoint, credential and model. Only the first call in its queue asks the `Pace`."""
+
+    def __init__(self, key: str, store: Store | None) -> None:
+        self.key = key
+        self.pace = Pace()
+        self.passed_over_until = -math.inf
+        """Until when calls prefer another route."""
+        self.waiters: list[Waiter] = []
+        # Reentrant, since the garbage collector may close a waiting call at any moment.
+        self.lock = threading.RLock()
+        self._store = store
+
+    def ask(self, change: Change[T], clock: Clock, deadline: float) -> Flow[T | None]:
+        """Make `change` and return its result, or `None` if the store had none by `deadline`."""
+        if self._store is None:
+            with self.lock:
+                return change(self.pace, clock.now())
+        result = self._store.submit(self, change)
+        while not result.done() and clock.now() < deadline:
+            yield Sleep(min(clock.now() + self._store.timeout, deadline), result)
+            self._store.check_progress()
+        return result.result() if result.done() else None
+
+    def tell(self, change: Change[Any], clock: Clock) -> None:
+        """Make `change`, without waiting for the store."""
+        if self._store is None:
+            with self.lock:
+                change(self.pace, clock.now())
+        else:
+            self._store.submit(self, change)
+        self.wake_first()
+
+    def is_first(self, waiter: Waiter, now: float) -> bool:
+        """Put `waiter` in its place, if it is not there, and get it ready to be woken."""
+        with self.lock:
+            waiters = self.waiters
+            waiter.wakeup, waiter.due = Future(), now + LOOK_UP_SECONDS
+            at = bisect.bisect_left(waiters, waiter.ticket, key=_ticket)
+            if waiters[at : at + 1] != [waiter]:
+                waiters.insert(at, waiter)
+            while waiters[0].due + _OVERDUE_SECONDS < now:  # it gets its place back when it wakes
+                del waiters[0]
+                self.wake_first()
+            return waiters[0] is waiter
+
+    def leave(self, waiter: Waiter) -> None:
+        with self.lock:
+            at = bisect.bisect_left(self.waiters, waiter.ticket, key=_ticket)
+            if self.waiters[at : at + 1] == [waiter]:
+                del self.waiters[at]
+                if at == 0:
+                    self.wake_first()
+
+    def wake_first(self) -> None:
+        with self.lock:
+            if self.waiters and not self.waiters[0].wakeup.done():
+                self.waiters[0].wakeup.set_result(None)
+
+
+def _ticket(waiter: Waiter) -> int:
+    return waiter.ticket
+
+
+class Limits:
+    """Every limit that one `rillet.Limiter` knows of."""
+
+    def __init__(self, requests_per_minute: float | None = None, store: Store | None = None):
+        self.requests_per_minute = requests_per_minute
+        self.store = store
+        self.tickets = itertools.count()
+        self._limits: OrderedDict[str, Limit] = OrderedDict()
+        self._lock = threading.Lock()
+        _all_limits.add(self)
+
+    def forget_waiters(self) -> None:
+        """A forked child has none of its parent's other threads, nor can they free a lock."""
+        self._lock = threading.Lock()
+        for limit in self._limits.values():
+            limit.waiters, limit.lock = [], threading.RLock()
+
+    def __len__(self) -> int:
+        return len(self._limits)
+
+    def __getitem__(self, key: str) -> Limit:
+        with self._lock:
+            if key in self._limits:
+                self._limits.move_to_end(key)
+            else:
+                self._make_room()
+                self._limits[key] = Limit(key, self.store)
+            return self._limits[key]
+
+    def _make_room(self) -> None:
+        idle = (key for key, limit in self._limits.items() if not limit.waiters)
+        for key in list(itertools.islice(idle, max(len(self) + 1 - MAX_LIMITS, 0))):
+            del self._limits[key]
+
+
+_all_limits: weakref.WeakSet[Limits] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for limits in _all_limits:
+        limits.forget_waiters()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def limit_key(spec: CallSpec, endpoint: Endpoint) -> str:
+    """Token counting and fast mode have limits of their own. The key gives away no credential."""
+    parts = (endpoint.owner(spec), spec.operation, spec.model, spec.body.get("speed") == "fast")
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+class Ticket:
+    """One call under one limit: it waits for each request's turn, and reports what came of it."""
+
+    _permit: Permit
+
+    def __init__(self, limits: Limits, spec: CallSpec, endpoint: Endpoint, clock: Clock) -> None:
+        self._limits, self._spec, self._clock = limits, spec, clock
+        self._key = limit_key(spec, endpoint)
+        self._number = next(limits.tickets)
+        self._call = int.from_bytes(
+            os.urandom(4)
+        )  # unlike the number, it differs between processes
+        self._answers_seen: int | None = None
+        self.since = clock.now()
+        """When the call began, or last got further."""
+
+    @property
+    def limit(self) -> Limit:
+        return self._limits[self._key]
+
+    @cached_property
+    def _input_tokens(self) -> float:
+        return estimate_input_tokens(self._spec.body)
+
+    def wait_for_turn(self, deadline: float, should_leave: Callable[[], bool]) -> Flow[bool]:
+        """Until a request may go. False if that is past `deadline`, or on `should_leave`."""
+        limit, now = self.limit, self._clock.now
+        if not limit.waiters and isinstance((yield from self._ask(limit, deadline)), Permit):
+            return True
+        # A step is performed only once the reader has had every event. From here on it is waiting
+        # for this call, and cannot hold up the queue by doing something else.
+        yield Sleep(now())
+        waiter = Waiter(self._number, now())
+        try:
+            while now() < deadline and not should_leave():
+                wait = Wait(LOOK_UP_SECONDS, 0)
+                if limit.is_first(waiter, now()):
+                    answer = yield from self._ask(limit, deadline)
+                    if isinstance(answer, Permit):
+                        return True
+                    wait = answer or Wait(0, 0)
+                elif self._limits.store is None:
+                    wait = Wait(LOOK_UP_SECONDS, limit.pace.paused_until - now())
+                if now() + wait.certain >= deadline:
+                    break
+                until = now() + min(wait.seconds, LOOK_UP_SECONDS)
+                yield Sleep(min(until, deadline), waiter.wakeup)
+            return False
+        finally:
+            limit.leave(waiter)
+
+    def _ask(self, limit: Limit, deadline: float) -> Flow[Permit | Wait | None]:
+        is_shared, slowdown = self._limits.store is not None, limit.pace.slowdown
+        demand = Demand(
+            self._input_tokens if is_shared or limit.pace.reported else 0,
+            self._limits.requests_per_minute,
+            self._clock.now() - self.since,
+            patience(self._spec.retry, slowdown.asked) if slowdown else math.inf,
+            is_shared,
+        )
+        answer = yield from limit.ask(
+            lambda pace, now: pace.take(demand, now), self._clock, deadline
+        )
+        if isinstance(answer, Permit):
+            self._permit = answer
+            if self._answers_seen is None:
+                self._answers_seen = answer.answers
+        return answer
+
+    @property
+    def was_last_try(self) -> bool:
+        return self._permit.is_last_try
+
+    def others_got_through(self) -> bool:
+        """Since the call's first request, or since this was last asked."""
+        seen, self._answers_seen = self._answers_seen, self.limit.pace.answers
+        return self._answers_seen > (seen or 0)
+
+    def report_response(self, response: Response) -> None:
+        permit, status, pace = self._permit, response.status_code, self.limit.pace
+        readings = read_buckets(response.headers, self._clock.epoch())
+        is_news = readings or pace.reported or pace.refused or pace.slowdown
+        if is_news or self._limits.store is None:  # else it is not worth a round trip
+            self._answers_seen = (self._answers_seen or 0) + (status // 100 == 2)
+            self.limit.tell(
+                lambda pace, at: pace.observe(permit, status, readings, at), self._clock
+            )
+
+    def report_refusal(self, asked: float) -> None:
+        permit, call, usual = self._permit, self._call, backoff(self._spec.retry, "rate_limit", 1)
+        self.limit.tell(lambda pace, at: pace.refuse(permit, call, asked, usual, at), self._clock)
+
+    def report_other_failure(self) -> None:
+        permit = self._permit
+        if self.limit.pace.slowdown:
+            self.limit.tell(lambda pace, at: pace.fail(permit), self._clock)

@@ -1,1 +1,0 @@
-"""Putting one answer together from several responses."""

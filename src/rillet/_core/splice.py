@@ -1,0 +1,222 @@
+"""Joins a response onto the blocks that the reader already has.
+
+Nothing is rewound until the new response has something to put in its place, so that a call which
+fails in the end still carries all that arrived.
+"""
+
+from collections import Counter
+
+from .._types.blocks import THINKING_TYPES
+from .._types.events import (
+    DeltaEvent,
+    Event,
+    MessageStartEvent,
+    PlainDeltaEvent,
+    Restarted,
+    RewindEvent,
+    TextDelta,
+    block_start,
+    block_stop,
+    rewind,
+    text_of,
+    with_index,
+)
+from .._wire.errors import AmbiguousContinuation
+from .continuation import Continuation, calls_in
+from .log import Log
+
+# In place of an index, for a block of the reply that has no block of its own in the answer.
+_DROPPED, _RESUMED = -1, -2
+_CITED = "the reply has citations where it joins the answer"
+
+
+class Splice:
+    joined = False
+    """Whether the reader has been given any of the response."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def feed(self, events: list[Event]) -> None:
+        for event in events:
+            self._feed(event)
+
+    def _feed(self, event: Event) -> None:
+        raise NotImplementedError
+
+    def finish(self, stop_reason: str) -> None:
+        """The response is whole."""
+
+    def interrupt(self) -> None:
+        """The response has been cut."""
+
+
+class RestartSplice(Splice):
+    """The new response replaces everything."""
+
+    _start: MessageStartEvent
+
+    def _feed(self, event: Event) -> None:
+        if event.type == "message_start":
+            self._start = event
+            return
+        if event.type == "content_block_start":
+            self._join()
+        self._log.append(event)
+
+    def _join(self) -> None:
+        if not self.joined:
+            self.joined = True
+            self._log.append(Restarted({"start": self._start.to_dict()}))
+            if self._log.ahead().blocks:
+                self._log.append(rewind(0))
+
+    def finish(self, stop_reason: str) -> None:
+        self._join()
+
+
+class ContinueSplice(Splice):
+    """The new response goes on from the kept blocks. Its events are held until it is trusted."""
+
+    def __init__(self, log: Log, plan: Continuation) -> None:
+        super().__init__(log)
+        blocks = log.ahead().blocks
+        self._plan = plan
+        self._matcher = plan.matcher  # until it has found the place where the reply joins
+        self._index_map: list[int] = []  # for each block of the reply, its index in the answer
+        self._next_index = plan.keep
+        self._cut_in_text = not blocks[plan.keep - 1].closed
+        self._has_stale_blocks = len(blocks) > plan.keep
+        # The block for the text after the anchor. One that has closed gets a successor.
+        self._resumed_block = plan.keep - 1 if self._cut_in_text else None
+        self._resumed_is_open = self._cut_in_text
+        self._held: list[Event] = []
+
+    def _feed(self, event: Event) -> None:
+        if event.type == "content_block_delta":
+            self._delta(event)
+        elif event.type == "content_block_start":
+            self._start(event)
+        elif event.type == "content_block_stop":
+            if (index := self._index_map[event.index]) >= 0:
+                self._emit(with_index(event, index))
+            elif index == _RESUMED and not self._matcher:
+                self._close_resumed()
+        elif event.type == "rewind":
+            self._rewind(event)
+        elif event.type != "message_start":
+            self._log.append(event)
+
+    def _start(self, event: Event) -> None:
+        block = event.to_dict()["content_block"]
+        kind = block["type"]
+        # New thinking is signed for our request to go on, which the caller will never send.
+        if kind in THINKING_TYPES or (kind == "text" and not self._plan.matcher):
+            self._index_map.append(_DROPPED)
+        elif kind == "text" and self._matcher:
+            if block.get("citations"):
+                raise AmbiguousContinuation(_CITED)
+            self._index_map.append(_RESUMED)
+        else:
+            if self._matcher:
+                self._resume(self._matcher.end(kind))
+            self._close_resumed()
+            self._index_map.append(self._next_index)
+            self._emit(with_index(event, self._next_index))
+            self._next_index += 1
+            if kind != "text":
+                self._judge_and_join()
+
+    def _delta(self, event: PlainDeltaEvent | DeltaEvent) -> None:
+        index, text = self._index_map[event.index], text_of(event)
+        if index == _DROPPED or text == "":
+            return
+        if not self._matcher:
+            self._emit(with_index(event, self._open_resumed() if index == _RESUMED else index))
+        elif text is None:
+            raise AmbiguousContinuation(_CITED)
+        else:
+            self._resume(self._matcher.feed(text))
+
+    def _resume(self, text: str | None) -> None:
+        """`text` is what follows the anchor, or `None` if that has not been passed yet."""
+        if text is not None:
+            self._matcher = None
+        if text:
+            self._emit(PlainDeltaEvent(TextDelta(text), self._open_resumed()))
+
+    def _open_resumed(self) -> int:
+        if self._resumed_block is None:
+            self._resumed_block, self._resumed_is_open = self._next_index, True
+            self._next_index += 1
+            self._emit(block_start(self._resumed_block, {"type": "text", "text": ""}))
+        return self._resumed_block
+
+    def _close_resumed(self) -> None:
+        if self._resumed_block is not None and self._resumed_is_open:
+            self._resumed_is_open = False
+            self._emit(block_stop(self._resumed_block))
+
+    def _rewind(self, event: RewindEvent) -> None:
+        forgotten = self._index_map[event.index :]
+        placed = [index for index in forgotten if index >= 0]
+        took_back_the_join = _RESUMED in forgotten or (placed and not self.joined)
+        if took_back_the_join or (placed and (self._resumed_block or 0) > placed[0]):
+            raise AmbiguousContinuation("the reply takes back the text where it joins the answer")
+        del self._index_map[event.index :]
+        if placed:
+            self._next_index = placed[0]
+            self._emit(rewind(placed[0], withdrawn=bool(event.withdrawn)))
+
+    def _emit(self, event: Event) -> None:
+        if self.joined:
+            self._log.append(event)
+            return
+        self._held.append(event)
+        if (text := text_of(event)) and self._plan.check.feed(text):
+            self._judge_and_join()
+
+    def _judge_and_join(self) -> None:
+        if not self.joined:
+            self._plan.check.judge()
+            self._join()
+
+    def _join(self) -> None:
+        if not self.joined:
+            self.joined = True
+            stale: list[Event] = [rewind(self._plan.keep)] if self._has_stale_blocks else []
+            self._log.extend(stale + self._held)
+
+    def finish(self, stop_reason: str) -> None:
+        if stop_reason != "refusal":
+            self._check_whole()
+        elif not self.joined:  # a refusal is final, and what came with it is to be discarded
+            self._held = [block_stop(self._plan.keep - 1)] if self._cut_in_text else []
+            self._resumed_is_open = False
+        self._close_resumed()
+        self._join()
+
+    def _check_whole(self) -> None:
+        if self._matcher:
+            self._resume(self._matcher.end(None))
+        if not self.joined:
+            self._plan.check.judge()
+        made = calls_in(self._log.ahead().blocks) if self.joined else Counter()
+        if missing := self._plan.calls - made:
+            raise AmbiguousContinuation(f"the reply lacks {missing.total()} of the calls begun")
+        more_was_due = self._cut_in_text or self._has_stale_blocks
+        if more_was_due and not self.joined and self._plan.check.says_nothing:
+            raise AmbiguousContinuation("the reply adds nothing, though more was coming")
+
+    def interrupt(self) -> None:
+        """Keep the held text that has raised no doubt, or short replies would never add up."""
+        if self.joined or not (left := self._plan.check.length_to_keep()):
+            return
+        for at, event in enumerate(self._held):
+            if event.type == "content_block_delta" and (text := text_of(event)):
+                if left < len(text):
+                    shortened = [PlainDeltaEvent(TextDelta(text[:left]), event.index)]
+                    self._held[at:] = shortened if left else []
+                    break
+                left -= len(text)
+        self._join()
