@@ -15,6 +15,7 @@ from ._types.errors import (
     APIResponseValidationError,
     APIStatusError,
     APITimeoutError,
+    ApprovalPending,
     AuthenticationError,
     BadRequestError,
     ConflictError,
@@ -25,6 +26,7 @@ from ._types.errors import (
     Error,
     GatewayTimeoutError,
     InternalServerError,
+    JournalError,
     NotFoundError,
     OutputError,
     OverloadedError,
@@ -38,6 +40,7 @@ from ._types.errors import (
     ServiceUnavailableError,
     StreamClosedError,
     TurnLimitError,
+    UnknownRunError,
     UnprocessableEntityError,
     UsageError,
 )
@@ -62,8 +65,10 @@ if TYPE_CHECKING:
     from ._endpoints.foundry import Foundry
     from ._endpoints.vertex import Vertex
     from ._integrations.recorder import Recorder
+    from ._journal.worker import Journal
     from ._proxy.async_transport import AsyncTransport
     from ._proxy.transport import Transport
+    from ._runs.stored import RunSummary, StoredRun
     from ._stream.sdk_events import InputJsonEvent, StreamEvent, TextEvent, ThinkingEvent
     from ._sync.run import Run
     from ._tools.mcp import mcp_tools
@@ -80,8 +85,11 @@ else:
         "Foundry": "._endpoints.foundry",
         "InputJsonEvent": "._stream.sdk_events",
         "InputPreview": "._types.tool_input",
+        "Journal": "._journal.worker",
         "Recorder": "._integrations.recorder",
         "Run": "._sync.run",
+        "RunSummary": "._runs.stored",
+        "StoredRun": "._runs.stored",
         "StreamEvent": "._stream.sdk_events",
         "TextEvent": "._stream.sdk_events",
         "ThinkingEvent": "._stream.sdk_events",
@@ -111,6 +119,7 @@ __all__ = [
     "APIStatusError",
     "APITimeoutError",
     "AnthropicError",
+    "ApprovalPending",
     "AsyncClient",
     "AsyncRun",
     "AsyncStream",
@@ -133,6 +142,8 @@ __all__ = [
     "InputJsonEvent",
     "InputPreview",
     "InternalServerError",
+    "Journal",
+    "JournalError",
     "Limiter",
     "Message",
     "NotFoundError",
@@ -152,7 +163,9 @@ __all__ = [
     "RewindEvent",
     "Route",
     "Run",
+    "RunSummary",
     "ServiceUnavailableError",
+    "StoredRun",
     "Stream",
     "StreamClosedError",
     "StreamEvent",
@@ -168,6 +181,7 @@ __all__ = [
     "Transport",
     "TurnEndEvent",
     "TurnLimitError",
+    "UnknownRunError",
     "UnprocessableEntityError",
     "Usage",
     "UsageError",

@@ -177,8 +177,8 @@ def test_many_limits_share_a_round_trip(redis):
     limits = rillet.Limiter(redis=redis.url)._limits
     store, trips = limits.store, []
     store.submit(limits["first"], lambda pace, now: None).result(10)
-    make_pipeline = store._redis.pipeline
-    store._redis.pipeline = lambda **options: trips.append(1) or make_pipeline(**options)
+    make_pipeline = store._redis._client.pipeline
+    store._redis._client.pipeline = lambda **options: trips.append(1) or make_pipeline(**options)
     with store._lock:
         results = [store.submit(limits[str(key)], lambda pace, now: 1) for key in range(500)]
     assert (sum(result.result(20) for result in results), len(trips)) == (500, 1)

@@ -7,12 +7,15 @@ from .._client import calls
 from .._client.calls import BaseClient, Resource
 from .._http.async_httpx import ClientPool
 from .._options import DEFAULT_MAX_TURNS
+from .._runs import calls as runs
 from .._types.blocks import ToolUseBlock
 from .._types.message import Message, ModelInfo, ModelList, Output, TokenCount
-from .stream import AsyncRawStream, AsyncStream, Driver
+from .stream import AsyncRawStream, AsyncStoredEvents, AsyncStream, Driver
 
 if TYPE_CHECKING:
-    from .._client.params import CallOptions, MessageParams, PromptParams
+    from .._client.params import CallOptions, MessageParams, PromptParams, ResumeParams
+    from .._journal.store import Status
+    from .._runs.stored import RunSummary, StoredRun
     from .run import AsyncRun
 
 
@@ -29,7 +32,7 @@ class AsyncMessages(Resource[ClientPool]):
         self, *, stream: bool = False, **params: "Unpack[MessageParams]"
     ) -> Coroutine[Any, Any, Message | AsyncStream]:
         # Not `async def`, so that the request is copied at the call and not at the first await.
-        state = calls.message(self._settings, params, streamed=bool(stream))
+        state = runs.message(self._settings, params, streamed=bool(stream))
         if stream:
             return AsyncRawStream(state, self._pool).__aenter__()
         return Driver(state, self._pool).result()
@@ -38,14 +41,14 @@ class AsyncMessages(Resource[ClientPool]):
         self, *, output_format: type[Output], **params: "Unpack[MessageParams]"
     ) -> Coroutine[Any, Any, Message[Output]]:
         arguments = {**params, "output_format": output_format}
-        state = calls.message(self._settings, arguments, streamed=False, parses=True)
+        state = runs.message(self._settings, arguments, streamed=False, parses=True)
         return Driver(state, self._pool).result()
 
     def stream(
         self, *, output_format: type[Output] | None = None, **params: "Unpack[MessageParams]"
     ) -> AsyncStream[Output]:
         arguments = {**params, "output_format": output_format}
-        state = calls.message(self._settings, arguments, streamed=True, parses=True)
+        state = runs.message(self._settings, arguments, streamed=True, parses=True)
         return AsyncStream(state, self._pool)
 
     def run_tools(
@@ -57,13 +60,11 @@ class AsyncMessages(Resource[ClientPool]):
         output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
     ) -> "AsyncRun[Output]":
-        from .._tools.loop import RunOptions, ToolLoop
         from .run import AsyncRun
 
         arguments = {**params, "output_format": output_format} if output_format else params
-        loop = ToolLoop(
-            self._settings, arguments, RunOptions(approve, max_turns, sequential, can_overlap=True)
-        )
+        options = {"approve": approve, "max_turns": max_turns, "sequential": sequential}
+        loop = runs.tool_loop(self._settings, arguments, **options, can_overlap=True)
         return AsyncRun(loop, self._pool)
 
     def count_tokens(
@@ -92,6 +93,31 @@ class AsyncModels(Resource[ClientPool]):
         return PendingModels(Driver(calls.list_models(self._settings, params), self._pool))
 
 
+class AsyncRuns(Resource[ClientPool]):
+    def resume(self, run_id: str, **params: "Unpack[ResumeParams]") -> "AsyncRun":
+        from .run import AsyncRun
+
+        return AsyncRun(runs.resume(self._settings, run_id, params, can_overlap=True), self._pool)
+
+    async def get(self, run_id: str) -> "StoredRun | None":
+        return await Driver(runs.get(self._settings, run_id), self._pool).result()
+
+    async def list(self, prefix: str = "", status: "Status | None" = None) -> "list[RunSummary]":
+        return await Driver(runs.list_runs(self._settings, prefix, status), self._pool).result()
+
+    def events(self, run_id: str, after: int = 0) -> AsyncStoredEvents:
+        return AsyncStoredEvents(runs.events(self._settings, run_id, after), self._pool)
+
+    async def approve(self, run_id: str, call_id: str, verdict: bool | str) -> None:
+        await Driver(runs.approve(self._settings, run_id, call_id, verdict), self._pool).result()
+
+    async def cancel(self, run_id: str) -> bool:
+        return await Driver(runs.cancel(self._settings, run_id), self._pool).result()
+
+    async def delete(self, run_id: str) -> bool:
+        return await Driver(runs.delete(self._settings, run_id), self._pool).result()
+
+
 class AsyncClient(BaseClient[ClientPool]):
     """`Client` for asyncio. One serves many tasks, and can be made before a loop exists.
 
@@ -108,6 +134,10 @@ class AsyncClient(BaseClient[ClientPool]):
     @property
     def models(self) -> AsyncModels:
         return AsyncModels(self)
+
+    @property
+    def runs(self) -> AsyncRuns:
+        return AsyncRuns(self)
 
     async def close(self) -> None:
         """End the calls in progress and close the connections."""

@@ -39,12 +39,14 @@ class AsyncRun(AsyncStream[Output], BaseRun):
         if not isinstance(step, RunTools):
             return await super()._perform(step, task)
         self._deadline.set(task, math.inf)
-        self._tasks = {
+        tasks = {
             execution: self._tasks.get(execution) or asyncio.create_task(_run(execution))
             for execution in step.executions
         }
-        done, _ = await asyncio.wait(self._tasks.values(), return_when=asyncio.FIRST_COMPLETED)
-        for execution, finished in self._tasks.items():
+        # Those of a lost lease run on, since stopping one halfway would help nobody.
+        self._tasks = {each: old for each, old in self._tasks.items() if not old.done()} | tasks
+        done, _ = await asyncio.wait(tasks.values(), return_when=asyncio.FIRST_COMPLETED)
+        for execution, finished in tasks.items():
             if finished.cancelled():  # not by us: we cancel only once this step has ended
                 execution.cancelled_itself()
             elif finished in done:

@@ -137,6 +137,7 @@ class Driver(BaseStream[T]):
         self._event_loop: asyncio.AbstractEventLoop | None = None
         self._waiters: list[asyncio.Future[None]] = []
         self._read_ahead_worker: asyncio.Task[None] | None = None
+        state.attach(self, self._on_journal_change)
         pool.register(self)
 
     async def result(self) -> T:
@@ -154,7 +155,7 @@ class Driver(BaseStream[T]):
         self._start_read_ahead()
         try:
             # Another thread may have resumed it before there was a loop to tell.
-            if self._state.paused or self._state.busy:
+            if self._state.reader_must_wait:
                 await self._wait()
         except asyncio.CancelledError:
             await self._close(None)
@@ -186,16 +187,16 @@ class Driver(BaseStream[T]):
         finally:
             if state.ended or state.closed:
                 await self._clean_up()
-            elif self._waiters:
+            elif self._waiters and not (task is self._read_ahead_worker and state.may_read_ahead):
                 self._wake()
 
     async def _perform(self, step: Step, task: "asyncio.Task[object]") -> Any:
         if isinstance(step, Release):
             await self._release()
             return None
+        self._event_loop = task.get_loop()
         self._deadline.set(task, step.deadline if isinstance(step, Send | Invoke) else math.inf)
         if isinstance(step, Send):
-            self._event_loop = task.get_loop()
             self._exchange = self._pool.exchange(step.request.url)
             with step.scope():
                 return await self._exchange.open(step)
@@ -216,12 +217,27 @@ class Driver(BaseStream[T]):
         self._state.close_flow()
         try:
             await self._release()
+            if leaving := self._state.leaving:
+                await _sleep(Sleep(math.inf, leaving))
         finally:
             self._wake()
 
+    def _on_journal_change(self) -> None:
+        self._soon(self._take_journal_change)
+
+    def _take_journal_change(self) -> None:
+        if self._state.take_loss():
+            self._deadline.cancel_wait()
+        self._wake()
+
+    def _soon(self, action: Callable[[], None]) -> None:
+        if self._event_loop:
+            with suppress(RuntimeError):  # the loop has closed
+                self._event_loop.call_soon_threadsafe(action)
+
     def _start_read_ahead(self) -> None:
         if self._read_ahead_worker is None and self._state.may_read_ahead:
-            self._read_ahead_worker = asyncio.create_task(self._read_ahead(), name="rillet-pause")
+            self._read_ahead_worker = asyncio.create_task(self._read_ahead(), name="rillet-read")
 
     async def _read_ahead(self) -> None:
         try:
@@ -229,6 +245,7 @@ class Driver(BaseStream[T]):
                 await (self._wait() if action is WAIT else self._do(action, asyncio.current_task()))
         finally:
             self._read_ahead_worker = None
+            self._wake()
 
     async def close(self) -> None:
         """End the call at once, from any task. Closing a finished stream changes nothing."""
@@ -314,9 +331,12 @@ class AsyncStream(Driver[Message[Output]]):
         self._state.paused = False
         self._soon(self._wake)
 
-    def _soon(self, action: Callable[[], None]) -> None:
-        if self._event_loop and not self._event_loop.is_closed():
-            self._event_loop.call_soon_threadsafe(action)
+
+class AsyncStoredEvents(AsyncStream):
+    """What `runs.events` returns: iterating gives the events, each with its `number`."""
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return self.events()
 
 
 class AsyncRawStream(AsyncStream):

@@ -28,9 +28,12 @@ _HEADER_ARGUMENTS = {
     "workspace_id": "anthropic-workspace-id",
     "user_profile_id": "anthropic-user-profile-id",
 }
+CALL_OPTIONS = (*_HEADER_ARGUMENTS, "extra_headers", "extra_query", "timeout", "recorder")
+"""The keywords that are no part of a request's body."""
 _FILES = (os.PathLike, io.IOBase)
 _NOT_TAKEN = {
     "output_format": "Use messages.parse() or messages.stream().",
+    "run_id": "Only a call for a message can be stored.",
     "stream": "Use messages.stream() for a stream and messages.create() for a whole message.",
 }
 

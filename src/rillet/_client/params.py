@@ -1,13 +1,15 @@
 """The keywords of each call, for type checkers and editors. Nothing imports this at run time."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Required
 
 from typing_extensions import TypedDict
 
 from .._endpoints.platform import Platform
 from .._integrations.recorder import Recorder
+from .._journal.worker import Journal
 from .._options import Hold, NotGiven, Recovery, Retry, Timeouts
+from .._types.blocks import ToolUseBlock
 from .settings import Limiter, Route
 
 
@@ -31,6 +33,7 @@ class ClientOptions(RecoveryOptions, total=False):
     base_url: Any
     platform: Platform | None
     http_client: Any
+    journal: Journal | None
     default_headers: Mapping[str, str | None] | None
     default_query: Mapping[str, object] | None
 
@@ -45,6 +48,15 @@ class CallOptions(TypedDict, total=False, extra_items=Any):  # type: ignore[call
     workspace_id: str | NotGiven
     user_profile_id: str | NotGiven
     recorder: Recorder | None
+
+
+class ResumeParams(CallOptions, total=False):
+    tools: Iterable[Any]
+    approve: Callable[[ToolUseBlock], Any] | None
+    max_turns: int | None
+    sequential: bool | None
+    output_format: Any
+    mcp_servers: Iterable[Mapping[str, Any]]
 
 
 class PromptParams(CallOptions, total=False):
@@ -66,6 +78,7 @@ class PromptParams(CallOptions, total=False):
 
 class MessageParams(PromptParams, total=False):
     max_tokens: Required[int]
+    run_id: str | None
     stop_sequences: Iterable[str] | NotGiven
     metadata: Mapping[str, Any] | NotGiven
     container: str | Mapping[str, Any] | NotGiven | None

@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import msgspec
 
@@ -19,6 +19,9 @@ from .._options import NOT_GIVEN, Hold, Recovery, Retry, Timeouts, is_given
 from .._types.errors import UsageError
 from .._types.http import CREDENTIAL_NAME
 
+if TYPE_CHECKING:
+    from .._journal.worker import Journal
+
 
 class Limiter:
     """Keeps calls within their rate limits. Clients, threads and tasks can all share one.
@@ -27,11 +30,11 @@ class Limiter:
     call waits until a 429 or the rate-limit headers have shown where the limit is.
 
     `requests_per_minute` spaces the requests under each limit evenly from the start. With `redis`,
-    a URL such as "redis://localhost:6379/0", every process that uses it shares the pace and the
-    pauses. While Redis is down, each process goes on by itself and logs a warning.
+    a URL such as "redis://localhost:6379/0" or a redis-py client, every process that uses it shares
+    the pace and the pauses. While Redis is down, each process goes on by itself and logs a warning.
     """
 
-    def __init__(self, requests_per_minute: float | None = None, redis: str | None = None) -> None:
+    def __init__(self, requests_per_minute: float | None = None, redis: Any = None) -> None:
         rate = requests_per_minute
         if rate is not None and not (type(rate) in (int, float) and 0 < rate < math.inf):
             raise UsageError(f"requests_per_minute must be a number above 0, not {rate!r}.")
@@ -143,6 +146,7 @@ ENDPOINT_OPTIONS = (
     "default_headers",
     "default_query",
 )
+_CLIENT_OPTIONS = (*ENDPOINT_OPTIONS, "journal")
 
 
 class Policy:
@@ -168,9 +172,10 @@ class Policy:
 class Settings(Policy):
     def __init__(self, options: Mapping[str, Any], base: "Settings | None" = None) -> None:
         """`options` are a client's keywords; those that are absent come from `base`."""
-        defaults = base._values if base else _POLICY_DEFAULTS | dict.fromkeys(ENDPOINT_OPTIONS)
+        defaults = base._values if base else _POLICY_DEFAULTS | dict.fromkeys(_CLIENT_OPTIONS)
         super().__init__(options, defaults)
         values = self._values
+        self.journal: Journal | None = _checked_journal(values["journal"])
         where = EndpointOptions(
             values["platform"],
             values["base_url"],
@@ -186,6 +191,16 @@ class Settings(Policy):
             self.routes = tuple(pinned(route, url) for route in self.routes)
         values["failover"] = self.routes
         self.failover = [fallback_for(route, where, self.endpoint) for route in self.routes]
+
+
+def _checked_journal(journal: object) -> "Journal | None":
+    if journal is None:
+        return None
+    from .._journal.worker import Journal
+
+    if not isinstance(journal, Journal):
+        raise UsageError(f"journal= takes a rillet.Journal, not {_shown(journal)}.")
+    return journal
 
 
 def _merged(base: Json, options: Mapping[str, Any]) -> Json:

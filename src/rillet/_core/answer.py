@@ -107,6 +107,14 @@ class Answer:
         ours = {"type": "message_delta", "delta": delta, "usage": last.usage}
         return MessageDeltaEvent(ours | last.extra_event_fields)
 
+    def resume(self, failure: Failure) -> RecoveryOutlook:
+        """`recovery_for`, where the answer so far has come from a journal."""
+        so_far = self._log.ahead().fields or {}
+        self._planner.note_response(False, so_far.get("container"))
+        outlook = self.recovery_for(failure)
+        self._message_id = so_far.get("id")
+        return outlook
+
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
         planner, last = self._planner, self._normalizer
         turned_down = failure.kind == "ambiguous_reply"

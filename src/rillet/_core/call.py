@@ -13,11 +13,11 @@ from .._wire.body import Document
 from .answer import Answer
 from .attempt import Attempts, Deadlines, ResponseHandler, Stage
 from .continuation import RecoveryPlanner
-from .failures import Failure, RecoveryOutlook
-from .log import CallEnded, CallStarted
+from .failures import Failure, RecoveryOutlook, interruption
+from .log import AttemptEnded, CallEnded, CallResumed, CallStarted, Log
 from .mends import mended, possible_mends
 from .routes import CallContext, Routes
-from .spec import CallSpec
+from .spec import CallSpec, Endpoint
 from .steps import Flow, WaitForReader
 
 T = TypeVar("T")
@@ -28,10 +28,14 @@ def create_message(
 ) -> Flow[Message]:
     log, endpoint = context.log, context.endpoint
     where = {"provider": endpoint.provider, "base_url": endpoint.base_url}
-    log.append(CallStarted(where, request_field=spec.body.get))
+    is_resumed = log.call_is_open
+    log.append((CallResumed if is_resumed else CallStarted)(where, request_field=spec.body.get))
     answer = Answer(spec, log, planner or RecoveryPlanner(spec))
     try:
-        stop = yield from _until_success(spec, context, answer)
+        if is_resumed and not _resume(answer, spec, context):
+            stop = MessageStopEvent({"type": "message_stop"})
+        else:
+            stop = yield from _until_success(spec, context, answer)
     except BaseException as error:
         log.append(CallEnded({}, error=error))
         raise
@@ -41,6 +45,29 @@ def create_message(
     message = log.ahead().build(log.attempts, log.headers)
     log.append(MessageStopEvent(wire_of(stop), message=message))
     return message
+
+
+def _resume(answer: Answer, spec: CallSpec, context: CallContext) -> bool:
+    """Go on as after a dropped connection. Returns whether any of the answer is still to come."""
+    log = context.log
+    if as_object(log.ahead().fields).get("stop_reason"):
+        return False
+    if log.open_request:
+        log.append(AttemptEnded({"attempt": log.interrupted_attempt().to_dict()}))
+    if log.attempts:
+        failure = interruption(log.attempts[-1])
+        if obstacle := answer.resume(failure).obstacle:
+            raise failure.error._extended(*obstacle)
+        log.append(_retry_event(log, failure, 0.0, spec, context.endpoint))
+    return True
+
+
+def _retry_event(
+    log: Log, failure: Failure, delay: float, spec: CallSpec, endpoint: Endpoint
+) -> RetryEvent:
+    fields = {"attempt": len(log.attempts), "delay": delay, "cause": str(failure.error)}
+    where = {"model": spec.model, "base_url": endpoint.base_url}
+    return RetryEvent({"type": "retry"} | fields | where, error=failure.error)
 
 
 def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> Flow[T]:
@@ -67,9 +94,7 @@ def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandle
             continue
         failure = routes.reassess(failure)
         delay = routes.plan_retry(failure, handler.recovery_for(failure), sent)
-        fields = {"attempt": len(log.attempts), "delay": delay, "cause": str(failure.error)}
-        where = {"model": routes.current.spec.model, "base_url": routes.current.endpoint.base_url}
-        log.append(RetryEvent({"type": "retry"} | fields | where, error=failure.error))
+        log.append(_retry_event(log, failure, delay, routes.current.spec, routes.current.endpoint))
 
 
 def count_tokens(spec: CallSpec, context: CallContext) -> Flow[TokenCount]:

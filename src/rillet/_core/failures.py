@@ -18,6 +18,7 @@ from .._types.errors import (
     class_for_status,
 )
 from .._types.http import Request, Response
+from .._types.message import Attempt
 from .._wire.errors import (
     AmbiguousContinuation,
     ErrorMeaning,
@@ -121,6 +122,13 @@ def timeout_error(limit: Limit, url: str, timeouts: Timeouts) -> APITimeoutError
     within = f"the {limit} timeout of {seconds:g} s" if seconds else "the system's own timeout"
     cause = f"{what.format(url=url)} within {within}."
     return APITimeoutError(cause, remedy=remedy)
+
+
+def interruption(last: Attempt) -> Failure:
+    """For an answer that an earlier owner of the run left unfinished, after the request `last`."""
+    was_refused = (last.status_code or 0) // 100 in (3, 4) or last.status_code == 529
+    outcome = "unreachable" if was_refused else last.outcome
+    return Failure("network", outcome, APIConnectionError("The run was interrupted."))
 
 
 def credentials_failure(

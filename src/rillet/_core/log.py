@@ -8,13 +8,14 @@ when the core needs to know more than the reader has had, it looks `ahead`.
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, Protocol
 
-from .._json import Json
+from .._json import Json, as_object
 from .._types.builder import MessageBuilder
-from .._types.events import Event, MessageStartEvent, MessageStopEvent, Note, PlainDeltaEvent
+from .._types.events import Event, MessageStartEvent, Note, PlainDeltaEvent
 from .._types.http import Headers, Request, Response
-from .._types.message import Attempt, Message
+from .._types.message import Attempt, Message, Usage
 from .._types.record import wire_of
 
 logger = logging.getLogger("rillet")
@@ -30,6 +31,10 @@ class CallStarted(Note):
     provider: str
     base_url: str
     request_field: Callable[[str], Any]
+
+
+class CallResumed(CallStarted):
+    """The answer was begun by an earlier owner of the run."""
 
 
 class RequestSent(Note):
@@ -60,13 +65,28 @@ class CallEnded(Note):
     """`GeneratorExit` if the call was closed."""
 
 
+class Writer(Protocol):
+    """Stores a log's events in a journal, in the background."""
+
+    loss: Exception | None
+    """Why no more can be stored."""
+    ended: Future[None]
+
+    def write(self, events: Iterable[Event]) -> None: ...
+
+    def newly_stored(self) -> int: ...
+
+
 class Log:
     def __init__(self) -> None:
         self.unread: deque[Event] = deque()
         self.held: Callable[[], Iterable[Event]] = tuple
         """What the reader's stream has taken from `unread`, but keeps back."""
-        self.unstored: list[Event] | None = None
-        """With a journal, events wait here until they are stored."""
+        self.is_journaled = False
+        self.writer: Writer | None = None
+        self.unstored: deque[Event] = deque()
+        """With a `writer`, events wait here until they are stored."""
+        self.has_replayed_rewind = False
         self.observers: list[Observer] = []
         self.wants_chunks = False
 
@@ -79,23 +99,29 @@ class Log:
         self.on_read: Observer | None = None
         """A run's history. It is given every event but the plain deltas."""
 
-        # These follow the events that have been appended, since no reader is shown them.
+        self.response: Response | None = None
+        self.opened = False
+        """Whether a response has begun with a successful status."""
+        self.has_retried = False
+        self._reset_counts()
+
+    def _reset_counts(self) -> None:
+        """These follow the events that have been appended, since no reader is shown them."""
         self.attempts: list[Attempt] = []
         """Of the current call. The request in progress is added when it ends."""
         self.earlier_attempts: list[Attempt] = []
         self.opening: Json | None = None
         """The current message, as its first `message_start` has it."""
         self.mends: list[Json] = []
-        self.response: Response | None = None
-        self.opened = False
-        """Whether a response has begun with a successful status."""
-        self.has_retried = False
+        self.open_request: RequestSent | None = None
+        self.call_is_open = False
+        """From `CallStarted` until `message_stop`."""
 
     def append(self, event: Event) -> None:
         """For any event but those of a response."""
-        self._keep_count(event)
-        if isinstance(event, ResponseBegan | ChunkRead | CallEnded):  # only observers need these
-            for observe in self.observers:
+        self.count(event)
+        if isinstance(event, ResponseBegan | ChunkRead | CallResumed | CallEnded):
+            for observe in self.observers:  # nobody else needs these
                 observe(event)
         else:
             self.extend([event])
@@ -107,31 +133,64 @@ class Log:
         for observe in self.observers:
             for event in events:
                 observe(event)
-        (self.unread if self.unstored is None else self.unstored).extend(events)
+        if self.writer:
+            self.unstored.extend(events)
+            self.writer.write(events)
+        else:
+            self.unread.extend(events)
+
+    def collect(self) -> bool:
+        """Let the reader have what has been stored. Returns whether there is any."""
+        count = self.writer.newly_stored() if self.writer else 0
+        for _ in range(count):
+            self.unread.append(self.unstored.popleft())
+        return bool(count)
+
+    def forget_unstored(self) -> None:
+        """They will never be stored. The stored events must then be given to `count` again."""
+        self.unstored.clear()
+        self._reset_counts()
 
     def replay(self, event: Event) -> None:
         """Take in an event from a journal."""
         if type(event) is not PlainDeltaEvent:
-            self._keep_count(event)
+            self.count(event)
+            self.has_replayed_rewind |= event.type == "rewind"
+            vars(event).update(_is_replayed=True)
             if event.type == "message_stop":
-                event = MessageStopEvent(wire_of(event), _attempts=tuple(self.attempts))
+                vars(event).update(_attempts=tuple(self.attempts))
         self.unread.append(event)
 
-    def _keep_count(self, event: Event) -> None:
-        if isinstance(event, CallStarted):
+    def count(self, event: Event) -> None:
+        if type(event) is CallStarted:
             self.earlier_attempts += self.attempts
-            self.attempts, self.opening = [], None
+            self.attempts, self.opening, self.call_is_open = [], None, True
+        elif isinstance(event, RequestSent):
+            self.open_request = event
         elif isinstance(event, ResponseBegan):
             self.response = event.response
             self.opened |= event.response.status_code // 100 == 2
         elif isinstance(event, AttemptEnded):
             self.attempts.append(event.record)
+            self.open_request = None
         elif event.type == "message_start":
             self.opening = wire_of(event)["message"]
+        elif event.type == "message_stop":
+            self.call_is_open = False
         elif event.type == "retry":
             self.has_retried = True
         elif event.type == "notice" and "mend" in event:
             self.mends.append(event["mend"])
+
+    def interrupted_attempt(self) -> Attempt:
+        """The `open_request`, of a process that has died. Only a first response's start is kept."""
+        assert self.open_request
+        was_first = not any(attempt.message_id or attempt.usage.keys() for attempt in self.attempts)
+        start = as_object(self.opening if was_first else None)
+        usage, sent = Usage(as_object(start.get("usage"))), self.open_request
+        return Attempt(
+            None, "interrupted", usage, None, start.get("id"), sent.model, None, sent.base_url
+        )
 
     def read(self, event: Event) -> None:
         """The reader is being given `event`, or has no use for it."""
@@ -143,6 +202,8 @@ class Log:
         elif event.type == "message_stop":
             self.whole = vars(event).get("message") or self.message.build(event._attempts)
             vars(event)["message"] = self.whole
+        elif "_is_replayed" in vars(event):
+            pass  # its owner has logged it
         elif event.type == "retry":
             line = "request %d failed; retry in %.1f s: %s"
             logger.warning(line, event.attempt, event.delay, event.cause, extra={"event": event})
@@ -155,7 +216,7 @@ class Log:
 
     def ahead(self) -> MessageBuilder:
         """The message as it will be once every event so far has been read. Do not change it."""
-        waiting = [*self.held(), *self.unread, *(self.unstored or ())]
+        waiting = [*self.held(), *self.unread, *self.unstored]
         message = self.message.copy() if waiting else self.message
         for event in waiting:
             if type(event) is CallStarted:
@@ -169,7 +230,9 @@ class Log:
 
     def close(self) -> None:
         """Nothing more is read. A run's history still learns what came of its tools."""
-        for event in [*self.held(), *self.unread, *(self.unstored or ())]:
+        for event in [*self.held(), *self.unread, *self.unstored]:
+            if event.type == "message_stop":  # the history lacks the calls of any later result
+                break
             if event.type == "tool_result":
                 self.read(event)
         self.unread.clear()

@@ -1,6 +1,6 @@
 """What a call asks for, before it is addressed to any server."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
@@ -50,7 +50,9 @@ class RequestBody:
     def turns_from_last(self) -> Iterator[Json]:
         return (as_object(load_json(turn)) for turn in reversed(self.encoded_turns))
 
-    def changed(self, fields: Json | None = None, *, without: Sequence[str] = ()) -> "RequestBody":
+    def changed(
+        self, fields: Json | None = None, *, without: Collection[str] = ()
+    ) -> "RequestBody":
         merged = {**self.fields, **RequestBody.of(fields or {}).fields}
         return RequestBody({name: merged[name] for name in merged if name not in without})
 

@@ -1,4 +1,4 @@
-"""Sharing rate limits through Redis.
+"""A connection to Redis, and sharing rate limits through it.
 
 Redis only stores each limit's `Pace`; the rules stay in the core. A change is made on the copy that
 was last seen, and is stored only if no other process has stored one since. All times are on Redis's
@@ -13,9 +13,12 @@ import os
 import threading
 import time
 import weakref
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 
@@ -42,6 +45,81 @@ return {now}
 """
 
 
+class RedisConnection:
+    """Runs scripts on one server or a Cluster. `location` is a URL or a redis-py client."""
+
+    def __init__(self, location: object, timeout: float, retries: int) -> None:
+        try:
+            import redis
+            from redis.backoff import ExponentialBackoff
+            from redis.retry import Retry
+        except ImportError:
+            raise UsageError('Redis needs one more package: pip install "rillet[redis]".') from None
+        self._unchecked_url: str | None = None
+        self._client = cast(Any, location)
+        self._options: dict[str, Any] = {
+            "socket_timeout": timeout,
+            "socket_connect_timeout": timeout,
+            "retry": Retry(ExponentialBackoff(2, 0.05), retries, (redis.ConnectionError,)),
+        }
+        if not isinstance(location, redis.Redis | redis.RedisCluster):
+            try:
+                if not isinstance(location, str):
+                    raise ValueError
+                self._unchecked_url = location.strip()
+                self._use(redis.Redis.from_url(self._unchecked_url, **self._options))
+            except ValueError:  # its text may quote the password
+                raise UsageError(
+                    "Redis is given as a URL such as redis://localhost:6379/0, which may also "
+                    "begin with rediss:// or unix://, or as a client of redis-py that is not async."
+                ) from None
+        settings = self._client.get_connection_kwargs()
+        if isinstance(location, redis.RedisCluster):
+            self.name = location.get_default_node().name  # type: ignore[no-untyped-call]
+        else:
+            self.name = (
+                settings.get("path") or f"{settings.get('host')}:{settings.get('port', 6379)}"
+            )
+        self._secrets = Secrets([settings.get("password") or ""])
+
+    def _use(self, client: Any) -> None:
+        self._client = client
+        weakref.finalize(self, client.close)
+
+    def _connected(self) -> Any:
+        if self._unchecked_url:
+            import redis
+
+            with suppress(redis.ResponseError):  # only a Cluster's node knows this command
+                self._client.execute_command("CLUSTER KEYSLOT", "rillet")
+                self._use(redis.RedisCluster.from_url(self._unchecked_url, **self._options))
+            self._unchecked_url = None
+        return self._client
+
+    def run(self, script: str, calls: Sequence[tuple[Sequence[str], Sequence[Any]]]) -> list[Any]:
+        """Run `script` for each of its keys and arguments, in one round trip. It returns a list."""
+        if not calls:
+            return []
+        pipeline = self._connected().pipeline(transaction=False)
+        for keys, arguments in calls:
+            pipeline.execute_command("EVAL", script, len(keys), *keys, *arguments)
+        replies = pipeline.execute(raise_on_error=False)  # its own error would quote the arguments
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+        return [[_undecoded(value) for value in reply] for reply in replies]
+
+    def scan(self, pattern: str) -> list[bytes]:
+        return [_undecoded(key) for key in self._connected().scan_iter(pattern, count=1000)]
+
+    def describe(self, error: Exception) -> str:
+        return self._secrets.quote(f"{type(error).__name__}: {error}").rstrip(".")
+
+
+def _undecoded(value: Any) -> Any:
+    return value.encode() if isinstance(value, str) else value
+
+
 class _Job(NamedTuple):
     change: Change[Any]
     result: Future[Any]
@@ -51,17 +129,15 @@ class _Job(NamedTuple):
 class RedisStore:
     timeout = 2 * _TIMEOUT_SECONDS
 
-    def __init__(self, url: str) -> None:
-        self._redis = _client_for(url)
-        settings = self._redis.get_connection_kwargs()
-        self._name = settings.get("path") or f"{settings.get('host')}:{settings.get('port', 6379)}"
-        self._secrets = Secrets([settings.get("password") or ""])
+    def __init__(self, location: object) -> None:
+        # One more try, for a connection that was closed while it was idle.
+        self._redis = RedisConnection(location, _TIMEOUT_SECONDS, retries=1)
+        self._name = self._redis.name
         self._stored: weakref.WeakKeyDictionary[Limit, bytes] = weakref.WeakKeyDictionary()
         self._clock_offset = time.time() - time.monotonic()
         self._clock_is_set = False
         self._down_since: float | None = None
         self._forget_work()
-        weakref.finalize(self, self._redis.close)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(_after_fork, weakref.ref(self)))
 
@@ -106,12 +182,12 @@ class RedisStore:
                 self._run_shared()
         except Exception as error:  # whatever is wrong with Redis, calls go on
             with self._lock:
-                self._go_on_alone(self._secrets.quote(f"{type(error).__name__}: {error}"))
+                self._go_on_alone(self._redis.describe(error))
                 self._is_working = False
 
     def _connect(self) -> None:
         # A write, since a server that is read-only or full still answers a ping.
-        now, *_ = self._redis.eval(_SWAP, 1, f"{_PREFIX}ping", b"", b"", 1)
+        ((now, *_),) = self._redis.run(_SWAP, [([f"{_PREFIX}ping"], ["", "", 1])])
         with self._lock:
             self._set_clock(now)
             if self._down_since is not None:
@@ -138,16 +214,15 @@ class RedisStore:
 
     def _run_shared(self) -> None:
         """One round trip, for all limits. One that another process changed first stays to do."""
-        pipeline, tries = self._redis.pipeline(transaction=False), []
+        calls, tries = [], []
         for limit, jobs in list(self._running.items()):
             pace, now = msgspec.msgpack.decode(_encode(limit.pace), type=Pace), self._now()
             results = [job.change(pace, now) for job in jobs]
-            changed, keep = _encode(pace), math.ceil(_KEEP_SECONDS + pace.matters_for(now))
-            pipeline.eval(
-                _SWAP, 1, _PREFIX + limit.key, self._stored.get(limit, b""), changed, keep
-            )
+            changed = b64encode(_encode(pace))  # a caller's client may decode replies as text
+            keep = math.ceil(_KEEP_SECONDS + pace.matters_for(now))
+            calls.append(([_PREFIX + limit.key], [self._stored.get(limit, b""), changed, keep]))
             tries.append((limit, pace, changed, results))
-        replies = pipeline.execute()
+        replies = self._redis.run(_SWAP, calls)
         with self._lock:
             for (limit, pace, changed, results), (now, *found) in zip(tries, replies, strict=True):
                 self._set_clock(now)
@@ -190,32 +265,6 @@ def _after_fork(reference: "weakref.ref[RedisStore]") -> None:
 
 def _decoded(data: bytes) -> Pace | None:
     try:
-        return msgspec.msgpack.decode(data, type=Pace)
-    except msgspec.DecodeError:
+        return msgspec.msgpack.decode(b64decode(data), type=Pace)
+    except ValueError:
         return None
-
-
-def _client_for(url: object) -> Any:
-    try:
-        import redis
-        from redis.backoff import NoBackoff
-        from redis.retry import Retry
-    except ImportError:
-        raise UsageError(
-            'Sharing limits through Redis needs one more package: pip install "rillet[redis]".'
-        ) from None
-    try:
-        if not isinstance(url, str):
-            raise ValueError
-        return redis.Redis.from_url(
-            url.strip(),
-            socket_timeout=_TIMEOUT_SECONDS,
-            socket_connect_timeout=_TIMEOUT_SECONDS,
-            # One more try, for a connection that was closed while it was idle.
-            retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
-        )
-    except ValueError:  # its text may quote the password
-        raise UsageError(
-            "The address of Redis must be a URL such as redis://localhost:6379/0. "
-            "It may also begin with rediss:// or unix://."
-        ) from None

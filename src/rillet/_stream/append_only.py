@@ -54,6 +54,8 @@ class AppendOnly(EventStream):
     def next(self) -> Event | None:
         if self._error:
             raise self._error
+        if self.log.has_replayed_rewind:
+            _drop_rewound(self.log)
         ready = self._ready
         while ready or (self._holdback and self._holdback.fill()):
             event = ready.popleft()
@@ -158,6 +160,27 @@ class AppendOnly(EventStream):
         """Hold as little as possible from now on, at the risk of a `RewindError`."""
         if isinstance(self._holdback, HoldBlocks):
             self._holdback.hold = "nothing"
+
+
+def _drop_rewound(log: Log) -> None:
+    """Of a stored run, give no block that is known already to be taken back."""
+    kept: list[Event] = []
+    starts: dict[int, int] = {}  # from a block's index to its place in `kept`
+    for event in log.unread:
+        if event.type == "content_block_start":
+            starts[event.index] = len(kept)
+        elif event.type == "message_stop":
+            starts = {}
+        elif event.type == "rewind":
+            place = starts.get(event.index)
+            starts = {index: at for index, at in starts.items() if index < event.index}
+            if place is not None and not event.withdrawn:
+                kept[place:] = [other for other in kept[place:] if index_of(other) < event.index]
+                continue
+        kept.append(event)
+    log.unread.clear()
+    log.unread.extend(kept)
+    log.has_replayed_rewind = False
 
 
 class _Waiting:

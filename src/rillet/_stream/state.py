@@ -1,11 +1,13 @@
 """The scheduler that both shells share: what a stream does next, and how it ends.
 
 The reader performs the flow's steps whenever it has nothing to deliver. During a pause a helper
-thread or task performs them instead. `busy` keeps the two from doing so at once.
+thread or task performs them instead, and also while events are on their way into a journal, so that
+the reader is free to take them once they are stored. `busy` keeps the two from doing so at once.
 """
 
 import weakref
 from collections.abc import Callable
+from concurrent.futures import Future
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Final, Generic, NamedTuple, TypeVar
@@ -110,6 +112,7 @@ class StreamState(Generic[T]):
         # Weak, since a loop that was left with `break` reads no more.
         self._reader: Callable[[], Reader[Any] | None] = _nobody
         self._stream = self.views.events.stream
+        self._shell: Callable[[], Callable[[], None] | None] = _nobody
 
     @property
     def over(self) -> bool:
@@ -127,6 +130,8 @@ class StreamState(Generic[T]):
         if not self.paused:
             try:
                 item = reader.view.next()
+                while item is None and self.log.unstored and self.log.collect():
+                    item = reader.view.next()
             except Error as error:
                 self._reader = _nobody
                 raise self.attach_partial(error) from None
@@ -134,7 +139,7 @@ class StreamState(Generic[T]):
                 reader.waiting = False
                 return item
         reader.waiting = True
-        if self.paused or self.busy:
+        if self.reader_must_wait:
             return WAIT
         if self.ended:
             if self._failure:  # the error carries what was held back too
@@ -143,6 +148,10 @@ class StreamState(Generic[T]):
             return self._end(owner)
         self._read_ahead, self.busy = 0, True
         return self._step
+
+    @property
+    def reader_must_wait(self) -> bool:
+        return self.paused or self.busy or bool(self.log.unstored and self.may_read_ahead)
 
     def _admit(self, reader: Reader[Any], owner: object) -> None:
         current = self._reader()
@@ -183,7 +192,7 @@ class StreamState(Generic[T]):
 
     @property
     def may_read_ahead(self) -> bool:
-        if self.over or not self.paused:
+        if self.over or not (self.paused or self.log.unstored):
             return False
         has_room = self._read_ahead < PAUSE_BUFFER_BYTES or not self.log.unread
         return has_room and self._step.during_pause
@@ -200,8 +209,10 @@ class StreamState(Generic[T]):
     def advance(self, outcome: Any, is_error: bool = False) -> None:
         """Report a step's result, and run the flow up to its next step."""
         self.busy = False
-        if self.paused and type(outcome) is bytes:
-            self._read_ahead += len(outcome)
+        if self.paused or self.log.writer:
+            self._read_ahead += len(outcome) if type(outcome) is bytes else 0
+            if self._loss:
+                outcome, is_error = self._loss, True
         flows = self._flows
         while flows and not self.closed:
             try:
@@ -232,6 +243,47 @@ class StreamState(Generic[T]):
         else:
             self.busy = False
             self.close()
+
+    def attach(self, shell: object, on_change: Callable[[], None]) -> None:
+        """`on_change` is a method of `shell`, and is called in the journal's thread."""
+        if self.log.is_journaled:
+            self._shell = weakref.WeakMethod(on_change)
+            # Or a run that was left with `break` would keep every other process out.
+            weakref.finalize(shell, self._abandon).atexit = False
+
+    def _abandon(self) -> None:
+        self.close()
+        self.close_flow()
+
+    def on_journal_change(self) -> None:
+        if tell := self._shell():
+            tell()
+
+    @property
+    def _loss(self) -> Exception | None:
+        return self.log.writer.loss if self.log.writer else None
+
+    @property
+    def step_is_void(self) -> bool:
+        """Whether the step in progress should end at once, as its result will not be used."""
+        return self.closed or self._loss is not None
+
+    def take_loss(self) -> bool:
+        """Tell the flow if its run is lost. Returns true if a step must be interrupted first."""
+        if self._loss and not self.over:
+            if self.busy:
+                return True
+            self.advance(None)
+        return False
+
+    @property
+    def leaving(self) -> Future[None] | None:
+        """Once a closed flow has ended: done when its run is free for another process."""
+        return self.log.writer.ended if self.log.writer and not self._flows else None
+
+    def end_with(self, result: T) -> None:
+        """For a flow that is closed when all that was left to do was to return."""
+        self.result, self.ended = result, True
 
     def close(self, closer: object = None) -> None:
         """`closer` is the thread or task that asks for it, if one does."""

@@ -7,12 +7,15 @@ from .._client import calls
 from .._client.calls import BaseClient, Resource
 from .._http.sync import ClientPool
 from .._options import DEFAULT_MAX_TURNS
+from .._runs import calls as runs
 from .._types.blocks import ToolUseBlock
 from .._types.message import Message, ModelList, Output, TokenCount
-from .stream import Driver, RawStream, Stream
+from .stream import Driver, RawStream, StoredEvents, Stream
 
 if TYPE_CHECKING:
-    from .._client.params import CallOptions, MessageParams, PromptParams
+    from .._client.params import CallOptions, MessageParams, PromptParams, ResumeParams
+    from .._journal.store import Status
+    from .._runs.stored import RunSummary, StoredRun
     from .run import Run
 
 
@@ -29,7 +32,7 @@ class Messages(Resource[ClientPool]):
         self, *, stream: bool = False, **params: "Unpack[MessageParams]"
     ) -> Message | Stream:
         """The whole answer, in one piece. With `stream=True`, an open stream of plain events."""
-        state = calls.message(self._settings, params, streamed=bool(stream))
+        state = runs.message(self._settings, params, streamed=bool(stream))
         if stream:
             return RawStream(state, self._pool).__enter__()
         return Driver(state, self._pool).result()
@@ -42,7 +45,7 @@ class Messages(Resource[ClientPool]):
         Raises `OutputError` if the answer is cut short, refused or invalid.
         """
         arguments = {**params, "output_format": output_format}
-        state = calls.message(self._settings, arguments, streamed=False, parses=True)
+        state = runs.message(self._settings, arguments, streamed=False, parses=True)
         return Driver(state, self._pool).result()
 
     def stream(
@@ -50,7 +53,7 @@ class Messages(Resource[ClientPool]):
     ) -> Stream[Output]:
         """The answer as it is written. Entering the `with` block sends the request."""
         arguments = {**params, "output_format": output_format}
-        state = calls.message(self._settings, arguments, streamed=True, parses=True)
+        state = runs.message(self._settings, arguments, streamed=True, parses=True)
         return Stream(state, self._pool)
 
     def run_tools(
@@ -69,12 +72,11 @@ class Messages(Resource[ClientPool]):
         A turn's calls run in order. `AsyncClient` runs neighbouring `read_only` calls together;
         with `sequential=True` it runs none together, and with `sequential=False` all.
         """
-        from .._tools.loop import RunOptions, ToolLoop
         from .run import Run
 
         arguments = {**params, "output_format": output_format} if output_format else params
-        loop = ToolLoop(self._settings, arguments, RunOptions(approve, max_turns, sequential))
-        return Run(loop, self._pool)
+        options = {"approve": approve, "max_turns": max_turns, "sequential": sequential}
+        return Run(runs.tool_loop(self._settings, arguments, **options), self._pool)
 
     def count_tokens(
         self, *, output_format: Any = None, **params: "Unpack[PromptParams]"
@@ -87,6 +89,39 @@ class Models(Resource[ClientPool]):
     def list(self, **params: "Unpack[CallOptions]") -> ModelList:
         """The endpoint's models, from every page."""
         return Driver(calls.list_models(self._settings, params), self._pool).result()
+
+
+class Runs(Resource[ClientPool]):
+    """The runs in the client's journal."""
+
+    def resume(self, run_id: str, **params: "Unpack[ResumeParams]") -> "Run":
+        """Make the run's call again, with the request that is stored."""
+        from .run import Run
+
+        return Run(runs.resume(self._settings, run_id, params, can_overlap=False), self._pool)
+
+    def get(self, run_id: str) -> "StoredRun | None":
+        return Driver(runs.get(self._settings, run_id), self._pool).result()
+
+    def list(self, prefix: str = "", status: "Status | None" = None) -> "list[RunSummary]":
+        """In the order of their ids."""
+        return Driver(runs.list_runs(self._settings, prefix, status), self._pool).result()
+
+    def events(self, run_id: str, after: int = 0) -> StoredEvents:
+        """Follow the run from the event after number `after`. It sends nothing and runs no tool."""
+        return StoredEvents(runs.events(self._settings, run_id, after), self._pool)
+
+    def approve(self, run_id: str, call_id: str, verdict: bool | str) -> None:
+        """True allows the call. False refuses it, as does a string, which tells the model why."""
+        Driver(runs.approve(self._settings, run_id, call_id, verdict), self._pool).result()
+
+    def cancel(self, run_id: str) -> bool:
+        """Stop the run for good, in whichever process. False if it is done or unknown."""
+        return Driver(runs.cancel(self._settings, run_id), self._pool).result()
+
+    def delete(self, run_id: str) -> bool:
+        """False if it is unknown."""
+        return Driver(runs.delete(self._settings, run_id), self._pool).result()
 
 
 class Client(BaseClient[ClientPool]):
@@ -102,6 +137,10 @@ class Client(BaseClient[ClientPool]):
     @property
     def models(self) -> Models:
         return Models(self)
+
+    @property
+    def runs(self) -> Runs:
+        return Runs(self)
 
     def close(self) -> None:
         """End the calls in progress and close the connections."""

@@ -36,6 +36,7 @@ class Driver(BaseStream[T]):
         self._alarm: SimpleQueue[object] | None = None
         self._busy_thread: int | None = None
         self._read_ahead_worker: threading.Thread | None = None
+        state.attach(self, self._on_journal_change)
         pool.register(self)
 
     def result(self) -> T:
@@ -71,7 +72,7 @@ class Driver(BaseStream[T]):
         finally:
             self._waiting -= 1
 
-    def _do(self, step: Step) -> None:
+    def _do(self, step: Step, reads_ahead: bool = False) -> None:
         state = self._state
         self._busy_thread = threading.get_ident()
         try:
@@ -81,7 +82,8 @@ class Driver(BaseStream[T]):
                 outcome = self._perform(step)
             with self._lock:
                 state.advance(outcome)
-                self._after_step()
+                if not (reads_ahead and state.may_read_ahead):
+                    self._after_step()
         except BaseException as error:
             with self._lock:
                 state.fail(error)
@@ -100,7 +102,7 @@ class Driver(BaseStream[T]):
         if isinstance(step, Send):
             exchange = self._exchange = Exchange()
             with step.scope():
-                return None if self._state.closed else exchange.open(self._pool, step)
+                return None if self._state.step_is_void else exchange.open(self._pool, step)
         if isinstance(step, Invoke):
             return step.function()
         if isinstance(step, Release):
@@ -114,7 +116,7 @@ class Driver(BaseStream[T]):
         alarm = self._alarm = SimpleQueue()
         if step.wakeup:
             step.wakeup.add_done_callback(alarm.put)
-        while not self._state.closed and (left := step.until - time.monotonic()) > 0:
+        while not self._state.step_is_void and (left := step.until - time.monotonic()) > 0:
             with suppress(Empty):
                 alarm.get(timeout=min(left, threading.TIMEOUT_MAX))
                 return
@@ -126,7 +128,7 @@ class Driver(BaseStream[T]):
 
     def _start_read_ahead(self) -> None:
         if self._read_ahead_worker is None and self._state.may_read_ahead:
-            worker = threading.Thread(target=self._read_ahead, name="rillet-pause", daemon=True)
+            worker = threading.Thread(target=self._read_ahead, name="rillet-read", daemon=True)
             self._read_ahead_worker = worker
             worker.start()
 
@@ -137,8 +139,21 @@ class Driver(BaseStream[T]):
                     self._wait()
                 if action is END:
                     self._read_ahead_worker = None
+                    self._changed.notify_all()
                     return
-            self._do(action)
+            self._do(action, reads_ahead=True)
+
+    def _on_journal_change(self) -> None:
+        with self._lock:
+            if self._state.take_loss():
+                self._interrupt_step()
+            self._changed.notify_all()
+
+    def _interrupt_step(self) -> None:
+        if self._alarm:
+            self._alarm.put(None)
+        if exchange := self._exchange:
+            exchange.interrupt()
 
     def close(self) -> None:
         """End the call at once, from any thread. Closing a finished stream changes nothing."""
@@ -149,11 +164,8 @@ class Driver(BaseStream[T]):
         with self._lock:
             state.close(closer)
             self._changed.notify_all()
-            if self._alarm:
-                self._alarm.put(None)
             if state.busy:
-                if exchange := self._exchange:
-                    exchange.interrupt()
+                self._interrupt_step()
                 if self._busy_thread != threading.get_ident():
                     self._wait(_HANDOVER_SECONDS)
             if not state.busy:
@@ -161,6 +173,8 @@ class Driver(BaseStream[T]):
             worker = self._read_ahead_worker
         if worker and worker is not threading.current_thread():
             worker.join(_HANDOVER_SECONDS)
+        if leaving := state.leaving:
+            leaving.result()
 
 
 class Stream(Driver[Message[Output]]):
@@ -238,6 +252,13 @@ class Stream(Driver[Message[Output]]):
         with self._lock:
             self._state.paused = False
             self._changed.notify_all()
+
+
+class StoredEvents(Stream):
+    """What `runs.events` returns: iterating gives the events, each with its `number`."""
+
+    def __iter__(self) -> Iterator[Event]:
+        return self.events()
 
 
 class RawStream(Stream):

@@ -13,7 +13,7 @@ from .._json import dump_json
 from .._types.blocks import ToolUseBlock
 from .._types.events import ToolResultEvent
 from .._types.tool_input import ToolInput
-from .history import EFFECT_UNKNOWN, NOT_RUN
+from .history import EFFECT_UNKNOWN, INTERRUPTED, NOT_RUN, Call
 from .results import MAX_RESULT_BYTES, ToolFailure, capped_text, result_content
 from .tool import Tool
 
@@ -30,10 +30,12 @@ class ToolExecution:
     _invoke: Callable[[], Any]
 
     def __init__(
-        self, call: ToolUseBlock, run_is_over: Callable[[], bool], tracing: "Tracing | None"
+        self, call: Call, run_is_over: Callable[[], bool], tracing: "Tracing | None"
     ) -> None:
-        self.call = call
-        self.call_to_approve = call
+        self.call = call.block
+        self.was_interrupted = call.state == "started"
+        """Whether it was begun by a process that has since died."""
+        self.call_to_approve = call.block
         """With the input that the tool will get, such as an enum's value in its right case."""
         self._has_begun = False
         self.result: ToolResultEvent | None = None
@@ -73,6 +75,9 @@ class ToolExecution:
             return
         self.tool = tools[str(call.name)]
         self._max_bytes = self.tool.max_result_bytes
+        if self.was_interrupted and not self.tool.idempotent:
+            self.refuse(INTERRUPTED)
+            return
         is_whole = call.status == "complete"
         if not (is_whole or (self.tool.accept_repaired and call.repaired_input is not None)):
             report = {
@@ -92,6 +97,8 @@ class ToolExecution:
             self.refuse(f"The call was not run. Its input does not fit the schema: {error}")
 
     def refuse(self, why: str, error: Exception | None = None) -> None:
+        if self.was_interrupted and not self._has_begun:  # "not run" would be untrue
+            why = INTERRUPTED
         self._settle(capped_text(why, self._max_bytes), is_error=True, error=error)
 
     def _settle(self, content: Any, is_error: bool, error: Exception | None = None) -> None:

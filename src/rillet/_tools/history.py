@@ -19,13 +19,17 @@ EFFECT_UNKNOWN = "It may or may not have had its effect."
 INTERRUPTED = f"The tool was interrupted. {EFFECT_UNKNOWN}"
 NOT_RUN = "The call was not run: the run ended first."
 # A thread keeps these from the request that created it.
-_CREATE_ONLY = ("system", "tools")
+_CREATE_ONLY = frozenset({"system", "tools"})
 
 
 class HistoryEdited(Note):
     """The history's turns from number `keep` on are replaced."""
 
     keep: int
+
+
+class RequestChanged(Note):
+    """In a journal: the fields that have been `changed` or `removed` since the last turn."""
 
 
 @dataclass
@@ -37,7 +41,7 @@ class Call:
 
 
 class History:
-    def __init__(self, turns: list[Raw]) -> None:
+    def __init__(self) -> None:
         self.turns: list[Raw] = []
         """Each as its JSON text, so that it is encoded once. Results join them at `turn_end`."""
         self.answer: Message | None = None
@@ -55,6 +59,10 @@ class History:
         self._finishing: Message | None = None
         """The message whose turn the current call is to finish."""
         self._thread = _Thread()
+        self._answers_calls = True
+
+    def begin(self, turns: list[Raw], answers_calls: bool) -> None:
+        self._answers_calls = answers_calls
         self._replace(0, turns)
 
     @property
@@ -80,6 +88,10 @@ class History:
             return None
         return HistoryEdited({"keep": keep, "turns": [*map(load_json, now[keep:])]})
 
+    def discard_callers_edit(self) -> None:
+        if self._messages is not None:
+            self._messages[:] = map(load_json, self.turns)
+
     def apply(self, event: Event) -> None:
         """Also tells the event what it refers to, which a stored one does not hold."""
         if isinstance(event, CallStarted):
@@ -89,6 +101,8 @@ class History:
             self._thread.was_left = event.follow_up not in (None, "restart")
         elif isinstance(event, HistoryEdited):
             self._replace(event.keep, [*map(encoded, event["turns"])])
+        elif isinstance(event, RequestChanged):
+            self._thread.has_changed |= bool({*event["changed"], *event["removed"]} & _CREATE_ONLY)
         elif event.type == "message_stop":
             self._add(event.message)
         elif event.type in ("tool_start", "tool_result"):
@@ -126,7 +140,7 @@ class History:
                 self._end_with({"role": "assistant", "content": begun + content})
                 self._note_tool_changes({"role": "assistant", "content": content})
         self._thread.replied(message, len(self.turns))
-        for block in message.tool_calls if content else ():
+        for block in message.tool_calls if content and self._answers_calls else ():
             toolset = {"toolset_name": block.toolset_name} if block.toolset_name else {}
             result = {"type": "tool_result", "tool_use_id": block.id, **toolset}
             self.calls[block.id] = Call(block, result | {"content": NOT_RUN, "is_error": True})
@@ -187,6 +201,8 @@ class History:
     def next_request(self, fields: RequestBody) -> tuple[RequestBody, RequestBody | None]:
         """The request with the whole history, and its short form if a thread holds the rest."""
         body = RequestBody({**fields.fields, "messages": [*self.turns]})
+        if not self._answers_calls:
+            return body, None
         unfinished = self._unfinished() if self.answer else self._finishing
         if unfinished and (token := resumption_token(unfinished)):
             turn = (

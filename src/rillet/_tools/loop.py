@@ -7,7 +7,7 @@ state of its own: it looks at the `History`, does what comes next, and appends e
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -32,8 +32,11 @@ from .._types.message import (
     total_usage,
 )
 from .execution import RunTools, ToolExecution
-from .history import INTERRUPTED, Call, History
+from .history import Call, History
 from .tool import Tool, check_fields
+
+if TYPE_CHECKING:
+    from .._schema.output import OutputFormat
 
 MAX_UNPARSED_TURNS = 3
 
@@ -46,6 +49,9 @@ class RunOptions(NamedTuple):
     sequential: bool | None = None
     can_overlap: bool = False
     """Whether the shell can run two tools at once."""
+    runs_tools: bool = True
+    """False for a plain call in a journal, which is a run of one answer."""
+    streamed: bool = True
 
 
 class ToolLoop:
@@ -66,32 +72,45 @@ class ToolLoop:
         self._invalid_output: OutputError | None = None
         self._unparsed_turns = 0
         self._announced: set[ToolExecution] = set()
+        self._output: OutputFormat | None = None
+        self.history = History()
+        self._open()
+        flow = self._run()
+        if self._tracing and options.runs_tools:
+            flow = self._tracing.run(flow, self.params.get("model"), settings.endpoint.provider)
+        self.state = StreamState(self.log, flow, settings.hold)
+
+    def _open(self) -> None:
         self._read_params(self.params.pop("messages", []))
-        self.history = History(self._spec.body.encoded_turns)
-        if unanswered := self.history.unanswered_calls:
+        self.history.begin(self._spec.body.encoded_turns, self._options.runs_tools)
+        if self._options.runs_tools and (unanswered := self.history.unanswered_calls):
             raise UsageError(
                 f"The history ends in tool calls that have no result: {', '.join(unanswered)}. "
                 "Whether they ran is not known. Add a user turn with a tool_result for each, "
                 "or remove the last turn to have the model decide again."
             )
-        flow = self._run()
-        if self._tracing:
-            flow = self._tracing.run(flow, self.params.get("model"), settings.endpoint.provider)
-        self.state = StreamState(self.log, flow, settings.hold)
 
     def _read_params(self, messages: object = ()) -> None:
         """Check and encode the next request's keywords, which the caller may have changed."""
         _make_lasting(self.params)
-        definitions = [_as_tool(item) for item in self.params["tools"]]
-        self._tools = _by_name(definitions)
-        guarded = [name for name, tool in self._tools.items() if tool.requires_approval]
-        if guarded and self._options.approve is None:
-            raise UsageError(f"The tool {guarded[0]} requires approval. Give run_tools approve=.")
+        definitions, self._tools = self.params["tools"], {}
+        if self._options.runs_tools:
+            definitions = [_as_tool(item) for item in definitions]
+            self._tools = functions_in(definitions)
+            self._check_approver()
         fields = self.params | {"messages": messages, "tools": definitions}
         if not definitions:
             del fields["tools"]
         fields, self._output = output_format(fields)
-        self._spec = call_spec(self._settings, "messages", fields, streamed=True)
+        self._spec = call_spec(self._settings, "messages", fields, self._options.streamed)
+
+    def _check_approver(self) -> None:
+        guarded = [name for name, tool in self._tools.items() if tool.requires_approval]
+        if guarded and self._options.approve is None:
+            raise UsageError(
+                f"The tool {guarded[0]} requires approval. Give run_tools approve=, or a run_id= "
+                "so that it waits in a journal."
+            )
 
     def _on_read(self, event: Event) -> None:
         self.history.apply(event)
@@ -108,32 +127,45 @@ class ToolLoop:
             self._unparsed_turns = self._unparsed_turns + 1 if is_unparsed else 0
 
     def _run(self) -> Flow[Message]:
-        history = self.history
         try:
-            while True:
-                if history.answer is None:
-                    yield from self._ask()
-                elif not history.turn_has_ended:
-                    yield from self._answer_calls(history.answer)
-                    self.log.append(
-                        TurnEndEvent({"type": "turn_end", "turn": history.turns_ended + 1})
-                    )
-                elif edit := history.callers_edit():
-                    self.log.append(edit)
-                elif self.stopped or not (_goes_on(history) or history.has_new_question):
-                    if self._invalid_output:
-                        raise self._invalid_output
-                    return history.answer
-                else:
-                    self._check_limits()
-                    self._carry_over(history.answer)
-                    self._read_params()
-                    yield from self._ask()
-                yield WaitForReader()  # who folds the new events into the history
+            return (yield from self._turns())
         except GeneratorExit:
-            if self.log.whole is None:
-                history.add_interrupted(self.log.shown or self.log.snapshot())
+            self._keep_shown_text()
             raise
+
+    def _keep_shown_text(self) -> None:
+        if self.log.whole is None:
+            self.history.add_interrupted(self.log.shown or self.log.snapshot())
+
+    def _turns(self) -> Flow[Message]:
+        history, self._unparsed_turns = self.history, 0
+        while not self._is_finished():
+            if history.answer is None:
+                yield from self._ask()
+            elif not history.turn_has_ended:
+                yield from self._answer_calls(history.answer)
+                self.log.append(TurnEndEvent({"type": "turn_end", "turn": history.turns_ended + 1}))
+            elif edit := history.callers_edit():
+                self.log.append(edit)
+            else:
+                self._check_limits()
+                self._prepare_next_turn(history.answer)
+                yield from self._ask()
+            yield WaitForReader()  # who folds the new events into the history
+        return self._result()
+
+    def _is_finished(self) -> bool:
+        history = self.history
+        if not self._options.runs_tools:
+            return history.answer is not None
+        has_more = not self.stopped and (_goes_on(history) or history.has_new_question)
+        return history.turn_has_ended and not (has_more or history.callers_edit())
+
+    def _result(self) -> Message:
+        if self._invalid_output:
+            raise self._invalid_output
+        assert self.history.answer
+        return self.history.answer
 
     def _ask(self) -> Flow[Message]:
         body, thread_body = self.history.next_request(self._spec.body)
@@ -143,33 +175,33 @@ class ToolLoop:
     def _answer_calls(self, message: Message) -> Flow[None]:
         withdrawn = self.history.withdrawn_tools
         tools = {name: tool for name, tool in self._tools.items() if name not in withdrawn}
-        pending = []
+        calls = (call for call in self.history.calls.values() if call.state != "done")
+        pending = [ToolExecution(call, self._is_over, self._tracing) for call in calls]
+        for execution in pending:
+            if message.stop_reason in CALLS_RUN:
+                execution.prepare(tools)
+            else:
+                why = f"the turn stopped for {message.stop_reason}"
+                execution.refuse(f"The call was not run: {why}.")
         try:
-            for call in self.history.calls.values():
-                if call.state != "done":
-                    pending.append(
-                        execution := ToolExecution(call.block, self._is_over, self._tracing)
-                    )
-                    if message.stop_reason in CALLS_RUN:
-                        execution.prepare(tools)
-                    else:
-                        why = f"the turn stopped for {message.stop_reason}"
-                        execution.refuse(f"The call was not run: {why}.")
-                    yield from self._approve(execution, call)
+            yield from self._approve(pending)
             yield from self._run_calls(pending)
         except GeneratorExit:
             self._settle_after_close(pending)
             raise
 
-    def _approve(self, execution: ToolExecution, call: Call) -> Flow[None]:
-        if call.state == "started":  # by a process that has since died
-            if not (execution.done or execution.tool.idempotent):
-                execution.refuse(INTERRUPTED)
-        elif self._options.approve and not (execution.done or self.stopped):
-            ask = partial(self._options.approve, execution.call_to_approve)
-            verdict = yield Invoke(ask, is_user_hook=True)
-            if isinstance(verdict, str) or not verdict:
-                execution.refuse(f"The call was refused. {verdict or ''}".strip())
+    def _approve(self, executions: list[ToolExecution]) -> Flow[None]:
+        for execution in executions:
+            if not (execution.done or execution.was_interrupted or self.stopped):
+                verdict = yield from self._verdict(execution)
+                if isinstance(verdict, str) or not verdict:
+                    execution.refuse(f"The call was refused. {verdict or ''}".strip())
+
+    def _verdict(self, execution: ToolExecution) -> Flow[object]:
+        if self._options.approve is None:
+            return True
+        ask = partial(self._options.approve, execution.call_to_approve)
+        return (yield Invoke(ask, is_user_hook=True))
 
     def _run_calls(self, pending: list[ToolExecution]) -> Flow[None]:
         """Leaves in `pending` those whose result has not been reported."""
@@ -200,7 +232,12 @@ class ToolLoop:
         for execution in unreported:
             if execution in self._announced:
                 execution.withdraw()
-            execution.when_done(self.history.apply)
+            execution.when_done(self._take_late_result)
+
+    def _take_late_result(self, result: Event) -> None:
+        self.history.apply(result)
+        if self.log.writer:
+            self.log.writer.write([result])
 
     def _together(self, pending: list[ToolExecution]) -> list[ToolExecution]:
         if self._options.sequential or not self._options.can_overlap:
@@ -233,14 +270,15 @@ class ToolLoop:
                 raise TurnLimitError(f"{cause} {why}", remedy="relax_tool_choice")
             raise TurnLimitError(cause, remedy="raise_max_turns")
 
-    def _carry_over(self, message: Message) -> None:
-        """Change the fields that this answer has outdated."""
+    def _prepare_next_turn(self, message: Message) -> None:
+        """Change the fields that this answer has outdated, and take up the caller's changes."""
         container = as_object(message.get("container")).get("id")
         given = self.params.get("container")
         if container and not isinstance(given, str):
             self.params["container"] = {**as_object(given), "id": container} if given else container
         if as_object(self.params.get("resumption")).get("token"):
             self.params["resumption"] = {"type": "enabled"}
+        self._read_params()
 
 
 class BaseRun:
@@ -320,9 +358,9 @@ def _as_tool(item: Any) -> Any:
     return Tool(item) if callable(item) and not isinstance(item, Tool) else item
 
 
-def _by_name(definitions: Iterable[Any]) -> Tools:
+def functions_in(definitions: Iterable[Any]) -> Tools:
     tools: Tools = {}
-    for item in definitions:
+    for item in map(_as_tool, definitions):
         if isinstance(item, Tool) and tools.setdefault(item.name, item) is not item:
             raise UsageError(f"Two tools are named {item.name}. Give one of them another name=.")
     return tools

@@ -3,13 +3,16 @@
 A program reads the code in `error.remedy`; a person, the sentence that stands for it.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
+from .blocks import ToolUseBlock
 from .http import Headers, Response
 from .message import Attempt, Message
 
 Remedy = Literal[
     "allow_server_tool_rerun",
+    "call_again",
     "check_aws_credentials",
     "check_base_url",
     "check_billing",
@@ -28,6 +31,8 @@ Remedy = Literal[
     "check_tool_input",
     "correct_request",
     "give_base_url",
+    "give_verdict",
+    "new_run",
     "pass_key_on_purpose",
     "raise_connect_timeout",
     "raise_file_limit",
@@ -66,6 +71,7 @@ Remedy = Literal[
 
 ADVICE: dict[Remedy, str] = {
     "allow_server_tool_rerun": "To allow that, pass Retry(rerun_server_tools=True).",
+    "call_again": "Make the same call again to go on.",
     "check_aws_credentials": (
         "Check the AWS credentials or the Bedrock API key, and renew them if they have expired."
     ),
@@ -94,6 +100,8 @@ ADVICE: dict[Remedy, str] = {
     "check_tool_input": "The model or a gateway spoils the JSON; try another, or a strict tool.",
     "correct_request": "Correct the request.",
     "give_base_url": "Give a valid one in base_url= or ANTHROPIC_BASE_URL.",
+    "give_verdict": "Give each verdict to runs.approve(), and then make the same call again.",
+    "new_run": "To send another, delete the run or use a new id.",
     "pass_key_on_purpose": (
         "Pass that server's key as api_key=. If it needs your Anthropic key, pass that, or name "
         "the server in ANTHROPIC_BASE_URL."
@@ -182,6 +190,20 @@ class UsageError(Error, ValueError, TypeError):
 
 class CredentialsError(UsageError):
     """The key is missing, or cannot be a key."""
+
+
+class UnknownRunError(UsageError):
+    """The journal has no run of that id."""
+
+
+class JournalError(Error):
+    """The journal cannot be read or written. No tool starts until it can."""
+
+
+class ApprovalPending(Error):
+    """The run waits in its journal for a verdict on each of `calls`."""
+
+    calls: Sequence[ToolUseBlock] = ()
 
 
 class StreamClosedError(Error):

@@ -158,6 +158,19 @@ class FakeModel:
         # Only replies that are scripted to change are followed from one request to the next.
         self._unfinished: dict[bytes, Reply] = {}
         self._disobeyed: set[bytes] = set()
+        self._sent: dict[bytes, Reply] = {}
+
+    def note_sent(self, reply: Reply, request: Json) -> None:
+        self._sent[self._question(request)] = reply
+
+    def abandoned_reply(self, request: Json, scripted: Step | None) -> Reply | None:
+        """The reply that `request` goes on from after its client left, unless the script has it."""
+        follow_up = _follow_up(request) if self._sent else None
+        if not (follow_up and (follow_up.anchor or follow_up.wants_calls)):
+            return None
+        if isinstance(scripted, Reply) and _rest(list(scripted.content), follow_up):
+            return None
+        return self._sent.get(follow_up.question)
 
     def unsettled_reply(self, request: Json) -> Reply | None:
         """The reply that `request` asks for again, if the model disobeyed when it last did."""

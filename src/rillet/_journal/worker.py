@@ -1,0 +1,360 @@
+"""The thread that does a journal's I/O, so that no call waits on a disk or a socket itself.
+
+At each tick it writes the new events of all the runs that this process owns, in one batch, and
+looks for news of those that it follows. Any write renews the lease, and shows if it is lost.
+"""
+
+import atexit
+import logging
+import math
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+from .._json import Json, encode_json
+from .._types.errors import JournalError, UsageError
+from .._types.events import Event
+from .store import Head, Row, Store, Write
+
+T = TypeVar("T")
+
+logger = logging.getLogger("rillet.journal")
+
+TICK_SECONDS = 0.03
+# An owner learns of a cancel at its next write, so it writes at least this often.
+_RENEW_SECONDS = 0.4
+_IDLE_SECONDS = 0.25
+_EXIT_SECONDS = 5.0
+_ENTRIES_PER_PAGE = 256
+_PROGRESS = ("content_block_delta", "message_stop", "tool_result")
+
+
+class Journal:
+    """Stores the calls that have a `run_id`, so that any process can follow or finish them.
+
+    `location` is the path of a SQLite file, a URL such as "redis://localhost:6379/0", or a
+    redis-py client. A run whose process has been silent for `lease` seconds can be taken over.
+    A run is removed `keep` seconds after its last change, or never if that is `None`.
+    """
+
+    def __init__(self, location: Any, lease: float = 10, keep: float | None = 7 * 86400) -> None:
+        for name, value in (("lease", lease), ("keep", 1 if keep is None else keep)):
+            if not (type(value) in (int, float) and 0 < value < math.inf):
+                raise UsageError(f"{name} must be a number of seconds above 0, not {value!r}.")
+        self._worker = Worker(_store_at(location), lease, keep)
+
+    def __repr__(self) -> str:
+        return f"<rillet.Journal {self._worker.store.name}>"
+
+
+def _store_at(location: object) -> Store:
+    if isinstance(location, os.PathLike) or (isinstance(location, str) and "://" not in location):
+        from .sqlite import SQLiteStore
+
+        if os.fspath(location) in ("", ":memory:"):
+            raise UsageError('A journal must outlive its process. Name a file, such as "runs.db".')
+        return SQLiteStore(Path(os.path.abspath(os.path.expanduser(location))))
+    from .redis import RedisStore
+
+    return RedisStore(location)
+
+
+class LeaseLost(Exception):
+    """The run has been taken over, cancelled or deleted."""
+
+
+class _Flush(NamedTuple):
+    done: Future[None]
+    sync: bool = False
+    ending: Json | None = None
+    """The changes to the head with which the run is given up."""
+
+
+class Lease:
+    """The right to add to a run, from the claim, which is its first write, until its end."""
+
+    def __init__(
+        self,
+        worker: "Worker",
+        run_id: bytes,
+        row: Row | None,
+        head: Head,
+        opening: list[Event],
+        wake: Callable[[], None],
+    ) -> None:
+        """`row` is the run as it was last seen. `opening` is stored with the claim."""
+        self.run_id, self.row, self.head, self.wake = run_id, row, head, wake
+        self._stored, self._reported = -len(opening), 0
+        self.loss: Exception | None = None
+        self.ended: Future[None] = Future()
+        self.written_at = -math.inf
+        self._worker = worker
+        self._queue: deque[Event | _Flush] = deque(opening)
+        self._events: list[Event] = []  # these two are in the write that is being made
+        self._flushes: list[_Flush] = []
+        self.is_urgent = False
+
+    def write(self, events: Iterable[Event]) -> None:
+        self._queue.extend(events)
+
+    def newly_stored(self) -> int:
+        count = max(self._stored - self._reported, 0)
+        self._reported += count
+        return count
+
+    def flush(self, sync: bool = False) -> Future[None]:
+        """Done once all so far is stored, or there is a `loss`."""
+        return self._ask(_Flush(Future(), sync))
+
+    def end(self, **changes: Any) -> Future[None]:
+        """Only the first call counts."""
+        return self._ask(_Flush(Future(), ending=changes))
+
+    def _ask(self, flush: _Flush) -> Future[None]:
+        self._queue.append(flush)
+        self.is_urgent = True
+        self._worker.hurry()
+        return self.ended if flush.ending or self.ended.done() else flush.done
+
+    # The rest is for the worker's thread.
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._queue)
+
+    @property
+    def needs_sync(self) -> bool:
+        return any(flush.sync for flush in self._flushes)
+
+    def next_write(self) -> Write:
+        self.is_urgent, self._events, self._flushes = False, [], []
+        while self._queue and self.head.status == "running":
+            if isinstance(item := self._queue.popleft(), _Flush):
+                self._flushes.append(item)
+                self.head = self.head.changed(**item.ending or {})
+            else:
+                self._events.append(item)
+        if self.head.owners_lost and any(event.type in _PROGRESS for event in self._events):
+            self.head = self.head.changed(owners_lost=0)
+        entry = encode_json([event.to_dict() for event in self._events]) if self._events else None
+        expected, version = (self.row.encoded_head, self.row.version) if self.row else (None, 0)
+        keep = self._worker.keep_for(self.head)
+        return Write(self.run_id, expected, self.head.encode(), keep, version, entry)
+
+    def settle(self, row: Row | None, loss: Exception | None) -> None:
+        if loss is None:
+            self.row, self._stored = row, self._stored + len(self._events)
+        self.loss = loss
+        if loss or self.head.status != "running":
+            self.ended.set_result(None)
+            while self._queue:
+                if isinstance(item := self._queue.popleft(), _Flush):
+                    self._flushes.append(item)
+        for flush in self._flushes:
+            flush.done.set_result(None)
+        if loss or self._events:
+            self.wake()
+
+
+class Page(NamedTuple):
+    row: Row | None
+    entries: list[bytes]
+
+
+class _Watch(NamedTuple):
+    run_id: bytes
+    position: int
+    is_news: Callable[[Row], bool] | None
+    """Whether to report a run that has no new entries. `None` reports it at once."""
+    page: Future[Page]
+
+
+class Worker:
+    def __init__(
+        self,
+        store: Store,
+        lease: float,
+        keep: float | None,
+        now: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.store, self.lease_seconds = store, lease
+        self._keep, self._now = keep, now
+        self._forget_work()
+        _workers.add(self)
+
+    def _forget_work(self) -> None:
+        self._inbox: deque[Lease | _Watch | Callable[[], None]] = deque()
+        self._leases: list[Lease] = []
+        self._watches: list[_Watch] = []
+        self._next_batch = -math.inf
+        # The garbage collector may end a lease in any thread, even inside `hurry`.
+        self._lock = threading.RLock()
+        self._alarm: SimpleQueue[None] = SimpleQueue()
+        self._is_working = False
+
+    def keep_for(self, head: Head) -> float | None:
+        return self._keep and self._keep + (head.lease if head.status == "running" else 0)
+
+    def submit(self, job: Callable[[Store], T]) -> Future[T]:
+        result: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(job(self.store))
+            except Exception as error:
+                result.set_exception(error)
+
+        self._inbox.append(run)
+        self.hurry()
+        return result
+
+    def hold(self, lease: Lease) -> Future[None]:
+        """Write the claim, and renew the lease from then on."""
+        self._inbox.append(lease)
+        return lease.flush()
+
+    def read(
+        self, run_id: bytes, position: int, is_news: Callable[[Row], bool] | None
+    ) -> Future[Page]:
+        """The entries from `position` on, once there is any news. Cancel it to stop looking."""
+        watch = _Watch(run_id, position, is_news, Future())
+        self._inbox.append(watch)
+        self.hurry(at_once=is_news is None)
+        return watch.page
+
+    def hurry(self, at_once: bool = True) -> None:
+        with self._lock:
+            if not self._is_working:
+                threading.Thread(target=self._work, name="rillet-journal", daemon=True).start()
+                self._is_working = True
+            elif at_once:
+                self._alarm.put(None)
+
+    def _work(self) -> None:
+        last_busy = self._now()
+        while True:
+            if self.tick():
+                last_busy = self._now()
+            elif self._now() > last_busy + _IDLE_SECONDS:
+                self.store.rest()
+                with self._lock:
+                    if not self._inbox:
+                        self._is_working = False
+                        return
+            with suppress(Empty):
+                self._alarm.get(timeout=max(self._next_batch - self._now(), 0))
+                while True:
+                    self._alarm.get_nowait()
+
+    def tick(self) -> bool:
+        """Do what is urgent, and all else if a batch is due. Returns whether there was work."""
+        jobs, had_work = [], bool(self._inbox or self._leases or self._watches)
+        while self._inbox:
+            if isinstance(item := self._inbox.popleft(), Lease):
+                self._leases.append(item)
+            elif isinstance(item, _Watch):
+                self._watches.append(item)
+            else:
+                jobs.append(item)
+        if is_due := (now := self._now()) >= self._next_batch:
+            self._next_batch = now + TICK_SECONDS
+        stale = now - min(_RENEW_SECONDS, self.lease_seconds / 4)
+        if leases := [
+            lease
+            for lease in self._leases
+            if lease.is_urgent or (is_due and (lease.has_news or lease.written_at <= stale))
+        ]:
+            self._write(leases, now)
+        for job in jobs:
+            job()
+        if watches := [watch for watch in self._watches if is_due or watch.is_news is None]:
+            self._look(watches)
+        return had_work
+
+    def _write(self, leases: list[Lease], now: float) -> None:
+        try:
+            writes = [lease.next_write() for lease in leases]
+            rows = self.store.write(writes, sync=any(lease.needs_sync for lease in leases))
+        except Exception as error:
+            logger.warning("%d runs could not be stored: %s", len(leases), error)
+            for lease in leases:
+                lease.settle(None, _own_copy(error))
+        else:
+            for lease, write, row in zip(leases, writes, rows, strict=True):
+                lease.written_at = now
+                lease.settle(row, None if write.was_made(row) else LeaseLost())
+        self._leases = [lease for lease in self._leases if not lease.ended.done()]
+
+    def _look(self, watches: list[_Watch]) -> None:
+        news: list[tuple[_Watch, Page | Exception]]
+        try:
+            news = [*self._pages(watches)]
+        except Exception as error:
+            news = [(watch, _own_copy(error)) for watch in watches]
+        for watch, outcome in news:
+            if watch.page.set_running_or_notify_cancel():
+                if isinstance(outcome, Exception):
+                    watch.page.set_exception(outcome)
+                else:
+                    watch.page.set_result(outcome)
+        self._watches = [watch for watch in self._watches if not watch.page.done()]
+
+    def _pages(self, watches: list[_Watch]) -> Iterable[tuple[_Watch, Page]]:
+        rows = {lease.run_id: lease.row for lease in self._leases}  # known without asking
+        others = [*{w.run_id for w in watches if w.is_news is None or not rows.get(w.run_id)}]
+        rows |= zip(others, self.store.rows(others), strict=True)
+        grown = []
+        for watch in watches:
+            if (row := rows[watch.run_id]) and row.length > watch.position:
+                grown.append(watch)
+            elif row is None or watch.is_news is None or watch.is_news(row):
+                yield watch, Page(row, [])
+        starts = [(watch.run_id, watch.position) for watch in grown]
+        found = self.store.entries(starts, _ENTRIES_PER_PAGE)
+        for watch, entries in zip(grown, found, strict=True):
+            row = rows[watch.run_id]
+            yield watch, Page(row, entries[: row.length - watch.position] if row else [])
+
+    def _leave(self) -> None:
+        """The process is ending, so the next one need not wait for its leases to run out."""
+        give_up_at = time.monotonic() + _EXIT_SECONDS
+        for ended in [lease.end(status="interrupted") for lease in self._leases]:
+            with suppress(TimeoutError):
+                ended.result(max(give_up_at - time.monotonic(), 0))
+
+
+def _own_copy(error: Exception) -> JournalError:
+    """Each call puts its own `partial` on the error that it raises."""
+    copy = JournalError(error.cause if isinstance(error, JournalError) else repr(error))
+    copy.__cause__ = error.__cause__
+    return copy
+
+
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+
+
+@atexit.register
+def _leave_all() -> None:
+    for worker in list(_workers):
+        worker._leave()
+
+
+def _after_fork() -> None:
+    """The child has neither the parent's thread nor its leases."""
+    for worker in _workers:
+        for lease in worker._leases:
+            lease.ended = Future()
+            lease.ended.set_result(None)
+        worker._forget_work()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,329 @@
+"""A call under a `run_id`: follow the run while another owns it, and otherwise own it."""
+
+import os
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from typing import Any
+
+from .._client.arguments import CALL_OPTIONS, json_copy
+from .._client.calls import output_format
+from .._client.settings import Settings
+from .._core.log import CallStarted
+from .._core.spec import encoded
+from .._core.steps import Flow, Release, Send, Step, WaitForReader
+from .._journal.store import Head, Row
+from .._journal.worker import Lease, LeaseLost, Worker
+from .._json import Json, as_object, load_json
+from .._tools.execution import RunTools, ToolExecution
+from .._tools.history import HistoryEdited, RequestChanged
+from .._tools.loop import RunOptions, ToolLoop, functions_in
+from .._types.blocks import ToolUseBlock
+from .._types.errors import ApprovalPending, BadRequestError, NotFoundError, UsageError
+from .._types.events import Event
+from .._types.http import CREDENTIAL_NAME
+from .._types.message import Message
+from .follower import Follower, RunStarted, approval_pending, pending_calls, result_of, stored_error
+
+_NOT_STORED = ("tools", "mcp_servers", "output_format")
+_MCP_TOKEN = "authorization_token"
+
+
+class JournaledLoop(ToolLoop):
+    def __init__(
+        self,
+        worker: Worker,
+        settings: Settings,
+        arguments: Mapping[str, Any],
+        options: RunOptions,
+        left_out: frozenset[str] | None = None,
+    ) -> None:
+        """`left_out` marks a call to `resume`, and names the keywords that it was not given."""
+        self._left_out = left_out
+        self._request: Json = {}
+        """The stored request, without its messages."""
+        self._was_overruled = False
+        self._stored_functions: list[str] = []
+        self._approves_all = options.approve is not None
+        self._lease: Lease | None = None
+        self._undecided: list[ToolUseBlock] = []
+        rest = {name: value for name, value in arguments.items() if name != "run_id"}
+        super().__init__(settings, rest, options)
+        self.log.is_journaled = True
+        self._follower = Follower(worker, arguments["run_id"], self.log, self._on_start)
+
+    # The request. The stored one wins over the caller's, which gives the code and the credentials.
+
+    def _open(self) -> None:
+        tools = self.params["tools"] if self._options.runs_tools else []
+        self._functions = functions_in(tools)
+        if self._left_out is None:
+            super()._open()
+            servers = self._spec.body.get("mcp_servers")
+        elif unknown := self.params.keys() - {*CALL_OPTIONS, *_NOT_STORED}:
+            raise UsageError(f"resume takes no {min(unknown)}=. The request is the stored one.")
+        else:
+            _, self._output = output_format(self.params)
+            servers = json_copy({"": self.params.get("mcp_servers")})[""]
+        self._mcp_tokens = {
+            _server_key(server): token
+            for server in _objects_in(servers)
+            if (token := server.get(_MCP_TOKEN))
+        }
+
+    def _callers_request(self) -> Json:
+        spec = self._spec
+        request = {name: spec.body.get(name) for name in spec.body.fields if name != "messages"}
+        for server in _objects_in(request.get("mcp_servers")):
+            if server.get(_MCP_TOKEN):
+                server[_MCP_TOKEN] = ""  # which says that one is needed
+        headers = {
+            name: value
+            for name, value in spec.headers.items()
+            if name.lower().startswith("anthropic-") and not CREDENTIAL_NAME.search(name)
+        }
+        return request | {"betas": list(spec.betas), "extra_headers": headers}
+
+    def _first_event(self) -> RunStarted:
+        options = self._options
+        self._request = self._callers_request()
+        fields = {
+            "request": self._request,
+            "messages": [*map(load_json, self.history.turns)],
+            "functions": [*self._functions],
+            "runs_tools": options.runs_tools,
+            "approves_all": self._approves_all,
+            "max_turns": options.max_turns,
+            "sequential": options.sequential,
+        }
+        return RunStarted(fields)
+
+    def _on_start(self, start: RunStarted) -> None:
+        run_id, messages = self._follower.run_id, start["messages"]
+        if self._left_out is None and messages != [*map(load_json, self.history.turns)]:
+            raise UsageError(
+                f"The run {run_id!r} began with other messages. Give a new run another id."
+            )
+        if self._left_out is None and start["runs_tools"] != self._options.runs_tools:
+            began = "run_tools" if start["runs_tools"] else "stream, create or parse"
+            raise UsageError(f"The run {run_id!r} was begun by {began}, so it needs that too.")
+        stored = {"runs_tools", *(self._left_out or ())} - {"tools"}
+        self._options = self._options._replace(**{name: start[name] for name in stored})
+        self._approves_all |= start["approves_all"]
+        self._stored_functions, self._request = start["functions"], start["request"]
+        self.history.begin([*map(encoded, messages)], self._options.runs_tools)
+        self._use_stored_request()
+
+    def _use_stored_request(self) -> None:
+        if hasattr(self, "_spec"):
+            self._read_params()
+            if self._callers_request() == self._request:
+                return
+        request, params = json_copy(self._request), self.params
+        for server in _objects_in(request.get("mcp_servers")):
+            if server.get(_MCP_TOKEN) == "":
+                server[_MCP_TOKEN] = self._mcp_tokens.get(_server_key(server), "")
+        request["extra_headers"] = (
+            dict(params.get("extra_headers") or {}) | request["extra_headers"]
+        )
+        self._options = self._options._replace(streamed=request.pop("stream", None) is True)
+        kept = {name: params[name] for name in CALL_OPTIONS if name in params}
+        params.clear()
+        params |= kept | request
+        self._was_overruled = self._left_out is None
+        self._read_params()
+
+    def _read_params(self, messages: object = ()) -> None:
+        output = self._output
+        super()._read_params(messages)
+        if "format" in as_object(self.params.get("output_config")):  # as the stored request has it
+            self._output = output
+        names = (str(as_object(definition).get("name")) for definition in self.params["tools"])
+        by_name = {name: self._functions[name] for name in names if name in self._functions}
+        self._tools = by_name | self._tools
+
+    def _prepare_next_turn(self, message: Message) -> None:
+        super()._prepare_next_turn(message)
+        now, before = self._callers_request(), self._request
+        changed = {
+            name: now[name] for name in now if name not in before or now[name] != before[name]
+        }
+        if (removed := [name for name in before if name not in now]) or changed:
+            self.log.append(RequestChanged({"changed": changed, "removed": removed}))
+
+    def _on_read(self, event: Event) -> None:
+        super()._on_read(event)
+        if isinstance(event, RequestChanged):
+            fields, removed = self._request | event["changed"], event["removed"]
+            self._request = {name: fields[name] for name in fields if name not in removed}
+        if self._lease is None:  # what the caller did at a turn that is over counts for nothing
+            if isinstance(event, RequestChanged):
+                self._use_stored_request()
+            elif isinstance(event, CallStarted | HistoryEdited):
+                self.history.discard_callers_edit()
+
+    def _check_can_go_on(self) -> None:
+        run_id = self._follower.run_id
+        if self._stored_functions and "tools" in (self._left_out or ()):
+            names = ", ".join(self._stored_functions)
+            raise UsageError(f"The run {run_id!r} needs its functions in tools=: {names}.")
+        for server in _objects_in(self._request.get("mcp_servers")):
+            if server.get(_MCP_TOKEN) == "" and _server_key(server) not in self._mcp_tokens:
+                raise UsageError(
+                    f"The run {run_id!r} needs the token of the MCP server {server.get('name')!r}, "
+                    "which is not stored. Pass mcp_servers= again."
+                )
+
+    # Approval. With nobody to ask, the run waits in the journal.
+
+    def _check_approver(self) -> None:
+        pass
+
+    def _verdict(self, execution: ToolExecution) -> Flow[object]:
+        assert self._lease
+        head, call_id = self._lease.head, execution.call.id
+        if head.turn == self.history.turns_ended and call_id in head.verdicts:
+            return head.verdicts[call_id]
+        if self._options.approve is None and (
+            self._approves_all or execution.tool.requires_approval
+        ):
+            self._undecided.append(execution.call_to_approve)
+            return True
+        return (yield from super()._verdict(execution))
+
+    def _approve(self, executions: list[ToolExecution]) -> Flow[None]:
+        self._undecided.clear()
+        yield from super()._approve(executions)
+        if self._undecided:
+            raise approval_pending(self._follower.run_id, [*self._undecided])
+
+    # Following and owning.
+
+    def _turns(self) -> Flow[Message]:
+        try:
+            row = yield from self._follower.read()
+            while True:
+                was_followed = False
+                while row and row.status == "running":
+                    was_followed = True
+                    row = yield from self._follower.read(lambda row: row.status != "running")
+                if row and row.status == "done":
+                    return self._result()
+                self._check_may_own(row, was_followed)
+                try:
+                    return (yield from self._own(row))
+                except LeaseLost:
+                    yield Release()
+                    row = yield from self._follower.read()
+        except GeneratorExit:
+            if self._is_done():
+                self.state.end_with(self._result())
+            raise
+
+    def _is_done(self) -> bool:
+        with suppress(UsageError):  # the caller has left something in `messages` that is not JSON
+            return self._is_finished() and not self._invalid_output
+        return False
+
+    def _check_may_own(self, row: Row | None, was_followed: bool) -> None:
+        if row is None:
+            if self._left_out is not None:
+                raise self._follower.unknown()
+            return
+        if row.status == "cancelled":
+            self._keep_shown_text()
+        has_just_failed = was_followed and row.head.status == "failed"
+        if row.status == "cancelled" or pending_calls(row) or has_just_failed:
+            raise self._follower.error_for(row)
+        self._check_can_go_on()
+
+    def _own(self, row: Row | None) -> Flow[Message]:
+        follower, log = self._follower, self.log
+        head = row.head if row else Head(nonce=os.urandom(8).hex())
+        head = head.changed(
+            status="running",
+            owner=os.urandom(8).hex(),
+            lease=follower.worker.lease_seconds,
+            owners_lost=head.owners_lost + (row is not None and head.status == "running"),
+            pending=[],
+            error=None,
+        )
+        opening: list[Event] = [] if row else [self._first_event()]
+        wake = self.state.on_journal_change
+        lease = self._lease = Lease(follower.worker, follower.key, row, head, opening, wake)
+        log.writer = lease
+        try:
+            yield from self._stored(follower.worker.hold(lease))
+            return (yield from self._run_to_end(lease, row))
+        except GeneratorExit:
+            lease.end(status="done" if self._is_done() else "interrupted")
+            raise
+        except Exception as error:
+            log.collect()
+            if isinstance(error, LeaseLost):
+                follower.go_on_from(lease.row)
+            self._lease = log.writer = None
+            raise
+
+    def _run_to_end(self, lease: Lease, row: Row | None) -> Flow[Message]:
+        try:
+            if row and row.status == "failed" and row.head.status == "running":
+                raise self._follower.error_for(row)
+            if row and not self.history.turn_has_ended:
+                self._use_stored_request()
+            message = yield from self._behind_journal(super()._turns(), lease)
+        except Exception as error:
+            if not lease.loss:
+                yield from self._stored(lease.end(**self._ending(error, lease.head)))
+            raise
+        yield from self._stored(lease.end(status="done"))
+        return message
+
+    def _ending(self, error: Exception, head: Head) -> Json:
+        if isinstance(error, ApprovalPending):
+            turn, calls = self.history.turns_ended, [call.to_dict() for call in error.calls]
+            verdicts = head.verdicts if head.turn == turn else {}
+            return {"status": "waiting", "turn": turn, "pending": calls, "verdicts": verdicts}
+        if self._was_overruled and isinstance(error, BadRequestError | NotFoundError):
+            error._extended("That was the run's stored request, not this call's.", "new_run")
+        return {"status": "failed", "error": stored_error(error), "owners_lost": 0}
+
+    def _behind_journal(self, flow: Flow[Message], lease: Lease) -> Flow[Message]:
+        """`flow`, but nothing that it does is ahead of what is stored."""
+        with closing(flow):
+            resume, outcome = flow.send, None
+            while True:
+                try:
+                    step = resume(outcome)
+                except StopIteration as returned:
+                    message: Message = returned.value
+                    return message
+                try:
+                    yield from self._before(step, lease)
+                    resume, outcome = flow.send, (yield step)
+                except Exception as error:
+                    resume, outcome = flow.throw, error
+
+    def _before(self, step: Step, lease: Lease) -> Flow[None]:
+        if self.log.unstored and not step.during_pause:
+            yield from self._stored(lease.flush())
+        if isinstance(step, RunTools):
+            yield WaitForReader()  # who may take so long that the lease is lost
+        if isinstance(step, RunTools | Send):
+            yield from self._stored(lease.flush(sync=True))
+
+    def _stored(self, flushed: Future[None]) -> Flow[None]:
+        assert self._lease
+        yield from result_of(flushed)
+        self.log.collect()
+        if self._lease.loss:
+            raise self._lease.loss
+
+
+def _objects_in(items: object) -> list[Json]:
+    return [as_object(item) for item in items] if isinstance(items, list) else []
+
+
+def _server_key(server: Json) -> str:
+    """A token goes only to the address that it was given for."""
+    return str(server.get("url"))
