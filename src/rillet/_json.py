@@ -63,6 +63,10 @@ def as_object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+def objects_in(value: object) -> list[Json]:
+    return list(map(as_object, value)) if isinstance(value, list) else []
+
+
 def nests_deeper(value: object, limit: int) -> bool:
     level = [value]
     for _ in range(limit):

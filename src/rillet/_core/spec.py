@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 import msgspec
 from msgspec import Raw
 
-from .._json import Json, as_object, encode_json, load_json
+from .._json import Json, as_object, encode_json, load_json, objects_in
 from .._options import Recovery, Retry, Timeouts
 from .._types.errors import APIStatusError
 from .._types.http import Request, Response
@@ -15,6 +15,9 @@ from .._wire.errors import ErrorMeaning
 from .steps import Flow
 
 Operation = Literal["messages", "count_tokens", "list_models"]
+
+MCP_TOKEN = "authorization_token"
+"""The one credential that a request's body may hold, in `mcp_servers`."""
 
 _split_list = msgspec.json.Decoder(list[Raw]).decode
 
@@ -73,7 +76,7 @@ def blocks_in(turn: object) -> list[Json]:
     content = as_object(turn).get("content")
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
-    return list(map(as_object, content)) if isinstance(content, list) else []
+    return objects_in(content)
 
 
 class CallSpec(msgspec.Struct, frozen=True):

@@ -13,7 +13,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -323,13 +323,6 @@ class Worker:
             row = rows[watch.run_id]
             yield watch, Page(row, entries[: row.length - watch.position] if row else [])
 
-    def _leave(self) -> None:
-        """The process is ending, so the next one need not wait for its leases to run out."""
-        give_up_at = time.monotonic() + _EXIT_SECONDS
-        for ended in [lease.end(status="interrupted") for lease in self._leases]:
-            with suppress(TimeoutError):
-                ended.result(max(give_up_at - time.monotonic(), 0))
-
 
 def _own_copy(error: Exception) -> JournalError:
     """Each call puts its own `partial` on the error that it raises."""
@@ -343,8 +336,9 @@ _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 @atexit.register
 def _leave_all() -> None:
-    for worker in list(_workers):
-        worker._leave()
+    """The process is ending, so the next one need not wait for its leases to run out."""
+    leases = [lease for worker in list(_workers) for lease in worker._leases]
+    wait([lease.end(status="interrupted") for lease in leases], _EXIT_SECONDS)
 
 
 def _after_fork() -> None:

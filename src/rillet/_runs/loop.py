@@ -10,11 +10,11 @@ from .._client.arguments import CALL_OPTIONS, json_copy
 from .._client.calls import output_format
 from .._client.settings import Settings
 from .._core.log import CallStarted
-from .._core.spec import encoded
+from .._core.spec import MCP_TOKEN, encoded
 from .._core.steps import Flow, Release, Send, Step, WaitForReader
 from .._journal.store import Head, Row
 from .._journal.worker import Lease, LeaseLost, Worker
-from .._json import Json, as_object, load_json
+from .._json import Json, as_object, load_json, objects_in
 from .._tools.execution import RunTools, ToolExecution
 from .._tools.history import HistoryEdited, RequestChanged
 from .._tools.loop import RunOptions, ToolLoop, functions_in
@@ -26,7 +26,6 @@ from .._types.message import Message
 from .follower import Follower, RunStarted, approval_pending, pending_calls, result_of, stored_error
 
 _NOT_STORED = ("tools", "mcp_servers", "output_format")
-_MCP_TOKEN = "authorization_token"
 
 
 class JournaledLoop(ToolLoop):
@@ -67,16 +66,16 @@ class JournaledLoop(ToolLoop):
             servers = json_copy({"": self.params.get("mcp_servers")})[""]
         self._mcp_tokens = {
             _server_key(server): token
-            for server in _objects_in(servers)
-            if (token := server.get(_MCP_TOKEN))
+            for server in objects_in(servers)
+            if (token := server.get(MCP_TOKEN))
         }
 
     def _callers_request(self) -> Json:
         spec = self._spec
         request = {name: spec.body.get(name) for name in spec.body.fields if name != "messages"}
-        for server in _objects_in(request.get("mcp_servers")):
-            if server.get(_MCP_TOKEN):
-                server[_MCP_TOKEN] = ""  # which says that one is needed
+        for server in objects_in(request.get("mcp_servers")):
+            if server.get(MCP_TOKEN):
+                server[MCP_TOKEN] = ""  # which says that one is needed
         headers = {
             name: value
             for name, value in spec.headers.items()
@@ -120,9 +119,9 @@ class JournaledLoop(ToolLoop):
             if self._callers_request() == self._request:
                 return
         request, params = json_copy(self._request), self.params
-        for server in _objects_in(request.get("mcp_servers")):
-            if server.get(_MCP_TOKEN) == "":
-                server[_MCP_TOKEN] = self._mcp_tokens.get(_server_key(server), "")
+        for server in objects_in(request.get("mcp_servers")):
+            if server.get(MCP_TOKEN) == "":
+                server[MCP_TOKEN] = self._mcp_tokens.get(_server_key(server), "")
         request["extra_headers"] = (
             dict(params.get("extra_headers") or {}) | request["extra_headers"]
         )
@@ -167,8 +166,8 @@ class JournaledLoop(ToolLoop):
         if self._stored_functions and "tools" in (self._left_out or ()):
             names = ", ".join(self._stored_functions)
             raise UsageError(f"The run {run_id!r} needs its functions in tools=: {names}.")
-        for server in _objects_in(self._request.get("mcp_servers")):
-            if server.get(_MCP_TOKEN) == "" and _server_key(server) not in self._mcp_tokens:
+        for server in objects_in(self._request.get("mcp_servers")):
+            if server.get(MCP_TOKEN) == "" and _server_key(server) not in self._mcp_tokens:
                 raise UsageError(
                     f"The run {run_id!r} needs the token of the MCP server {server.get('name')!r}, "
                     "which is not stored. Pass mcp_servers= again."
@@ -318,10 +317,6 @@ class JournaledLoop(ToolLoop):
         self.log.collect()
         if self._lease.loss:
             raise self._lease.loss
-
-
-def _objects_in(items: object) -> list[Json]:
-    return [as_object(item) for item in items] if isinstance(items, list) else []
 
 
 def _server_key(server: Json) -> str:
