@@ -8,13 +8,25 @@ from .harness import Options, started
 from .job import CONTENDERS
 from .rows.continued import CONTINUED
 from .rows.delay import DELAY
+from .rows.journal import JOURNAL
 from .rows.limits import LIMITS
 from .rows.memory import BACKPRESSURE, MANY_STREAMS, PEAK
 from .rows.proxy import PROXY
 from .rows.scaling import SCALING
 from .rows.speed import SPEED
 
-TABLES = (SPEED, CONTINUED, SCALING, PEAK, MANY_STREAMS, BACKPRESSURE, DELAY, PROXY, LIMITS)
+TABLES = (
+    SPEED,
+    CONTINUED,
+    SCALING,
+    PEAK,
+    MANY_STREAMS,
+    BACKPRESSURE,
+    DELAY,
+    JOURNAL,
+    PROXY,
+    LIMITS,
+)
 ROWS = [name for table in TABLES for name in table.rows]
 
 

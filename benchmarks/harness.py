@@ -5,6 +5,7 @@ import json
 import os
 import re
 import resource
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -61,6 +62,8 @@ class Harness:
     def _run(self, job: Job) -> Figures:
         report = self._home / "report.json"
         report.unlink(missing_ok=True)
+        shutil.rmtree(journal := self._home / "journal", ignore_errors=True)
+        journal.mkdir()
         command = [*self.options.under, sys.executable, "-m", "benchmarks.worker"]
         command += [self.url, json.dumps(job), str(report)]
         command += ["--profile"] * self.options.profile
@@ -74,7 +77,7 @@ class Harness:
         _check(job, figures["answers"])
         if job.probe == "start":
             figures["wall"] = figures["finished_at"] - began
-        if job.probe == "arrivals":
+        if job.probe in ("arrivals", "follower"):
             times = zip(self.delta_times(), figures["arrivals"], strict=True)
             figures["delays"] = [arrived - written for written, arrived in times]
         return figures

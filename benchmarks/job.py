@@ -38,10 +38,13 @@ class Job(NamedTuple):
     order: Order
     transport: Transport = "sync"
     view: Literal["text", "events", "changes"] = "text"
-    probe: Literal["cost", "heap", "arrivals", "start", "nap", "stall", "terminal"] = "cost"
+    probe: Literal[
+        "cost", "heap", "arrivals", "start", "nap", "stall", "terminal", "follower", "takeover"
+    ] = "cost"
     streams: int = 1
     """How many at once: tasks, or threads with the sync transport."""
     repeats: int = 1
     """How many times in a row, for work that is too short to time once."""
     history: int = 0
     """The bytes of conversation before the question."""
+    journal: bool = False

@@ -12,6 +12,11 @@ def run(url: str, job: Job, profile: bool) -> Figures:
 
         return run_command(url, job.order)
 
+    if job.probe in ("follower", "takeover"):
+        from . import journal
+
+        return (journal.follow if job.probe == "follower" else journal.take_over)(url, job)
+
     from . import drive
 
     if job.transport == "sync":

@@ -4,6 +4,8 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from importlib import import_module
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 from ..history import history_of
@@ -16,6 +18,7 @@ Read = Callable[[Order, Take], Any]
 AsyncRead = Callable[[Order, Take], Awaitable[Any]]
 
 NAP_SECONDS = 1.0
+_run_numbers = count()
 
 
 def request_for(order: Order, history: Sequence[Any] = ()) -> dict[str, Any]:
@@ -33,7 +36,18 @@ def _options(url: str, job: Job) -> dict[str, Any]:
     options: dict[str, Any] = {"api_key": DUMMY_KEY, "base_url": url}
     if job.order.cuts:
         options["retry"] = import_module("rillet").Retry(network_delay=0)
+    if job.journal:
+        options["journal"] = import_module("rillet").Journal(journal_path())
     return options
+
+
+def journal_path() -> Path:
+    return Path.home() / "journal" / "runs.db"
+
+
+def _call_for(job: Job, order: Order) -> dict[str, Any]:
+    request = request_for(order, history_for(job, order))
+    return request | {"run_id": f"{order.prompt} {next(_run_numbers)}"} if job.journal else request
 
 
 def _text(stream: Any, take: Take) -> None:
@@ -60,7 +74,7 @@ def sync_reader(url: str, job: Job) -> Iterator[Read]:
     view = {"text": _text, "events": _events, "changes": _changes}[job.view]
 
     def read(order: Order, take: Take) -> Any:
-        with client.messages.stream(**request_for(order, history_for(job, order))) as stream:
+        with client.messages.stream(**_call_for(job, order)) as stream:
             if job.probe == "nap" and order == job.order:
                 take(next(stream.text_stream))
                 time.sleep(NAP_SECONDS)
@@ -93,7 +107,7 @@ async def async_reader(url: str, job: Job) -> AsyncIterator[AsyncRead]:
     import asyncio
 
     async def read(order: Order, take: Take) -> Any:
-        async with client.messages.stream(**request_for(order, history_for(job, order))) as stream:
+        async with client.messages.stream(**_call_for(job, order)) as stream:
             if job.probe == "nap" and order == job.order:
                 take(await anext(stream.text_stream))
                 await asyncio.sleep(NAP_SECONDS)
