@@ -49,6 +49,12 @@ class PlainDeltaEvent(_Plain, frozen=True, tag="content_block_delta"):
     delta: TextDelta | ThinkingDelta | InputJsonDelta
     index: int = NO_INDEX
     replayed: ClassVar[bool | None] = None
+    number: ClassVar[int | None] = None
+
+
+class _EventRecord(Record):
+    number: int | None
+    """Its place in a stored run, from 1 on. Only `runs.events` gives it."""
 
 
 class SignatureDelta(Record):
@@ -83,7 +89,7 @@ _DELTA_CLASSES: dict[str, Any] = {
 }
 
 
-class DeltaEvent(Record):
+class DeltaEvent(_EventRecord):
     """Any other delta. It reads like the plain kind."""
 
     type: Literal["content_block_delta"]
@@ -97,7 +103,7 @@ class DeltaEvent(Record):
         return delta
 
 
-class MessageStartEvent(Record):
+class MessageStartEvent(_EventRecord):
     type: Literal["message_start"]
 
     @property
@@ -105,7 +111,7 @@ class MessageStartEvent(Record):
         return Message(self._wire["message"], ())
 
 
-class BlockStartEvent(Record):
+class BlockStartEvent(_EventRecord):
     type: Literal["content_block_start"]
     index: int
 
@@ -115,7 +121,7 @@ class BlockStartEvent(Record):
         return block_class(wire)(wire)
 
 
-class BlockStopEvent(Record):
+class BlockStopEvent(_EventRecord):
     type: Literal["content_block_stop"]
     index: int
     incomplete: bool | None
@@ -130,7 +136,7 @@ class MessageDelta(Record):
     container: Any
 
 
-class MessageDeltaEvent(Record):
+class MessageDeltaEvent(_EventRecord):
     type: Literal["message_delta"]
     context_management: Any
     input_transformations: Any
@@ -144,13 +150,13 @@ class MessageDeltaEvent(Record):
         return Usage(self._wire["usage"])
 
 
-class MessageStopEvent(Record):
+class MessageStopEvent(_EventRecord):
     type: Literal["message_stop"]
     message: Message
     _attempts: "tuple[Attempt, ...]" = ()  # of one that comes from a journal, without its message
 
 
-class RetryEvent(Record):
+class RetryEvent(_EventRecord):
     """Request number `attempt` failed for `cause`; the next follows in `delay` seconds.
 
     It will ask `model` at `base_url`, and may have to wait longer in a rate limit's queue.
@@ -165,7 +171,7 @@ class RetryEvent(Record):
     error: "Error"
 
 
-class RewindEvent(Record):
+class RewindEvent(_EventRecord):
     """Forget block `index` and all after it; numbering goes on from there."""
 
     type: Literal["rewind"]
@@ -174,7 +180,7 @@ class RewindEvent(Record):
     """True if the server itself marked the block as incomplete."""
 
 
-class NoticeEvent(Record):
+class NoticeEvent(_EventRecord):
     """The server broke the protocol in the way that `kind` names; `message` says how it read."""
 
     type: Literal["notice"]
@@ -182,7 +188,7 @@ class NoticeEvent(Record):
     message: str
 
 
-class ToolStartEvent(Record):
+class ToolStartEvent(_EventRecord):
     """A tool is about to run. The history says by now that its outcome is unknown."""
 
     type: Literal["tool_start"]
@@ -190,7 +196,7 @@ class ToolStartEvent(Record):
     call: ToolUseBlock
 
 
-class ToolResultEvent(Record):
+class ToolResultEvent(_EventRecord):
     """A call has been answered. `error` is what the tool raised, if it did."""
 
     type: Literal["tool_result"]
@@ -201,7 +207,7 @@ class ToolResultEvent(Record):
     error: Exception | None
 
 
-class TurnEndEvent(Record):
+class TurnEndEvent(_EventRecord):
     """A turn and its results are in `run.messages`; the next request has not been built yet."""
 
     type: Literal["turn_end"]
@@ -209,7 +215,7 @@ class TurnEndEvent(Record):
     message: Message
 
 
-class UnknownEvent(Record):
+class UnknownEvent(_EventRecord):
     """An event of a type that rillet does not know, kept whole."""
 
     # At run time it is the server's own. A wider annotation would keep type checkers from telling
