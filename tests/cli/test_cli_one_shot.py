@@ -133,6 +133,18 @@ def test_events_are_one_a_line(server, run):
     assert "\x9b" not in output
 
 
+def test_a_tools_start_is_a_line_of_events_and_leaves_other_output_alone(server, run):
+    server.add(*[Reply(ToolCall("Read", {"file_path": "."}, "toolu_1")), Reply("Empty.")] * 2)
+    lines = run("hi", "--read", ".", "--events").stdout.splitlines()
+    start, result = (event for event in map(json.loads, lines) if "tool_use_id" in event)
+    assert start == {"type": "tool_start", "tool_use_id": "toolu_1"}
+    assert (result["type"], result["is_error"]) == ("tool_result", False)
+
+    done = run("hi", "--read", ".", "--json")
+    assert json.loads(done.stdout)["content"] == [{"type": "text", "text": "Empty."}]
+    assert done.stderr.splitlines() == ['tool call: Read {"file_path": "."}', "tool result: 1 line"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("status", "code"), [(400, 1), (401, 3), (403, 3), (429, 4), (503, 6)])
 def test_a_status_is_one_sentence_and_an_exit_code(server, run, status, code):
@@ -184,6 +196,17 @@ def test_ctrl_c_keeps_what_arrived(server, start):
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=PATIENCE) == (b"\n", b"")
     assert process.returncode == -signal.SIGINT
+
+
+def test_ctrl_c_in_a_run_saves_the_shown_text_once(server, start, tmp_path):
+    server.add(Reply(ToolCall("Read", {"file_path": "."})))
+    server.add(Stall(after="one"), Reply("one two", delta_size=3))
+    process = start("hi", "--read", ".", "--conversation", "saved.json")
+    assert process.stdout.read(3) == b"one"
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=PATIENCE)
+    turns = json.loads((tmp_path / "saved.json").read_text())["messages"]
+    assert turns[3:] == [{"role": "assistant", "content": [{"type": "text", "text": "one"}]}]
 
 
 @pytest.mark.slow

@@ -135,6 +135,40 @@ def test_text_that_is_taken_back_is_an_error(server, way):
     assert "hold" in events[-1]["error"]["message"]
 
 
+@pytest.mark.parametrize("lead", [[], [Thinking(THOUGHT)]], ids=["text", "thinking first"])
+def test_a_restart_that_repeats_the_text_goes_unnoticed(server, way, lead):
+    server.add(Cut(after="mills"), Reply(*lead, STORY, ToolCall("weather", CALLS[0])))
+    with way.sdk(recovery="restart").messages.stream(**ASK) as answer:
+        assert "".join(answer.text_stream) == STORY
+        *thinking, text, call = answer.get_final_message().content
+    assert (len(thinking), text.text, call.input) == (len(lead), STORY, CALLS[0])
+    assert [request.body for request in server.requests] == [STREAMED, STREAMED]
+
+
+def test_the_sdks_tool_runner_gets_a_continuation_on_its_thread(server, way):
+    asked = []
+
+    @anthropic.beta_tool
+    def weather(city: str, days: int) -> str:
+        """Look up the forecast."""
+        asked.append(city)
+        return "Rain"
+
+    reply = Reply(STORY, ToolCall("weather", CALLS[0]), on_restart=Reply("Another story."))
+    # The server has stored no answer that was cut, so the runner's thread is not found.
+    server.add(Cut(after="mills"), reply, Status(404, error_code="thread_not_found"), Reply("Wet."))
+    runner = way.sdk().beta.messages.tool_runner(**ASK, tools=[weather], stream=True)
+    assert ["".join(turn.text_stream) for turn in runner] == [STORY, "Wet."]
+    assert asked == ["Paris"]
+    bodies = [request.body for request in server.requests]
+    threads = [body.get("thread", {}).get("type") for body in bodies]
+    assert threads == ["create", None, "continue", "create"]
+    assert "<anchor>" in bodies[1]["messages"][-1]["content"]
+    _, said, results = bodies[3]["messages"]
+    assert said["content"][0]["text"] == STORY
+    assert said["content"][1]["id"] == results["content"][0]["tool_use_id"]
+
+
 def test_with_hold_all_a_restart_goes_unnoticed(server, way):
     server.add(Cut(after="mills"), Reply(STORY, on_restart=Reply("Another story.")))
     events, is_whole = stream(way.http(recovery="restart", hold="all"))

@@ -105,6 +105,14 @@ def test_the_raw_stream_raises_if_its_text_is_taken_back(server):
     assert stream.snapshot.text == "Another way."
 
 
+@pytest.mark.parametrize("hold", ["auto", "all", "nothing"])
+def test_the_raw_stream_goes_on_after_a_restart_that_repeats_its_text(server, connect, hold):
+    server.add(Cut(after="hills"), Reply(*TURN))
+    stream = connect(recovery="restart", hold=hold).messages.create(**ASK, stream=True)
+    assert accumulate(stream) == ["Let me think.", STORY, '{"path": "first"}', '{"path": "second"}']
+    assert [request.body["messages"] for request in server.requests] == [ASK["messages"]] * 2
+
+
 def test_the_raw_stream_puts_a_gateways_blocks_in_order(server):
     tangled = [start(0), text(0, "One"), call(1), fragment(1, "{"), stop(0), text(0, " two")]
     server.add(Raw(sse(START, *tangled, fragment(1, "}"), stop(1), reason("tool_use"), STOP)))

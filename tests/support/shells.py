@@ -140,6 +140,10 @@ class Shell:
         self._closers.append(client.close)
         return client
 
+    def in_its_thread(self, function, *args):
+        """Call `function` in the thread in which the clients do their work."""
+        return self._loop.call(function, *args) if self._loop else function(*args)
+
     def close(self):
         for close in reversed(self._closers):
             close()

@@ -2,7 +2,8 @@
 
 import io
 import json
-from contextlib import suppress
+import re
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,41 @@ def replayed(recording):
 def test_a_released_recording_opens_whole(name):
     expected = json.loads((RELEASED / f"{name}.content.json").read_bytes())
     assert replayed((RELEASED / f"{name}.sse").read_bytes()) == [expected]
+
+
+REJECTED = "continuation_rejected"
+
+
+@pytest.mark.parametrize(
+    ("name", "then", "by_format_3"),
+    [
+        ("format-2-doubted", ["cut", REJECTED, REJECTED, "complete"], "complete"),
+        ("format-2-joined-a-remark", ["cut", "complete"], REJECTED),
+    ],
+)
+def test_a_format_2_reply_is_judged_as_it_was_when_it_was_recorded(name, then, by_format_3):
+    def outcomes(recording):
+        stream = next(calls := replay(recording))
+        with closing(calls), suppress(rillet.APIConnectionError):
+            stream.until_done()
+        return [attempt.outcome for attempt in stream.snapshot.attempts]
+
+    recording, mark = (RELEASED / f"{name}.sse").read_bytes(), b": rillet request anchor\n"
+    assert outcomes(recording) == then
+    assert outcomes(recording.replace(mark, mark + b": rillet format 3\n"))[1] == by_format_3
+
+
+def test_a_recording_names_each_kind_of_request_and_the_rules_for_an_anchor(server):
+    unsupported = Status(400, error_code="thread_unsupported_request")
+    server.add(Status(529), unsupported, Cut(after="mills"), Reply(STORY))
+    recorder, thread = rillet.Recorder(file := io.BytesIO()), {"type": "create"}
+    server.client().messages.stream(**ASK, thread=thread, recorder=recorder).until_done()
+    assert re.findall(r"^: rillet (.*)", file.getvalue().decode(), re.MULTILINE) == [
+        *("response 529", "response 400"),
+        *("response 200", "request again"),
+        *("response 200", "request anchor", "format 3"),
+    ]
+    assert replayed(file.getvalue()) == [[{"type": "text", "text": STORY}]]
 
 
 def test_format_1_asked_for_a_cut_call_through_the_anchor():

@@ -1,10 +1,10 @@
 """What a run sends after the server has stopped a turn, and on a thread that the server holds."""
 
 import pytest
-from support.wire import ASK
+from support.wire import ASK, STORY, of_type
 
 import rillet
-from rillet.testing import Cut, Reply, Thinking, ToolCall
+from rillet.testing import Cut, Reply, Status, Thinking, ToolCall
 
 ENABLED = {"type": "enabled"}
 DONE = Reply("Done")
@@ -121,3 +121,85 @@ def test_a_turn_that_a_fallback_model_wrote_starts_a_new_thread(server):
     start(server, CALL, fallback, DONE, thread={"type": "create"}).until_done()
     assert [thread["type"] for thread in sent(server, "thread")] == ["create", "continue", "create"]
     assert len(sent(server, "messages")[2]) == 5
+
+
+CREATE = {"type": "create"}
+LOST_THREADS = {
+    "thread_not_found": 404,
+    "thread_already_continued": 400,
+    "thread_continue_in_flight": 400,
+}
+
+
+def kinds_and_lengths(server):
+    """Of each request: its kind of thread, and how many turns it has."""
+    threads = [(thread or {}).get("type") for thread in sent(server, "thread")]
+    return list(zip(threads, map(len, sent(server, "messages")), strict=True))
+
+
+def notices(run):
+    events = list(run.events())
+    assert run.get_final_text() == "Done"
+    return [event.kind for event in of_type(events, "notice")]
+
+
+@pytest.mark.parametrize(("code", "status"), LOST_THREADS.items())
+def test_a_thread_that_cannot_be_continued_is_replayed_for_the_rest_of_the_run(
+    server, connect, code, status
+):
+    server.add(CALL, Status(status, error_code=code), CALL, CALL, DONE)
+    run = connect().messages.run_tools(**ASK, tools=[look], thread=CREATE, system="Be brief.")
+    assert notices(run) == ["thread_replayed"]
+    whole = [("create", 3), ("create", 5), ("create", 7)]
+    assert kinds_and_lengths(server) == [("create", 1), ("continue", 1), *whole]
+    assert sent(server, "messages")[-1] == run.messages[:-1]
+    for name in ("system", "tools"):
+        assert sent(server, name)[2:] == sent(server, name)[:1] * 3
+
+
+@pytest.mark.parametrize(
+    ("accepted", "expected"),
+    [
+        ([], [("create", 1), (None, 1), (None, 3)]),
+        ([CALL], [("create", 1), ("continue", 1), (None, 3), (None, 5)]),
+    ],
+    ids=["at the start", "in a later turn"],
+)
+def test_a_thread_that_is_not_supported_stays_out_of_the_rest_of_the_run(
+    server, accepted, expected
+):
+    refusal = Status(400, error_code="thread_unsupported_request")
+    run = start(server, *accepted, refusal, CALL, DONE, thread=CREATE)
+    assert notices(run) == ["thread_left_out"]
+    assert kinds_and_lengths(server) == expected
+    assert all(sent(server, "tools")[-2:])
+
+
+@pytest.mark.parametrize(
+    ("code", "status"), [*LOST_THREADS.items(), ("thread_unsupported_request", 400)]
+)
+def test_a_run_that_lacks_the_whole_history_does_not_pass_its_part_off_as_that(
+    server, code, status
+):
+    run = start(server, CALL, Status(status, error_code=code), DONE, thread=following("msg_0"))
+    with pytest.raises(rillet.APIStatusError) as raised:
+        run.until_done()
+    assert raised.value.error_code == code
+    assert kinds_and_lengths(server) == [("continue", 1)] * 2
+
+
+@pytest.mark.parametrize("cut", ["three mills", '{"where"'], ids=["in text", "in a call"])
+@pytest.mark.parametrize("turns_before", [0, 1])
+def test_the_turn_after_a_continuation_sends_the_whole_history(server, cut, turns_before):
+    told = Reply(STORY, ToolCall("look", {"where": "up"}))
+    run = start(server, *[CALL] * turns_before, Cut(after=cut), told, CALL, DONE, thread=CREATE)
+    assert notices(run) == []
+    known = 1 + 2 * turns_before
+    assert kinds_and_lengths(server)[turns_before:] == [
+        ("continue" if turns_before else "create", 1),
+        (None, known + 2),
+        ("create", known + 2),
+        ("continue", 1),
+    ]
+    assert sent(server, "messages")[-2] == run.messages[: known + 2]
+    assert run.messages[known]["content"][0]["text"] == STORY
