@@ -1,10 +1,19 @@
-"""When a stream's status line, its pings and what it holds go out, on a fake clock."""
+"""What a relayed call sends while its server is silent, and for how long, on a fake clock."""
 
+import json
+import math
+
+import pytest
 from proxy_harness import events_in
 from support import wire
+from support.fake_time import Answer, FakeTime
 
+import rillet
+from rillet._client.settings import Policy
 from rillet._core.log import Log
-from rillet._proxy.relay import StreamBody
+from rillet._core.steps import Clock
+from rillet._proxy.http import PROXY_ADVICE
+from rillet._proxy.relay import Relay, StreamBody
 from rillet._wire.normalize import Normalizer
 from rillet._wire.sse import SSEDecoder
 
@@ -50,3 +59,19 @@ def test_hold_all_holds_for_as_long_as_it_takes():
     timeline = Timeline("all")
     assert not timeline.arrive(wire.START, wire.start(0), wire.text(0, "Hello"))
     assert [timeline.wait() for _ in range(360)] == [(at, ["ping"]) for at in range(10, 3610, 10)]
+
+
+@pytest.mark.parametrize(
+    ("streamed", "given", "seconds"),
+    [(True, {}, 300), (False, {}, 600), (False, {"read": 300}, 300)],
+)
+def test_a_call_that_is_not_streamed_may_be_silent_for_as_long_as_the_sdk_waits(
+    streamed, given, seconds
+):
+    shell, policy = FakeTime(Answer([math.inf])), Policy({"max_retries": 0})
+    policy.clock = Clock(lambda: shell.now, lambda: shell.now, lambda: 0)
+    body = json.dumps(wire.ASK | {"stream": streamed}).encode()
+    url = "http://localhost:1/v1/messages"
+    relay = Relay(policy, url, [], body, rillet.Timeouts(**given), PROXY_ADVICE)
+    assert isinstance(shell.error(state=relay.state), rillet.APITimeoutError)
+    assert shell.now == seconds

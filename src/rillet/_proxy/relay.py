@@ -21,7 +21,7 @@ from .._core.spec import CallSpec, RequestBody
 from .._core.steps import Flow
 from .._endpoints.base import BaseEndpoint, credentials_in
 from .._json import Json, dump_json, encode_json, parse_json
-from .._options import Hold, Timeouts
+from .._options import Hold, Timeouts, unstreamed
 from .._stream.append_only import AppendOnly
 from .._stream.revisable import Revisable
 from .._stream.state import StreamState, View
@@ -78,11 +78,12 @@ class Relay:
         """
         endpoint = _CallerEndpoint(url, headers)
         must_repeat = endpoint.signs_the_body and policy.recovery != "off"
+        request = _request_body(body)
         spec = self._spec = CallSpec(
             "messages",
-            _request_body(body),
+            request,
             policy.retry,
-            timeouts,
+            timeouts if request.get("stream") is True else unstreamed(timeouts),
             "restart" if must_repeat else policy.recovery,
             is_relayed=True,
             max_queue_wait=max_queue_wait,
