@@ -44,6 +44,7 @@ TROUBLES = {
     "10% stray with no wait given": stray(0.1, None),
     "one poisoned request": poisoned(1, slow_down(2)),
     "three poisoned requests": poisoned(3, slow_down(2)),
+    "five poisoned requests": poisoned(5, slow_down(2)),
     "a poisoned request with no wait given": poisoned(1, slow_down(None)),
     "a short storm": storms((5, 7), wait=1),
     "a storm with long waits": storms((5, 6), wait=10),

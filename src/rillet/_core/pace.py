@@ -196,6 +196,10 @@ class Slowdown(msgspec.Struct):
     grown_at: float = -math.inf
     doubling_seconds: float = _SLACK_SECONDS
     """The pace must not double faster than refusals can come back."""
+    began_with: dict[int, int] = {}
+    """The refusals that began it, as `Pace.refused` had them."""
+    is_doubted: bool = False
+    """Whether a request that went right after those was admitted."""
 
     def send(self, now: float) -> None:
         if now > self.grown_at:
@@ -291,6 +295,8 @@ class Pace(msgspec.Struct):
         """Take in the status and the headers of the response to `permit`."""
         if status // 100 == 2:
             self.answers += 1
+            if (slowdown := self.slowdown) and permit.number <= slowdown.round.after:
+                slowdown.is_doubted |= permit.number > max(slowdown.began_with)
             # What this response does not report, an earlier one's reading no longer tells.
             still_reported = {reading.name for reading in readings}
             self.reported = {
@@ -335,6 +341,8 @@ class Pace(msgspec.Struct):
         while last + 1 in self.refused:
             last += 1
         calls = {self.refused[number] for number in range(first, last + 1)}
+        if self.slowdown and self.slowdown.is_doubted:  # the trouble may be those calls' alone
+            calls -= set(self.slowdown.began_with.values())
         # Where stray refusals are common, a short run of them comes about by chance.
         strays = 0 if self.slowdown else len(self.refused) - (last + 1 - first)
         return len(calls) >= min(_SEVERAL + strays // _SEVERAL, _MANY)
@@ -361,7 +369,7 @@ class Pace(msgspec.Struct):
         new.paused_until = new.next_at = now + pause
         new.grown_at = now + pause + (_HOLD_SECONDS if new.is_measured else 0)
         new.doubling_seconds = max(2 * (now - refused.sent_at), _SLACK_SECONDS)
-        self.refused = {}
+        new.began_with, self.refused = self.refused, {}
 
     @property
     def paused_until(self) -> float:
