@@ -1,5 +1,7 @@
 """Each way to read a stream, as a program would use it, and what that program may rely on."""
 
+from itertools import groupby
+
 from invariants import Fold, parsed, require
 from sim_answers import calls_in, text_in
 
@@ -104,6 +106,23 @@ class AppendOnlyReader(EventReader):
         stream = AppendOnly(state.log, hold, self.reads)
         self.view, self.hold = View(stream, stream.next), hold
         self.fold = Fold()
+        self._has_restarted = False
+        state.log.observers.append(self._observe)
+
+    def _observe(self, event):
+        self._has_restarted |= event.type == "rillet.Restarted"
+
+    def _comparable(self, blocks):
+        """A restart that repeats the text may divide it otherwise, which cannot be passed on."""
+        return _with_text_joined(blocks) if self._has_restarted and self.hold != "all" else blocks
+
+    def check_answer(self, message):
+        require(self.fold.stopped, "the reader got no message_stop")
+        folded, whole = (
+            fields | {"content": self._comparable(fields["content"])}
+            for fields in (self.fold.message(), message.to_dict())
+        )
+        require(folded == whole, "the reader's events give another message")
 
     def take(self, event):
         require(event.type != "rewind", "a rewind in the append-only view")
@@ -112,9 +131,9 @@ class AppendOnlyReader(EventReader):
     def check_error(self, partial, received):
         self._check_nothing_ran()
         require(self.hold != "all" or not self.fold.blocks, "part of a failed turn was delivered")
-        # Where the reader is ahead of a restart, its older text stands.
-        shown = self.fold.text
-        is_ahead = partial.text == shown != received.text and shown.startswith(received.text)
+        # Where the reader is ahead of a restart, its older text stands. Blank text still waits.
+        shown, compared = self.fold.text, received.text.rstrip()
+        is_ahead = partial.text == shown != received.text and shown.startswith(compared)
         require(
             is_ahead or _content(partial) == received.message()["content"], "partial lacks a part"
         )
@@ -156,7 +175,20 @@ class RelayReader(AppendOnlyReader):
         whole = [block for block in _content(message) if block.get("input", {}) is not None]
         require(self.fold.stopped, "the reader got no message_stop")
         require(self.fold.fields["stop_reason"] == message.stop_reason, "another stop reason")
-        require(parsed(self.fold.blocks, "tool_use") == whole, "the relay sent other blocks")
+        sent = parsed(self.fold.blocks, "tool_use")
+        require(self._comparable(sent) == self._comparable(whole), "the relay sent other blocks")
+
+
+def _with_text_joined(blocks):
+    """Neighbouring blocks of plain text become one. An empty block stays, since it does harm."""
+
+    def is_plain(block):
+        return block.keys() == {"type", "text"} and bool(block["text"])
+
+    joined = []
+    for plain, run in groupby(blocks, is_plain):
+        joined += [{"type": "text", "text": text_in(list(run))}] if plain else run
+    return joined
 
 
 def _content(message):

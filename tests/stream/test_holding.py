@@ -113,6 +113,16 @@ def test_the_raw_stream_goes_on_after_a_restart_that_repeats_its_text(server, co
     assert [request.body["messages"] for request in server.requests] == [ASK["messages"]] * 2
 
 
+def test_a_restart_leaves_no_empty_block_in_the_raw_stream(server):
+    begun = [START, start(0), text(0, "One"), stop(0), start(1)]
+    server.add(Raw(sse(*begun), ending="drop"), Reply("One", "Two"))
+    stream = server.client(recovery="restart", hold="nothing").messages.create(**ASK, stream=True)
+    events, error = until_it_fails(stream)
+    assert isinstance(error, rillet.RewindError)
+    assert [event.index for event in of_type(events, "content_block_stop")] == [0]
+    assert stream.get_final_text() == "OneTwo"
+
+
 def test_the_raw_stream_puts_a_gateways_blocks_in_order(server):
     tangled = [start(0), text(0, "One"), call(1), fragment(1, "{"), stop(0), text(0, " two")]
     server.add(Raw(sse(START, *tangled, fragment(1, "}"), stop(1), reason("tool_use"), STOP)))

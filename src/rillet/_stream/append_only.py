@@ -117,7 +117,8 @@ class AppendOnly(EventStream):
             is_plain = all(
                 b.type in ("text", *THINKING_TYPES) and not b.citations for b in replaced
             )
-            if not (is_plain and text and replaced[-1].type == "text" and not replaced[-1].closed):
+            last = replaced[-1]  # if it stayed empty, the API would refuse it in a later request
+            if not (is_plain and last.type == "text" and last.text and not last.closed):
                 self._ready.appendleft(rewind)  # for the stream that the reader turns to
                 raise self._fail("replaces what was already delivered")
         if text:
