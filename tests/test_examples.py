@@ -195,7 +195,22 @@ def test_mypy_passes_the_examples_and_the_pages(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_the_links_of_a_page_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / (file or page.name)
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_the_files_that_a_page_names_exist(page):
+    folders = r"_[a-z]+|tests|fuzz|scripts|examples|\.ci"
+    named = re.findall(rf"(?<![\w/.])(?:{folders})/[\w/-]+(?:\.py)?", page.read_text())
+    roots = ROOT, ROOT / "src/rillet"
+    assert [name for name in named if not any((root / name).exists() for root in roots)] == []

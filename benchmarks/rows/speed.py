@@ -52,10 +52,10 @@ SPEED = Table(
             2,
         ),
         "tool-string": Race(
-            "Tool input, one 280 kB string", Job("rillet", _FILE, view="events"), 10
+            "Tool input, one 280 kB string", Job("rillet", _FILE, view="events"), 7
         ),
         "tool-objects": Race(
-            "Tool input, 1,200 small objects", Job("rillet", _OBJECTS, view="events"), 8
+            "Tool input, 1,200 small objects", Job("rillet", _OBJECTS, view="events"), 7
         ),
         "start": Race("Process start to a finished short answer", SHORT_ANSWER, 7),
         "history": Race(

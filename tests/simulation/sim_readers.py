@@ -186,8 +186,9 @@ def _with_text_joined(blocks):
         return block.keys() == {"type", "text"} and bool(block["text"])
 
     joined = []
-    for plain, run in groupby(blocks, is_plain):
-        joined += [{"type": "text", "text": text_in(list(run))}] if plain else run
+    for plain, group in groupby(blocks, is_plain):
+        run = list(group)
+        joined += [{"type": "text", "text": text_in(run)}] if plain else run
     return joined
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 from pathlib import Path
 from queue import SimpleQueue
@@ -58,16 +59,16 @@ READERS = {
 }
 
 
-def files_for_a_delta(server, connect, reader):
-    """Those that are entered for the deltas in the middle of an answer, each read by itself."""
-    entered, permits = set(), SimpleQueue()
+def calls_for_a_delta(server, connect, reader):
+    """Each file and function of rillet that is entered for a delta in the middle of an answer."""
+    entered, permits = [], SimpleQueue()
 
     def note(frame, event, _):
         if event == "call":
-            entered.add(Path(frame.f_code.co_filename))
+            entered.append((Path(frame.f_code.co_filename), frame.f_code.co_qualname))
 
     def body():
-        frames = saying(*"abcdef")
+        frames = saying(*"abcd")
         yield sse(*frames[:4])
         for frame in frames[4:]:
             permits.get(timeout=20)
@@ -81,15 +82,15 @@ def files_for_a_delta(server, connect, reader):
     read_up_to("b")
     connect.in_its_thread(sys.setprofile, note)
     try:
-        for text in "cde":
-            permits.put(None)
-            read_up_to(text)
+        permits.put(None)
+        read_up_to("c")
     finally:
         connect.in_its_thread(sys.setprofile, None)
         for _ in range(4):
             permits.put(None)
     list(items)
-    return {path.relative_to(ROOT).as_posix() for path in entered if path.is_relative_to(ROOT)}
+    ours = ((path, name) for path, name in entered if path.is_relative_to(ROOT))
+    return [(path.relative_to(ROOT).as_posix(), name) for path, name in ours]
 
 
 def _text_of(item):
@@ -98,8 +99,18 @@ def _text_of(item):
 
 @pytest.mark.parametrize("reader", READERS)
 def test_a_delta_enters_few_files(server, connect, reader):
-    files = files_for_a_delta(server, connect, reader)
+    files = {file for file, _ in calls_for_a_delta(server, connect, reader)}
     assert {"_core/attempt.py", "_core/log.py", "_types/builder.py"} <= files
     if reader == "loop":  # it adds the official SDK's helper events to what `events()` does
         files.remove("_stream/sdk_events.py")
     assert len(files) <= MOST_FILES_FOR_A_DELTA, sorted(files)
+
+
+@pytest.mark.parametrize("connect", ["sync"], indirect=True)
+def test_a_delta_takes_the_way_that_the_design_page_gives(server, connect):
+    page = (Path(__file__).parents[2] / "docs/design.md").read_text()
+    documented = re.findall(r"^\| `(\S+\.py)` \| `(\w+\.\w+)` \|", page, re.MULTILINE)
+    calls = calls_for_a_delta(server, connect, "text_stream")
+    assert {file for file, _ in documented} == {file for file, _ in calls}
+    later_calls = iter(calls)
+    assert [call for call in documented if call not in later_calls] == [], "missing or out of order"
