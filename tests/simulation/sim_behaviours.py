@@ -24,8 +24,10 @@ class Cue(NamedTuple):
 
     def in_code(self, text):
         *lines, unfinished = text.split("\n")
-        fences = sum(line.startswith("```") for line in lines)
-        return fences % 2 == 1 and not unfinished.startswith("`")
+        is_open = False
+        for fence in (line for line in lines if line.startswith("```")):
+            is_open = not is_open or bool(fence.strip("` \r"))  # one with a language closes nothing
+        return is_open and not unfinished.startswith("`")
 
     @property
     def whole(self):

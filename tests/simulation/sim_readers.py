@@ -106,15 +106,15 @@ class AppendOnlyReader(EventReader):
         stream = AppendOnly(state.log, hold, self.reads)
         self.view, self.hold = View(stream, stream.next), hold
         self.fold = Fold()
-        self._has_restarted = False
+        self._was_rewound = False
         state.log.observers.append(self._observe)
 
     def _observe(self, event):
-        self._has_restarted |= event.type == "rillet.Restarted"
+        self._was_rewound |= event.type == "rewind"
 
     def _comparable(self, blocks):
-        """A restart that repeats the text may divide it otherwise, which cannot be passed on."""
-        return _with_text_joined(blocks) if self._has_restarted and self.hold != "all" else blocks
+        """Text that is taken back and repeated may be divided otherwise the second time."""
+        return _with_text_joined(blocks) if self._was_rewound and self.hold != "all" else blocks
 
     def check_answer(self, message):
         require(self.fold.stopped, "the reader got no message_stop")

@@ -4,6 +4,7 @@ import pytest
 from support.shells import eventually, in_thread
 from support.wire import (
     ASK,
+    CITATION,
     START,
     STOP,
     STORY,
@@ -111,6 +112,18 @@ def test_the_raw_stream_goes_on_after_a_restart_that_repeats_its_text(server, co
     stream = connect(recovery="restart", hold=hold).messages.create(**ASK, stream=True)
     assert accumulate(stream) == ["Let me think.", STORY, '{"path": "first"}', '{"path": "second"}']
     assert [request.body["messages"] for request in server.requests] == [ASK["messages"]] * 2
+
+
+@pytest.mark.parametrize("cited", [0, 1], ids=["the first answer", "the second"])
+def test_the_raw_stream_neither_loses_nor_keeps_a_citation_at_a_restart(server, cited):
+    first, second = (
+        [START, start(0, citations=[CITATION] if number == cited else None), text(0, "One")]
+        for number in range(2)
+    )
+    server.add(Raw(sse(*first), ending="drop"), Raw(sse(*second, stop(0), reason(), STOP)))
+    stream = server.client(recovery="restart").messages.create(**ASK, stream=True)
+    assert isinstance(until_it_fails(stream)[1], rillet.RewindError)
+    assert bool(stream.get_final_message().content[0].citations) == bool(cited)
 
 
 def test_a_restart_leaves_no_empty_block_in_the_raw_stream(server):

@@ -11,6 +11,7 @@ from typing import Literal
 from .._core.log import Log
 from .._options import Hold
 from .._types.blocks import THINKING_TYPES, ToolUseBlock
+from .._types.builder import BlockBuilder
 from .._types.errors import RewindError
 from .._types.events import (
     NO_INDEX,
@@ -113,10 +114,7 @@ class AppendOnly(EventStream):
                 # The server's own way to take a block back, which clients that ask for it know.
                 self.log.read(rewind)
                 return block_stop(rewind.index + self._offset, {"incomplete": True})
-            # Thinking stays valid beside the same text. A search's results or a citation do not.
-            is_plain = all(
-                b.type in ("text", *THINKING_TYPES) and not b.citations for b in replaced
-            )
+            is_plain = all(map(_is_plain, replaced))
             last = replaced[-1]  # if it stayed empty, the API would refuse it in a later request
             if not (is_plain and last.type == "text" and last.text and not last.closed):
                 self._ready.appendleft(rewind)  # for the stream that the reader turns to
@@ -134,8 +132,7 @@ class AppendOnly(EventStream):
         return PlainDeltaEvent(TextDelta(new), index + self._offset) if new else None
 
     def _check_repeated_block(self, index: int) -> None:
-        block = self.log.message.blocks[index]
-        if block.type not in ("text", *THINKING_TYPES) or block.citations:
+        if not _is_plain(self.log.message.blocks[index]):
             raise self._fail("has other blocks than those already delivered")
 
     def _new_part(self, text: str) -> str:
@@ -159,6 +156,12 @@ class AppendOnly(EventStream):
         """Hold as little as possible from now on, at the risk of a `RewindError`."""
         if isinstance(self._holdback, HoldBlocks):
             self._holdback.hold = "nothing"
+
+
+def _is_plain(block: BlockBuilder) -> bool:
+    """Thinking stays valid beside the same text. A search's results or a citation do not."""
+    is_cited = block.citations or block.fields.get("citations")
+    return block.type in ("text", *THINKING_TYPES) and not is_cited
 
 
 class _Waiting:
