@@ -4,6 +4,7 @@ import pytest
 from support.shells import eventually, in_thread
 from support.wire import (
     ASK,
+    CITATION,
     START,
     STOP,
     STORY,
@@ -103,6 +104,36 @@ def test_the_raw_stream_raises_if_its_text_is_taken_back(server):
         "tool_use",
     ]
     assert stream.snapshot.text == "Another way."
+
+
+@pytest.mark.parametrize("hold", ["auto", "all", "nothing"])
+def test_the_raw_stream_goes_on_after_a_restart_that_repeats_its_text(server, connect, hold):
+    server.add(Cut(after="hills"), Reply(*TURN))
+    stream = connect(recovery="restart", hold=hold).messages.create(**ASK, stream=True)
+    assert accumulate(stream) == ["Let me think.", STORY, '{"path": "first"}', '{"path": "second"}']
+    assert [request.body["messages"] for request in server.requests] == [ASK["messages"]] * 2
+
+
+@pytest.mark.parametrize("cited", [0, 1], ids=["the first answer", "the second"])
+def test_the_raw_stream_neither_loses_nor_keeps_a_citation_at_a_restart(server, cited):
+    first, second = (
+        [START, start(0, citations=[CITATION] if number == cited else None), text(0, "One")]
+        for number in range(2)
+    )
+    server.add(Raw(sse(*first), ending="drop"), Raw(sse(*second, stop(0), reason(), STOP)))
+    stream = server.client(recovery="restart").messages.create(**ASK, stream=True)
+    assert isinstance(until_it_fails(stream)[1], rillet.RewindError)
+    assert bool(stream.get_final_message().content[0].citations) == bool(cited)
+
+
+def test_a_restart_leaves_no_empty_block_in_the_raw_stream(server):
+    begun = [START, start(0), text(0, "One"), stop(0), start(1)]
+    server.add(Raw(sse(*begun), ending="drop"), Reply("One", "Two"))
+    stream = server.client(recovery="restart", hold="nothing").messages.create(**ASK, stream=True)
+    events, error = until_it_fails(stream)
+    assert isinstance(error, rillet.RewindError)
+    assert [event.index for event in of_type(events, "content_block_stop")] == [0]
+    assert stream.get_final_text() == "OneTwo"
 
 
 def test_the_raw_stream_puts_a_gateways_blocks_in_order(server):

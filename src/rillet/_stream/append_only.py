@@ -11,6 +11,7 @@ from typing import Literal
 from .._core.log import Log
 from .._options import Hold
 from .._types.blocks import THINKING_TYPES, ToolUseBlock
+from .._types.builder import BlockBuilder
 from .._types.errors import RewindError
 from .._types.events import (
     NO_INDEX,
@@ -115,11 +116,9 @@ class AppendOnly(EventStream):
                 # The server's own way to take a block back, which clients that ask for it know.
                 self.log.read(rewind)
                 return block_stop(rewind.index + self._offset, {"incomplete": True})
-            # Thinking stays valid beside the same text. A search's results or a citation do not.
-            is_plain = all(
-                b.type in ("text", *THINKING_TYPES) and not b.citations for b in replaced
-            )
-            if not (is_plain and text and replaced[-1].type == "text" and not replaced[-1].closed):
+            is_plain = all(map(_is_plain, replaced))
+            last = replaced[-1]  # if it stayed empty, the API would refuse it in a later request
+            if not (is_plain and last.type == "text" and last.text and not last.closed):
                 self._ready.appendleft(rewind)  # for the stream that the reader turns to
                 raise self._fail("replaces what was already delivered")
         if text:
@@ -135,8 +134,7 @@ class AppendOnly(EventStream):
         return PlainDeltaEvent(TextDelta(new), index + self._offset) if new else None
 
     def _check_repeated_block(self, index: int) -> None:
-        block = self.log.message.blocks[index]
-        if block.type not in ("text", *THINKING_TYPES) or block.citations:
+        if not _is_plain(self.log.message.blocks[index]):
             raise self._fail("has other blocks than those already delivered")
 
     def _new_part(self, text: str) -> str:
@@ -181,6 +179,12 @@ def _drop_rewound(log: Log) -> None:
     log.unread.clear()
     log.unread.extend(kept)
     log.has_replayed_rewind = False
+
+
+def _is_plain(block: BlockBuilder) -> bool:
+    """Thinking stays valid beside the same text. A search's results or a citation do not."""
+    is_cited = block.citations or block.fields.get("citations")
+    return block.type in ("text", *THINKING_TYPES) and not is_cited
 
 
 class _Waiting:
