@@ -7,7 +7,7 @@ from .._wire.body import MessageBody
 from .._wire.errors import IncompleteResponse
 from .._wire.normalize import Normalizer
 from .attempt import Stage
-from .continuation import RecoveryPlanner, has_content
+from .continuation import WOULD_REPEAT_EFFECT, RecoveryPlanner, has_content
 from .failures import Failure, RecoveryOutlook
 from .log import Log
 from .spec import CallSpec
@@ -118,7 +118,11 @@ class Answer:
         if failure.kind == "final" and not follow_up_failed:
             return RecoveryOutlook()
         so_far = self._log.ahead()
-        unseen = [b.start for b in last.router.blocks] if turned_down and not self._joined else []
+        was_read_on = self._splice and self._splice.doubt
+        if was_read_on and not turned_down:  # it was cut before it had shown all that it ran
+            return RecoveryOutlook(obstacle=WOULD_REPEAT_EFFECT)
+        is_unseen = was_read_on or (turned_down and not self._joined)
+        unseen = [block.start for block in last.router.blocks] if is_unseen else []
         obstacle = planner.plan(so_far.blocks, unseen, so_far.fields is not None, failure)
         self._kept_size = self._body.size if planner.continuation else 0
         if planner.continuation:

@@ -48,6 +48,8 @@ class Continuation(NamedTuple):
     check: ReplyCheck
     calls: Counter[str]
     """The client calls that the reply must make, by name."""
+    may_have_effects: bool = False
+    """Whether the server may run a tool for it that must not run twice."""
 
 
 def continuation(
@@ -174,6 +176,10 @@ _REFUSALS = (400, 413, 422)
 _MOST_DOUBTS = 2
 _SEARCHES = ("web_search", "web_fetch")
 _READ_ONLY_TOOLS = (*_SEARCHES, "tool_search", "advisor")
+WOULD_REPEAT_EFFECT = GiveUp(
+    "It was not retried, since a server-side tool that may have changed something would run again.",
+    "allow_server_tool_rerun",
+)
 
 
 class RecoveryPlanner:
@@ -233,17 +239,15 @@ class RecoveryPlanner:
         # The calls of a follow-up replace those before them, which are due all the same.
         self._calls_begun |= calls_in(blocks)
         self.continuation = self._choose(blocks)
+        guards_effects = not self._spec.retry.rerun_server_tools
+        if self.continuation and guards_effects and may_cause_effects(self._spec.body):
+            self.continuation = self.continuation._replace(may_have_effects=True)
         keep = self.continuation.keep if self.continuation else 0
         self._kept_length = sum(len(block.text) for block in blocks[:keep])
         kept = [block.fields for block in blocks[:keep]]
         lost = [*(block.fields for block in blocks[keep:]), *unseen]
-        if not self._spec.retry.rerun_server_tools and self._may_repeat_effect(kept, lost, failure):
-            return GiveUp(
-                "It was not retried, since a server-side tool that may have changed something "
-                "would run again.",
-                "allow_server_tool_rerun",
-            )
-        return None
+        may_repeat = guards_effects and self._may_repeat_effect(kept, lost, failure)
+        return WOULD_REPEAT_EFFECT if may_repeat else None
 
     def _choose(self, blocks: list[BlockBuilder]) -> Continuation | None:
         request = self._spec.body

@@ -45,6 +45,14 @@ _FIRST_WORDS = (
     "oops sorry apologies my i it let looks seems continuing continued picking resuming here"
 )
 _LEADS_BACK = re.compile(r"continu|resum|start (?:over|again)|(?:try|begin) again|the rest", re.I)
+# A remark in any language has this shape: the sentence breaks off for a new paragraph, and goes on
+# in lower case where another should begin. A full stop after a short word may be an abbreviation's.
+_BREAK = re.compile(r"[ .…—-]*\n\s*\n")
+_NEXT_SENTENCE = re.compile(
+    r"(?:(?:[!?]|\w{4}\.)[)\]*_]*\s|[:)\]][*_]*\n)[\s.…]*(\w+)(?![\w.(=/-])"
+)
+# A shorter line that ends without a mark may well be a title or a greeting.
+_WORDS_OF_A_SENTENCE = 5
 
 _FENCE_LINE = re.compile(r"^[ \t]*(`{3,}+|~{3,}+)([^`\n]*)$", re.MULTILINE)
 OPENING_LINE = re.compile(r"(?:`{3,}+|~{3,}+)[\w+#.-]{0,30}[ \t]*\r?\n")
@@ -129,12 +137,20 @@ class AnchorReplyCheck(ReplyCheck):
             return "copies a tag from the request"
         if self._fence and reopens(self._fence, self._last_line, text):
             return "opens the code block again"
+        if self._breaks_off(text) and _takes_up_a_sentence(text):
+            return "puts a remark in the middle of a sentence"
         # A reply that is nothing but a remark may begin with a short anchor by chance.
         whole = self._anchor + text if len(self._anchor) < _TELLING_ANCHOR_LENGTH else ""
         is_remark = (
             _REMARK.match(whole) or _REMARK_IF_SET_APART.match(whole) or self._is_remark(text)
         )
         return "talks about the cut" if is_remark else None
+
+    def _breaks_off(self, text: str) -> bool:
+        """Whether `text` leaves a sentence of prose unfinished, and begins a new paragraph."""
+        line, words = self._last_line, self._last_line.split()
+        is_prose = not self._fence and line[:1].isalpha() and len(words) >= _WORDS_OF_A_SENTENCE
+        return is_prose and words[-1].isalpha() and words[-1].islower() and bool(_BREAK.match(text))
 
     def _is_remark(self, text: str) -> bool:
         gap, words = _split_gap(text)
@@ -164,6 +180,8 @@ class AnchorReplyCheck(ReplyCheck):
         return len(sound) if sound.strip() else 0
 
     def _may_turn_doubtful(self) -> bool:
+        if self._breaks_off(self.text):
+            return True
         gap, words = _split_gap(self.text)
         starts = (self.text[at:] for at in range(len(gap) + 1))
         if any(sign.startswith(start) for start in starts for sign in self._repeats):
@@ -172,6 +190,14 @@ class AnchorReplyCheck(ReplyCheck):
         openers = _FIRST_WORDS.split()
         may_be_opener = first in openers if more else any(w.startswith(first) for w in openers)
         return may_be_opener and len(words) < _REMARK_LENGTH
+
+
+def _takes_up_a_sentence(text: str) -> bool:
+    """Whether `text` is written with capitals, and yet has a sentence that begins without one."""
+    gap, words = _split_gap(text)
+    is_code = "`" in text or "~~~" in gap
+    starts = (word for word in _NEXT_SENTENCE.findall(words) if word.isalpha())
+    return words[:1].isupper() and not is_code and any(word.islower() for word in starts)
 
 
 def _split_gap(text: str) -> tuple[str, str]:

@@ -33,6 +33,8 @@ _CITED = "the reply has citations where it joins the answer"
 class Splice:
     joined = False
     """Whether the reader has been given any of the response."""
+    doubt: AmbiguousContinuation | None = None
+    """Why the response was turned down, if it is being read to its end all the same."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -91,6 +93,16 @@ class ContinueSplice(Splice):
         self._resumed_block = plan.keep - 1 if self._cut_in_text else None
         self._resumed_is_open = self._cut_in_text
         self._held: list[Event] = []
+
+    def feed(self, events: list[Event]) -> None:
+        try:
+            if not self.doubt:
+                super().feed(events)
+        except AmbiguousContinuation as doubt:
+            if not self._plan.may_have_effects:
+                raise
+            # The server is ahead of us, and only the rest of the reply shows what it has run.
+            self.doubt = doubt
 
     def _feed(self, event: Event) -> None:
         if event.type == "content_block_delta":
@@ -188,6 +200,8 @@ class ContinueSplice(Splice):
             self._log.extend(stale + self._held)
 
     def finish(self, stop_reason: str) -> None:
+        if self.doubt:
+            raise self.doubt
         if stop_reason != "refusal":
             self._check_whole()
         elif not self.joined:  # a refusal is final, and what came with it is to be discarded
@@ -210,7 +224,7 @@ class ContinueSplice(Splice):
 
     def interrupt(self) -> None:
         """Keep the held text that has raised no doubt, or short replies would never add up."""
-        if self.joined or not (left := self._plan.check.length_to_keep()):
+        if self.joined or self.doubt or not (left := self._plan.check.length_to_keep()):
             return
         for at, event in enumerate(self._held):
             if event.type == "content_block_delta" and (text := text_of(event)):
