@@ -7,6 +7,7 @@ from hypothesis import settings
 from support.shells import SHELLS, Shell
 
 import rillet
+from rillet._core.pace import Pace
 from rillet.testing import FakeServer
 
 # Where Python is told to write no bytecode, each child process would compile the package anew.
@@ -38,6 +39,13 @@ os.environ |= {
 def server():
     with FakeServer() as fake:
         yield fake
+
+
+@pytest.fixture
+def no_probes(monkeypatch):
+    """A pause then holds back every call, which shows plainly who shares it."""
+    paused_until = Pace.paused_until
+    monkeypatch.setattr(Pace, "paused_until", lambda pace, was_refused=True: paused_until(pace))
 
 
 @pytest.fixture(params=SHELLS)

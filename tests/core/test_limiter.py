@@ -44,6 +44,7 @@ def waiting(limiter):
         ({}, {"speed": "fast"}, 0),
     ],
 )
+@pytest.mark.usefixtures("no_probes")
 def test_a_limit_belongs_to_an_endpoint_a_credential_and_a_model(options, fields, sent_at):
     limiter = rillet.Limiter()
     FakeTime(*[status(429, retry_after=30)] * 3, limiter=limiter).get_refused(3)

@@ -82,6 +82,7 @@ def test_processes_share_the_pace(server, redis):
     assert server.arrivals[-1] - began > 0.95, "by itself, each would take 0.25 s"
 
 
+@pytest.mark.usefixtures("no_probes")
 def test_a_pause_is_shared_though_a_machines_clock_is_wrong(server, redis, monkeypatch):
     with machine(server, redis) as first:
         start_a_pause(server, first)
@@ -117,6 +118,7 @@ def test_redis_holds_no_credential_and_no_prompt_and_forgets(server, redis):
     assert 0 < redis.client.ttl(key) <= 601
 
 
+@pytest.mark.usefixtures("no_probes")
 def test_calls_go_on_when_redis_is_killed_and_share_again_when_it_is_back(
     server, redis, caplog, monkeypatch
 ):
@@ -142,6 +144,7 @@ def test_calls_go_on_when_redis_is_killed_and_share_again_when_it_is_back(
             eventually(lambda: is_held_back(other))
 
 
+@pytest.mark.usefixtures("no_probes")
 def test_a_pause_outlasts_redis(server, redis):
     with machine(server, redis) as client:
         start_a_pause(server, client)

@@ -76,6 +76,7 @@ def test_the_servers_wait_is_kept_and_jitter_only_lengthens_it(headers, wait):
 
 
 @pytest.mark.parametrize(("refused", "model", "sent_at"), [(2, "m", 0), (3, "m", 30), (3, "n", 0)])
+@pytest.mark.usefixtures("no_probes")
 def test_only_several_429s_hold_back_other_requests_for_that_model(refused, model, sent_at):
     shell = FakeTime(*[status(429, retry_after=30)] * refused, OK)
     shell.get_refused(refused)

@@ -56,6 +56,7 @@ def test_one_callers_failed_route_is_not_passed_over_for_another(way, server):
 
 
 @pytest.mark.parametrize("way", ["proxy"], indirect=True)
+@pytest.mark.usefixtures("no_probes")
 def test_one_callers_limit_never_holds_back_anothers(way, server):
     limiter = rillet.Limiter()
     server.add(*[Status(429, retry_after=200)] * 3, Reply("Hi"))

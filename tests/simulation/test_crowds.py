@@ -85,13 +85,16 @@ def test_nobody_waits_below_the_limit(limit):
     assert len(server.arrivals) == 101
 
 
-def test_calls_go_nearly_in_the_order_in_which_they_began():
+@pytest.mark.parametrize(("probes", "most"), [(False, 5), (True, 9)])
+def test_calls_go_nearly_in_the_order_in_which_they_began(request, probes, most):
+    if not probes:  # a probe goes ahead of older calls
+        request.getfixturevalue("no_probes")
     crowd = Crowd(server := Server(2, 4))
     for number in range(60):
         crowd.call(at=number * 0.05)
     crowd.run()
     answered = [arrival.caller for arrival in server.arrivals if arrival.status == 200]
-    assert max(abs(place - caller) for place, caller in enumerate(answered)) <= 5
+    assert max(abs(place - caller) for place, caller in enumerate(answered)) <= most
     assert sorted(answered) == list(range(60))
 
 

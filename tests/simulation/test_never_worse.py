@@ -75,6 +75,30 @@ def test_a_crowd_gets_as_many_answers_as_independent_callers(trouble, seeds):
     assert crowd >= 0.9 * independent
 
 
+@pytest.mark.parametrize("head_start", [0, 0.2, -3])
+@pytest.mark.parametrize(
+    ("count", "wait"), [(3, 20), (3, 1), (3, None), (4, 2), (4, None), (7, 20), (7, 2)]
+)
+def test_poisoned_callers_do_not_hold_up_the_rest(count, wait, head_start):
+    def answers_of_eight(alone):
+        crowd = Crowd(Server(answers_after=0.5, refuses=poisoned(count, slow_down(wait))(None)))
+        for name in range(8):
+            begins = max(-head_start if name < count else head_start, 0)
+            crowd.at(begins, crowd.keep_calling, name, SECONDS, alone)
+        return crowd.run().answers_by(SECONDS)
+
+    assert answers_of_eight(alone=False) >= 0.9 * answers_of_eight(alone=True)
+
+
+def test_a_long_pause_that_holds_for_everyone_costs_only_a_few_probes():
+    server = Server(refuses=lambda caller, now: now < 20 and slow_down(20))
+    crowd = Crowd(server)
+    crowd.calls(3)
+    crowd.calls(100, at=0.5)
+    assert crowd.run().failures == []
+    assert len(server.times(429)) <= 3 + 8
+
+
 @pytest.mark.parametrize("fallback", [400, 401, 404, 429, 529])
 @pytest.mark.parametrize(
     "trouble",

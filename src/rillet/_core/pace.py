@@ -2,7 +2,8 @@
 
 A request waits for three things: `requests_per_minute`, the buckets that the server's headers
 report, and a `Slowdown`. One 429 proves nothing about other calls, so a slowdown begins only when
-several different calls are refused with no request admitted between them.
+several different calls are refused with no request admitted between them. Even then the fault may
+lie with those calls, so during the pause a call that has not been refused goes ahead as a probe.
 
 A request that has not been refused is taken to be admitted, since a refusal comes quickly and an
 answer may take minutes.
@@ -131,6 +132,7 @@ class Demand(NamedTuple):
     patience: float
     """The seconds for which a lone call would go on trying."""
     is_shared: bool
+    was_refused: bool
 
 
 class Cluster(NamedTuple):
@@ -149,7 +151,17 @@ class Permit(NamedTuple):
     input_tokens_sent: float
     just_before: Cluster
     answers: int
-    is_last_try: bool
+    is_retry: bool
+    is_last_try: bool = False
+    is_probe: bool = False
+
+
+class Refused(NamedTuple):
+    """A call that has had a 429."""
+
+    id: int
+    sent_by_then: int
+    """How many requests of any call had gone when it had its first."""
 
 
 class Wait(NamedTuple):
@@ -188,6 +200,10 @@ class Slowdown(msgspec.Struct):
     """No request is known to have been admitted since then."""
     stalled_until: float = -math.inf
     paused_until: float = -math.inf
+    probe_at: float = math.inf
+    """From when a call that has not been refused may go in spite of the pause."""
+    paused_if_refused: float = -math.inf
+    """Until when the pause holds after all, if the probe is refused."""
     asked: float = 0.0
     first_rate: float = _FIRST_RATE
     rate: float = _FIRST_RATE
@@ -196,6 +212,21 @@ class Slowdown(msgspec.Struct):
     grown_at: float = -math.inf
     doubling_seconds: float = _SLACK_SECONDS
     """The pace must not double faster than refusals can come back."""
+
+    def probe(self, now: float) -> None:
+        """Unless a refusal comes back in the usual time, the pause is over."""
+        end = min(now + max(self.doubling_seconds, 1 / self.rate), self.paused_until)
+        self.probe_at = math.inf
+        self.pause_until(end)
+
+    def probe_was_refused(self, now: float) -> None:
+        # Each wait is twice the last, so that a long pause costs only a few requests.
+        self.probe_at = now + max(now - self.round.since, self.doubling_seconds)
+        self.pause_until(max(self.paused_if_refused, self.paused_until))
+
+    def pause_until(self, end: float) -> None:
+        self.paused_until = self.next_at = end
+        self.grown_at = end + (_HOLD_SECONDS if self.is_measured else 0)
 
     def send(self, now: float) -> None:
         if now > self.grown_at:
@@ -216,6 +247,10 @@ class Pace(msgspec.Struct):
     reported: dict[str, ReportedBucket] = {}
     answers: int = 0
     """It grows whenever requests are seen to get through."""
+    # The number of the latest request of each kind. A retry is one whose call has had a 429.
+    first_try_answered: int = 0
+    first_try_refused: int = 0
+    retry_answered: int = 0
     refused: dict[int, int] = {}
     """Which call each refused request belonged to, among the latest of this round."""
     slowdown: Slowdown | None = None
@@ -229,15 +264,17 @@ class Pace(msgspec.Struct):
         allowance = self._allowance(demand.requests_per_minute, now)
         certain = allowance.wait_for(1, now) if allowance else 0
         wait, last_try_at = self._wait_for_buckets(demand, now), self._last_try_at(demand, now)
-        if self.slowdown:
-            certain = max(certain, min(self.slowdown.paused_until, last_try_at) - now)
+        resume_at = self.paused_until(demand.was_refused)
+        certain = max(certain, min(resume_at, last_try_at) - now)
+        is_probe = max(resume_at, now) < self.paused_until()
+        if self.slowdown and not is_probe:
             wait = max(wait, self.slowdown.next_at - now)
         wait = max(certain, min(wait, last_try_at - now))
         if demand.is_shared:
             wait = self._wait_for_other_processes(wait, now - demand.age, now)
         if round(wait, 6) > 0:
             return Wait(wait, certain)
-        return self._send(demand.input_tokens, now, is_last_try=now >= last_try_at)
+        return self._send(demand, now, is_probe, is_last_try=now >= last_try_at)
 
     def _allowance(self, per_minute: float | None, now: float) -> Bucket | None:
         if per_minute is None:
@@ -271,26 +308,33 @@ class Pace(msgspec.Struct):
         self.claim_until = now + wait + _SLACK_SECONDS / 2 if round(wait, 6) > 0 else -math.inf
         return wait
 
-    def _send(self, tokens: float, now: float, is_last_try: bool) -> Permit:
+    def _send(self, demand: Demand, now: float, is_probe: bool, is_last_try: bool) -> Permit:
+        tokens = demand.input_tokens
         self.sent += 1
         self.input_tokens_sent += tokens
         if self.allowance:
             self.allowance.spend(1, now)
         if self.slowdown and not is_last_try:
-            self.slowdown.send(now)
+            (self.slowdown.probe if is_probe else self.slowdown.send)(now)
         for reported in self.reported.values():
             reported.bucket.spend(_cost(reported.unit, 1, tokens), now)
         before = self.cluster if now < self.cluster.since + _SLACK_SECONDS else Cluster(now)
         self.cluster = Cluster(before.since, before.requests + 1, before.tokens + tokens)
-        permit = Permit(self.sent, now, self.input_tokens_sent, before, self.answers, False)
+        permit = Permit(
+            self.sent, now, self.input_tokens_sent, before, self.answers, demand.was_refused
+        )
         if is_last_try:  # many go at once, and would pass for admitted until their refusals came
             self.fail(permit)
-        return permit._replace(is_last_try=is_last_try)
+        return permit._replace(is_last_try=is_last_try, is_probe=is_probe)
 
     def observe(self, permit: Permit, status: int, readings: list[Reading], now: float) -> None:
         """Take in the status and the headers of the response to `permit`."""
         if status // 100 == 2:
             self.answers += 1
+            if permit.is_retry:
+                self.retry_answered = max(self.retry_answered, permit.number)
+            else:
+                self.first_try_answered = max(self.first_try_answered, permit.number)
             # What this response does not report, an earlier one's reading no longer tells.
             still_reported = {reading.name for reading in readings}
             self.reported = {
@@ -317,16 +361,28 @@ class Pace(msgspec.Struct):
         for tally in (self.slowdown.round, self.slowdown.measurement) if self.slowdown else ():
             tally.failed += permit.number > tally.after and not permit.is_last_try
 
-    def refuse(self, permit: Permit, call: int, asked: float, usual: float, now: float) -> None:
+    def refuse(self, permit: Permit, call: Refused, asked: float, usual: float, now: float) -> None:
         """`permit` got a 429. The server `asked` for a wait, or else the `usual` one applies."""
         self.fail(permit)
+        if not permit.is_retry:
+            self.first_try_refused = max(self.first_try_refused, permit.number)
+        elif self._is_own_trouble(call):
+            return
         if permit.is_last_try or (self.slowdown and permit.number <= self.slowdown.round.after):
             return  # it tells nothing that was not known when this round began
+        if permit.is_probe and self.slowdown:
+            self.slowdown.probe_was_refused(now)
+            return
         oldest = self.sent - _MANY**2
         self.refused = {number: other for number, other in self.refused.items() if number > oldest}
-        self.refused[permit.number] = call
+        self.refused[permit.number] = call.id
         if self._shows_a_shared_limit(permit.number):
             self._slow_down(permit, asked, usual, now)
+
+    def _is_own_trouble(self, call: Refused) -> bool:
+        """Whether newer calls get through at once, while waiting has helped no refused call."""
+        newer_calls_pass = self.first_try_answered > max(call.sent_by_then, self.first_try_refused)
+        return newer_calls_pass and self.retry_answered <= call.sent_by_then
 
     def _shows_a_shared_limit(self, number: int) -> bool:
         first = last = number
@@ -358,19 +414,20 @@ class Pace(msgspec.Struct):
             # The pace does the waiting, and `retry-after` is rounded up to a whole second.
             pause = max(asked - 1, 1 / new.first_rate)
         new.asked, new.rate = asked, new.first_rate
-        new.paused_until = new.next_at = now + pause
-        new.grown_at = now + pause + (_HOLD_SECONDS if new.is_measured else 0)
+        new.probe_at, new.paused_if_refused = now, now + pause
+        new.pause_until(now + pause)
         new.doubling_seconds = max(2 * (now - refused.sent_at), _SLACK_SECONDS)
         self.refused = {}
 
-    @property
-    def paused_until(self) -> float:
-        return self.slowdown.paused_until if self.slowdown else -math.inf
+    def paused_until(self, was_refused: bool = True) -> float:
+        if (slowdown := self.slowdown) is None:
+            return -math.inf
+        return min(slowdown.paused_until, math.inf if was_refused else slowdown.probe_at)
 
     def matters_for(self, now: float) -> float:
         """The seconds for which forgetting the state would let a request go too early."""
         refill = 1 / self.allowance.per_second if self.allowance else 0
-        return max(self.paused_until - now, refill)
+        return max(self.paused_until() - now, refill)
 
 
 def _cost(unit: Unit, requests: float, input_tokens: float) -> float:

@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 
 from .._types.http import Response
 from .failures import backoff, patience
-from .pace import Demand, Pace, Permit, Wait, estimate_input_tokens, read_buckets
+from .pace import Demand, Pace, Permit, Refused, Wait, estimate_input_tokens, read_buckets
 from .spec import CallSpec, Endpoint
 from .steps import Clock, Flow, Sleep
 
@@ -175,10 +175,8 @@ class Ticket:
         self._limits, self._spec, self._clock = limits, spec, clock
         self._key = limit_key(spec, endpoint)
         self._number = next(limits.tickets)
-        self._call = int.from_bytes(
-            os.urandom(4)
-        )  # unlike the number, it differs between processes
         self._answers_seen: int | None = None
+        self._refused: Refused | None = None
         self.since = clock.now()
         """When the call began, or last got further."""
 
@@ -208,7 +206,9 @@ class Ticket:
                         return True
                     wait = answer or Wait(0, 0)
                 elif self._limits.store is None:
-                    wait = Wait(LOOK_UP_SECONDS, limit.pace.paused_until - now())
+                    wait = Wait(
+                        LOOK_UP_SECONDS, limit.pace.paused_until(bool(self._refused)) - now()
+                    )
                 if now() + wait.certain >= deadline:
                     break
                 until = now() + min(wait.seconds, LOOK_UP_SECONDS)
@@ -225,6 +225,7 @@ class Ticket:
             self._clock.now() - self.since,
             patience(self._spec.retry, slowdown.asked) if slowdown else math.inf,
             is_shared,
+            bool(self._refused),
         )
         answer = yield from limit.ask(
             lambda pace, now: pace.take(demand, now), self._clock, deadline
@@ -255,7 +256,10 @@ class Ticket:
             )
 
     def report_refusal(self, asked: float) -> None:
-        permit, call, usual = self._permit, self._call, backoff(self._spec.retry, "rate_limit", 1)
+        permit, usual = self._permit, backoff(self._spec.retry, "rate_limit", 1)
+        # The id is random, since the ticket's number is not unique among processes.
+        call = self._refused or Refused(int.from_bytes(os.urandom(4)), self.limit.pace.sent)
+        self._refused = call
         self.limit.tell(lambda pace, at: pace.refuse(permit, call, asked, usual, at), self._clock)
 
     def report_other_failure(self) -> None:
