@@ -17,7 +17,6 @@ from .._endpoints.platform import Platform, make_endpoint
 from .._json import Json
 from .._options import NOT_GIVEN, Hold, Recovery, Retry, Timeouts, is_given
 from .._types.errors import UsageError
-from .._types.http import CREDENTIAL_NAME
 
 
 class Limiter:
@@ -104,11 +103,11 @@ def fallback_for(route: Route, client: EndpointOptions, first: Endpoint) -> Fall
     else:  # a key is for Anthropic's API, so it leaves a platform
         same_host = not (route.platform or client.platform)
     keeps_credentials = same_host and not (has_key or route.platform)
-    withholds = _nothing if keeps_credentials else _is_key if same_host else CREDENTIAL_NAME.search
+    withholds = _nothing if keeps_credentials else _is_key if same_host else first.secrets.may_be_in
     options = client._replace(
         base_url=route.base_url or (client.base_url if same_host else None),
-        headers={name: value for name, value in client.headers.items() if not withholds(name)},
-        query={name: value for name, value in client.query.items() if not withholds(name)},
+        headers=dict(item for item in client.headers.items() if not withholds(*item)),
+        query=dict(item for item in client.query.items() if not withholds(*item)),
     )
     if not keeps_credentials:  # an empty key, unlike `None`, is not looked up in the environment
         options = options._replace(
@@ -117,11 +116,11 @@ def fallback_for(route: Route, client: EndpointOptions, first: Endpoint) -> Fall
     return Fallback(make_endpoint(*options), route.model, withholds)
 
 
-def _nothing(name: str) -> bool:
+def _nothing(name: str, value: object) -> bool:
     return False
 
 
-def _is_key(name: str) -> bool:
+def _is_key(name: str, value: object) -> bool:
     return name.strip().lower() in KEY_HEADERS
 
 

@@ -34,8 +34,8 @@ class Fallback(NamedTuple):
 
     endpoint: Endpoint
     model: str | None
-    withholds: Callable[[str], object]
-    """Whether a call's own header or query parameter of that name must not go there."""
+    withholds: Callable[[str, object], bool]
+    """Whether a call's own header or query parameter, by name and value, must not go there."""
 
 
 class CallContext(NamedTuple):
@@ -65,6 +65,8 @@ class RouteState:
         self.is_spent = False
         self.is_last_resort = False
         self.error: Error | None = None
+        self.has_own_trouble = False
+        """Whether it is a fallback whose `error` no retry could cure, such as a wrong key."""
         self._now = context.clock.now
 
     @property
@@ -142,10 +144,12 @@ class Routes:
         """Choose the next request's route, and return the seconds until it goes, or raise."""
         route, error = self.current, failure.error
         route.error = error
+        is_lasting = failure.kind in ("final", "route_closed") and failure.outcome != "timeout"
+        route.has_own_trouble = bool(route.number) and is_lasting
         self._report(failure)
         at_once = recovery.follow_up_failed or failure.kind == "stale_connection"
         if failure.kind == "final" and not at_once:
-            raise self._with_first_failure(error)
+            raise self._error_of_the_call()
         if recovery.obstacle:
             raise error._extended(*recovery.obstacle)
         may_go_on = failure.kind == "stale_connection" or self.may_send_more()
@@ -215,16 +219,19 @@ class Routes:
         return route if stays else min([route, *others], key=self._rank)
 
     def _gave_up(self, ending: GiveUp) -> Error:
-        assert self.current.error
         count = f"Gave up after {self._requests} requests." if self._requests > 1 else ""
-        error = self._with_first_failure(self.current.error)
-        return error._extended(ending.reason or count, ending.remedy)
+        return self._error_of_the_call()._extended(ending.reason or count, ending.remedy)
 
-    def _with_first_failure(self, error: Error) -> Error:
-        first = self._routes[0].error
-        if first is None or first is error:
-            return error
-        return error._extended(f"The first route had failed too: {first.cause}")
+    def _error_of_the_call(self) -> Error:
+        """The last one, unless its advice would send the caller after a fallback's own trouble."""
+        first = self._routes[0]
+        blamed = first if self.current.has_own_trouble and first.error else self.current
+        assert blamed.error
+        for route in self._routes:
+            if route.error and route is not blamed:
+                name = f"Fallback {route.number}" if route.number else "The first route"
+                blamed.error._extended(f"{name} failed too: {route.error.cause}")
+        return blamed.error
 
 
 def _goes_on(spec: CallSpec) -> bool:
@@ -256,7 +263,7 @@ def spec_for(spec: CallSpec, fallback: Fallback) -> CallSpec:
     return msgspec.structs.replace(
         spec,
         body=spec.body.changed({"model": fallback.model}) if fallback.model else spec.body,
-        headers={name: value for name, value in spec.headers.items() if not withheld(name)},
-        query={name: value for name, value in spec.query.items() if not withheld(name)},
+        headers=dict(item for item in spec.headers.items() if not withheld(*item)),
+        query=dict(item for item in spec.query.items() if not withheld(*item)),
         thread_body=None,
     )

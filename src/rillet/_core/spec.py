@@ -10,7 +10,7 @@ from msgspec import Raw
 from .._json import Json, as_object, encode_json, load_json
 from .._options import Recovery, Retry, Timeouts
 from .._types.errors import APIStatusError
-from .._types.http import Request, Response
+from .._types.http import Request, Response, Secrets
 from .._wire.errors import ErrorMeaning
 from .steps import Flow
 
@@ -128,6 +128,10 @@ class Endpoint(Protocol):
     @property
     def provider(self) -> str:
         """Its name in OpenTelemetry's conventions."""
+
+    @property
+    def secrets(self) -> Secrets:
+        """The credentials that each of its requests holds."""
 
     def owner(self, spec: CallSpec) -> object:
         """The endpoint, and whose limits apply there. Renewing a token does not change it."""

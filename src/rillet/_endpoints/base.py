@@ -5,6 +5,7 @@ import ipaddress
 import os
 import re
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
@@ -85,6 +86,10 @@ class BaseEndpoint:
         if url.username:
             pair = f"{unquote(url.username)}:{self._password}".encode()
             self._headers["authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets([*credentials_in(self._headers, self._query), self._password])
 
     def owner(self, spec: CallSpec) -> object:
         headers = _present(self._headers | _lowered(spec.headers))

@@ -23,7 +23,7 @@ from .._types.http import Secrets
 from .._types.message import total_usage
 from .downstream import SLICE_BYTES, BodyBudget, Downstream
 from .http import MESSAGES_PATH, PROXY_ADVICE, HeaderList, Refusal, end_to_end, upstream_path
-from .relay import NotAnObject, Relay, StreamBody
+from .relay import LostThreads, NotAnObject, Relay, StreamBody
 
 HEALTH_PATH = "/health"
 
@@ -62,6 +62,7 @@ class Proxy:
         self._options = options
         self._timeouts = options.policy.timeouts
         self._budget = BodyBudget(options.body_budget)
+        self._lost_threads = LostThreads()
         self._session = session
         self._loopback_only = loopback_only
         self._via = f"1.1 rillet-{secrets.token_hex(4)}"
@@ -146,8 +147,9 @@ class Proxy:
             headers.append(("content-length", str(len(body))))
             await self._pass_through(client, url, headers, _slices(body))
             return None
+        policy, lost_threads = self._options.policy, self._lost_threads
         try:
-            return Relay(self._options.policy, url, headers, body, self._timeouts, PROXY_ADVICE)
+            return Relay(policy, lost_threads, url, headers, body, self._timeouts, PROXY_ADVICE)
         except NotAnObject as error:
             raise Refusal(400, f"The request's body is not a JSON object: {error}.") from None
 

@@ -5,6 +5,8 @@ Nothing here does I/O, and no other file in this folder looks into the core. A s
 item. An error before then becomes `error_response`, and one after it becomes `error_event`.
 """
 
+import threading
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from urllib.parse import parse_qsl
@@ -19,16 +21,16 @@ from .._core.log import ChunkRead, Log, RequestSent, ResponseBegan
 from .._core.routes import Fallback
 from .._core.spec import CallSpec, RequestBody
 from .._core.steps import Flow
-from .._endpoints.base import BaseEndpoint, credentials_in
+from .._endpoints.base import BaseEndpoint
 from .._json import Json, dump_json, encode_json, parse_json
 from .._options import Hold, Timeouts
 from .._stream.append_only import AppendOnly
 from .._stream.revisable import Revisable
 from .._stream.state import StreamState, View
 from .._types.blocks import ToolUseBlock
-from .._types.errors import APIStatusError, Error
+from .._types.errors import APIStatusError, Error, NotFoundError
 from .._types.events import Event, PlainDeltaEvent, block_start, block_stop, index_of, with_index
-from .._types.http import Request, Response, Secrets
+from .._types.http import Headers, Request, Response
 from .._types.message import Attempt, Message
 from .._types.record import wire_of
 from .._wire.sse import encode_frame
@@ -49,6 +51,8 @@ from .http import (
 PING_SECONDS = 10.0
 # Some clients give up after 300 s without an event, and pings do not count.
 HOLD_SECONDS = 240.0
+# A thread lasts for minutes, so this allows for hundreds of cut answers in each second.
+MAX_LOST_THREADS = 100_000
 
 _STREAM_TYPE = ("content-type", "text/event-stream; charset=utf-8")
 _PING = encode_frame({"type": "ping"})
@@ -61,10 +65,44 @@ class NotAnObject(ValueError):
     """A request's body is not a JSON object."""
 
 
+class LostThreads:
+    """The ids of answers that the server does not hold as their clients got them.
+
+    A client keeps the id of the first response, even if another finished the answer. The server may
+    have kept that first response whole, and would go on from words that the client never saw.
+    """
+
+    def __init__(self) -> None:
+        self._hashes: OrderedDict[int, None] = OrderedDict()  # an id may have any length
+        self._lock = threading.Lock()
+
+    def add(self, message_id: str) -> None:
+        with self._lock:
+            self._hashes[hash(message_id)] = None
+            if len(self._hashes) > MAX_LOST_THREADS:
+                self._hashes.popitem(last=False)
+
+    def guarding(self, request: RequestBody, flow: Flow[Message]) -> Flow[Message]:
+        """Refuses as the API does for an expired thread, so that the client sends its history."""
+        previous = request.get_object("thread").get("previous_message_id")
+        if not (isinstance(previous, str) and hash(previous) in self._hashes):
+            return (yield from flow)
+        error = NotFoundError(
+            "rillet: That answer was cut and then finished, so the server does not hold it. "
+            "Send the whole history."
+        )
+        details = {"error_code": "thread_not_found"}
+        report = {"type": "not_found_error", "message": error.cause, "details": details}
+        document = dump_json({"type": "error", "error": report}).decode()
+        error.response = Response(404, Headers([JSON_TYPE]), document)
+        raise error
+
+
 class Relay:
     def __init__(
         self,
         policy: Policy,
+        lost_threads: LostThreads,
         url: str,
         headers: Iterable[tuple[str, str]],
         body: bytes,
@@ -96,11 +134,15 @@ class Relay:
         )
         log = self._log = context.log
         self._refusal = _RefusalBytes(endpoint, log)
-        self.state = StreamState(log, create_message(spec, context), policy.hold)
+        flow = create_message(spec, context)
+        if is_on_thread := "thread" in spec.body.fields:
+            flow = lost_threads.guarding(spec.body, flow)
+        self.state = StreamState(log, flow, policy.hold)
         self.body: StreamBody | _WholeMessageBody = _WholeMessageBody(log)
         if spec.streamed:
             takes_block = endpoint.takes_fallback_blocks or bool(spec.body.get("fallbacks"))
-            self.body = StreamBody(log, policy.hold, policy.clock.now, takes_block)
+            lost = lost_threads if is_on_thread else None
+            self.body = StreamBody(log, policy.hold, policy.clock.now, takes_block, lost)
         self.view = View(self.body.events, self.body.next)
 
     @property
@@ -136,7 +178,9 @@ class Relay:
         has_decided = self._spec.retry.max_retries > 0 and (not refusal or len(self.attempts) > 1)
         ours = [NO_RETRY] if has_decided or self.may_have_run_a_tool(error) else []
         if refusal:
-            body = self._refusal.data if self._refusal.is_callers else refusal.text.encode()
+            is_latest = refusal.headers is self._log.headers
+            as_it_came = is_latest and self._refusal.is_callers
+            body = self._refusal.data if as_it_came else refusal.text.encode()
             return ErrorResponse(refusal.status_code, _replacing(theirs, *ours), bytes(body))
         headers = _replacing(theirs, JSON_TYPE, *ours)
         return ErrorResponse(status_of(error), headers, dump_json(document_of(error, self._advice)))
@@ -183,8 +227,7 @@ class _CallerEndpoint(BaseEndpoint):
         sent: dict[str, str] = {}
         for name, value in end_to_end(headers, OF_ENCODED_BODY):
             sent[name] = f"{sent[name]}, {value}" if name in sent else value
-        self._headers = sent
-        self.secrets = Secrets(credentials_in(sent, self._query))
+        self._headers, self._password = sent, ""
 
     @property
     def signs_the_body(self) -> bool:
@@ -200,7 +243,7 @@ class _CallerEndpoint(BaseEndpoint):
         caller = EndpointOptions(None, self.base_url, "", None, self._headers, self._query)
         fallbacks = [fallback_for(route, caller, self) for route in routes]
         if self.signs_the_body:  # a signature is good for nothing else
-            return [fallback for fallback in fallbacks if fallback.withholds("authorization")]
+            return [each for each in fallbacks if each.withholds("authorization", "")]
         return fallbacks
 
     def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
@@ -252,7 +295,12 @@ class StreamBody:
     """A Messages stream. Each item has all the events that are ready."""
 
     def __init__(
-        self, log: Log, hold: Hold, now: Callable[[], float], takes_fallback_block: bool
+        self,
+        log: Log,
+        hold: Hold,
+        now: Callable[[], float],
+        takes_fallback_block: bool,
+        lost_threads: LostThreads | None = None,
     ) -> None:
         self.events = AppendOnly(log, hold, "whole calls")
         self._log = log
@@ -260,7 +308,8 @@ class StreamBody:
         self._now = now
         self._takes_fallback_block = takes_fallback_block
         self._error: Error | None = None
-        self._named_model: str | None = None  # by the `message_start` that has gone
+        self._lost_threads = lost_threads
+        self._opening: Json = {}  # as the `message_start` that has gone has it
         self._has_begun = False
         self._last_event = self._last_ping = now()
 
@@ -299,10 +348,13 @@ class StreamBody:
             return b""
         self._has_begun, self._last_event = True, self._now()
         first, last = events[0], events[-1]
+        if first.type == "message_start":
+            self._opening = wire_of(first)["message"]
         if last.type == "message_stop":
             events = self._naming_the_model(events, last.message)
-        elif first.type == "message_start":
-            self._named_model = first.message.get("model")
+            known_id = self._opening.get("id")
+            if self._lost_threads and known_id != self._log.attempts[-1].message_id:
+                self._lost_threads.add(str(known_id))
         return b"".join(map(_frame, events))
 
     def _naming_the_model(self, events: list[Event], message: Message) -> list[Event]:
@@ -317,9 +369,9 @@ class StreamBody:
         if first.type == "message_start":
             opening = wire_of(first)["message"] | {"model": model}
             return [type(first)(wire_of(first) | {"message": opening}), *events[1:]]
-        if model == self._named_model or not self._takes_fallback_block:
+        if model == self._opening.get("model") or not self._takes_fallback_block:
             return events
-        hop = {"from": {"model": self._named_model}, "to": {"model": model}}
+        hop = {"from": {"model": self._opening.get("model")}, "to": {"model": model}}
         return _with_fallback_block(events, message, {"type": "fallback", **hop})
 
 

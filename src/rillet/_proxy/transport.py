@@ -12,7 +12,7 @@ from .._sync.stream import Driver
 from .._types.errors import APIConnectionError, APITimeoutError, Error, UsageError
 from .._types.message import Message
 from .http import MESSAGES_ENDING, NO_RETRY, RELAY_ADVICE, HeaderList, describe
-from .relay import NotAnObject, Relay
+from .relay import LostThreads, NotAnObject, Relay
 
 if TYPE_CHECKING:
     from .._client.params import RecoveryOptions
@@ -42,6 +42,7 @@ class RelayingTransport(Generic[Inner]):
                 raise UsageError(f"A transport takes no {name}=. Give it to the SDK's client.")
         self._inner = transport
         self._policy = Policy(options)
+        self._lost_threads = LostThreads()
         self._has_timeouts = options.get("timeouts") is not None or "timeout" in options
         self._reset()
 
@@ -59,7 +60,16 @@ class RelayingTransport(Generic[Inner]):
         queue_wait = None if self._has_timeouts else callers.get("read")
         url, headers = str(request.url), request.headers.multi_items()
         try:
-            return Relay(policy, url, headers, content, timeouts, RELAY_ADVICE, queue_wait)
+            return Relay(
+                policy,
+                self._lost_threads,
+                url,
+                headers,
+                content,
+                timeouts,
+                RELAY_ADVICE,
+                queue_wait,
+            )
         except NotAnObject:
             return None
 

@@ -12,12 +12,23 @@ import msgspec
 REDACTED = "[redacted]"
 CREDENTIAL_NAME = re.compile(
     r"auth(?!or(?!i[sz]))|(?<!idempotency-)(?<!cache-)(?<!routing-)key(?!word)|token(?!s|iz)"
-    r"|secret(?!ar)|cookie|password|credential",
+    r"|secret(?!ar)|cookie|passw|passphrase|credential|jwt|assertion|signature|\bsig\b|^code$",
     re.IGNORECASE,
 )
 """Of a header or a query parameter."""
 # A shorter credential is a dummy for a local server, and would match ordinary words.
 _MIN_SECRET_LENGTH = 6
+_CREDENTIAL_VALUE = re.compile(
+    r"\bbearer \S|^basic \S{8}|\bsk-|\b(?-i:eyJ)|://[^/\s]*@"  # a token, a key, a JWT, a login
+    rf"|(?:{CREDENTIAL_NAME.pattern})\w{{0,20}}\W?\s?[:=]",  # a field of JSON or of a query
+    re.IGNORECASE,
+)
+# These hold random values which open no door.
+_IDENTIFIER_NAME = re.compile(r"^anthropic-|trace|idempotency|[-_]id$", re.IGNORECASE)
+_LONG_WORD = re.compile(r"[\w+/=-]{16,}")
+# Random text keeps changing between letters, capitals and digits. A name seldom does so four times.
+_CHANGE_OF_KIND = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])")
+_CHANGES_IF_RANDOM = 4
 
 
 class Secrets:
@@ -38,6 +49,15 @@ class Secrets:
         elif isinstance(value, dict):
             return dict(zip(map(self.redact, value), map(self.redact, value.values()), strict=True))
         return value
+
+    def may_be_in(self, name: str, value: object) -> bool:
+        """Whether a header or a query parameter may hold one of these, or any other credential."""
+        text = str(value)
+        is_named = CREDENTIAL_NAME.search(name) or "session" in name.lower()
+        if is_named or _CREDENTIAL_VALUE.search(text) or self.redact(text) != text:
+            return True
+        changes = (len(_CHANGE_OF_KIND.findall(word)) for word in _LONG_WORD.findall(text))
+        return max(changes, default=0) >= _CHANGES_IF_RANDOM and not _IDENTIFIER_NAME.search(name)
 
     def quote(self, text: str, limit: int = 300) -> str:
         """A server's text as one short, harmless line, for an error or a log."""
