@@ -261,7 +261,8 @@ def test_nothing_else_in_the_turn_overlaps_a_tool_that_timed_out(server, connect
     run = finished(server, connect, calls("edit"), [stuck(), logged("edit")])
     before, _, (after, _) = results(run)
     assert "not run: an earlier call timed out" in after
-    assert before == results(run, 4)[0] == ("edit", False)
+    assert before == ("edit", False)
+    assert "is still running" in results(run, 4)[0][0]
 
 
 @both_clients

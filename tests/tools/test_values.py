@@ -210,10 +210,7 @@ CASES = [
     ('{"kind": "SHOW", "name": "home"}', Show(kind="show", name="HOME")),
     ('{"kind": "any", "name": "home"}', Delete(kind="any", name="home")),
     ('{"kind": "ANY", "name": "home"}', REFUSED),
-    (
-        '{"kind": "delete", "name": "home", "times": "2"}',
-        Delete(kind="delete", name="home", times=2),
-    ),
+    ('{"kind": "delete", "name": "home", "times": "2"}', REFUSED),
 ]
 
 

@@ -19,6 +19,7 @@ import msgspec
 from .._json import Json, dump_json
 from .._types.record import Record
 from .rewrite import map_parts
+from .validation import HAS_OWN_READER, MASK
 
 NO_SCHEMA = (TypeError, NameError, ValueError, RuntimeError, ImportError)
 """What msgspec and Pydantic raise for a type that they cannot read."""
@@ -38,8 +39,11 @@ _META_FIELDS = (
 )
 
 
-def json_schema(kind: Any) -> Json:
-    """The schema of a type that has been through `for_msgspec`."""
+def json_schema(kind: Any, for_reading: bool = False) -> Json:
+    """The schema of a type that has been through `for_msgspec`.
+
+    One `for_reading` is for `read_json`, and shows it where the user's own validators come first.
+    """
     from_pydantic: Json = {}
 
     def custom(kind: type[Any]) -> Json:
@@ -47,7 +51,7 @@ def json_schema(kind: Any) -> Json:
             return {"type": "string"}
         if not _is_model(kind):
             raise NotImplementedError
-        schema = _adapter(kind).json_schema(schema_generator=_schema_generator())
+        schema = _adapter(kind).json_schema(schema_generator=_schema_generator(for_reading))
         # msgspec takes an empty schema for a failure.
         return _without_definitions(schema, from_pydantic, taken) or {"title": "Any"}
 
@@ -86,7 +90,7 @@ def _without_definitions(schema: Json, shared: Json, taken: Json) -> Json:
 
 
 @cache
-def _schema_generator() -> Any:
+def _schema_generator(for_reading: bool) -> Any:
     from pydantic.json_schema import GenerateJsonSchema
 
     class DecimalsAsStrings(GenerateJsonSchema):
@@ -96,7 +100,16 @@ def _schema_generator() -> Any:
             with_bounds = super().decimal_schema(schema).get("anyOf", [{}])[0]
             return {**with_bounds, "type": "string", "format": "decimal"}
 
-    return DecimalsAsStrings
+    class WithValidators(DecimalsAsStrings):
+        def generate_inner(self, schema: Any) -> Json:
+            written = super().generate_inner(schema)
+            if schema["type"] not in ("function-before", "function-wrap", "function-plain"):
+                return written
+            module = getattr(schema["function"]["function"], "__module__", None) or ""
+            is_users = module.partition(".")[0] not in _PYDANTIC_PACKAGES
+            return written | {HAS_OWN_READER: True} if is_users else written
+
+    return WithValidators if for_reading else DecimalsAsStrings
 
 
 def decode(value: Any, kind: Any) -> Any:
@@ -168,6 +181,12 @@ def _custom_data(value: Any) -> Any:
         return str(value)
     if hasattr(value, "model_dump"):
         return _dumped(value.model_dump)
+    if hasattr(value, "get_secret_value"):
+        return MASK
+    if is_from_pydantic(value):  # such as a URL
+        from pydantic_core import to_jsonable_python
+
+        return to_jsonable_python(value)
     raise TypeError(f"it holds a {type(value).__name__}")
 
 

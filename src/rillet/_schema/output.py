@@ -27,13 +27,13 @@ class OutputFormat:
         self._name = kind.__name__ if isinstance(kind, type) else repr(kind)
         try:
             self._kind = for_msgspec(kind)
-            self._schema = standard_schema(json_schema(self._kind))
+            schema = standard_schema(json_schema(self._kind))
         except NO_SCHEMA as error:
             raise UsageError(
                 f"The output format {self._name} has no JSON schema ({error}). Use a Pydantic "
                 "model, a dataclass, a typed dict or a msgspec struct, with JSON types as fields."
             ) from error
-        self._strict = strict_schema(self._schema, f"The output format {self._name}")
+        self._strict = strict_schema(schema, f"The output format {self._name}")
 
     def request(self, arguments: Mapping[str, Any]) -> Json:
         """`arguments`, with the schema in place of `output_format`."""
@@ -61,7 +61,8 @@ class OutputFormat:
         if reason in SERVER_GOES_ON or message.tool_calls:
             return
         try:
-            data = read_json(_last_text(message), self._schema, is_typed=True, corrects_case=True)
+            schema = standard_schema(json_schema(self._kind, for_reading=True))
+            data = read_json(_last_text(message), schema, is_typed=True, corrects_case=True)
             set_parsed_output(message, decode(data, self._kind))
         except Exception as error:  # a model's own validator may raise anything
             cause = f"The answer is not a valid {self._name}: {str(error)[:_MAX_CAUSE]}"

@@ -23,7 +23,15 @@ _TYPE_NAMES = {
     dict: "object",
 }
 # What Pydantic writes in place of a secret.
-_MASK = "*" * 10
+MASK = "*" * 10
+HAS_OWN_READER = "x-has-own-reader"
+"""Marks a part of a schema whose value goes to the user's validator before it goes to Pydantic."""
+# Strings that Pydantic would take for a number or a boolean, and for the seconds since 1970.
+_SPELT_OUT = re.compile(
+    r"(?i)[-+.\s\d_e]+|\W*(?:inf|infinity|nan|true|false|yes|no|on|off|[tfyn])\s*"
+)
+_TIMESTAMP = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
+_SECONDS_IN_A_DAY = 86_400
 
 
 def read_json(
@@ -93,26 +101,28 @@ class _Reader:
         self._corrects_case = corrects_case
         # Each branch of a recursive union would read the same children again. An entry holds its
         # value, so that no other gets that id.
-        self._unions: dict[tuple[int, int], tuple[Any, _Reading]] = {}
+        self._unions: dict[tuple[int, int, bool], tuple[Any, _Reading]] = {}
 
-    def read(self, value: Any, schema: Any) -> _Reading:
+    def read(self, value: Any, schema: Any, has_own_reader: bool = False) -> _Reading:
         if not isinstance(schema, dict):
             return _Reading(value, _Fit.WRONG if schema is False else _Fit.EXACT)
-        readings = [self._own_keywords(value, schema)]
+        has_own_reader = has_own_reader or HAS_OWN_READER in schema
+        read = partial(self.read, has_own_reader=has_own_reader)
+        readings = [self._own_keywords(value, schema, has_own_reader)]
         target = [resolve(schema["$ref"], self._root)] if "$ref" in schema else []
         for member in target + schema.get("allOf", []):
-            readings.append(self.read(readings[-1].value, member))
+            readings.append(read(readings[-1].value, member))
         if choices := schema.get("anyOf") or schema.get("oneOf"):
             value = readings[-1].value
-            if (key := (id(value), id(choices))) not in self._unions:
-                self._unions[key] = (
-                    value,
-                    _best([self.read(value, each) for each in choices], value),
-                )
+            if (key := (id(value), id(choices), has_own_reader)) not in self._unions:
+                self._unions[key] = value, _best([read(value, each) for each in choices], value)
             readings.append(self._unions[key][1])
         return _combined(readings[-1].value, readings)
 
-    def _own_keywords(self, value: Any, schema: Json) -> _Reading:
+    def _own_keywords(self, value: Any, schema: Json, has_own_reader: bool) -> _Reading:
+        is_plain_text = isinstance(value, str) and self._is_typed and not has_own_reader
+        if is_plain_text and (converted := _conversion(value, schema)):
+            return converted
         if "const" in schema or "enum" in schema:
             return self._choice(value, [schema["const"]] if "const" in schema else schema["enum"])
         found = _TYPE_NAMES.get(type(value), "number")
@@ -123,15 +133,16 @@ class _Reader:
         if found not in allowed:
             return self._mismatch(value, _Fit.OTHER_TYPE, allowed)
         if found == "object" and schema.keys() & {"properties", "additionalProperties", "required"}:
-            return self._object(value, schema)
+            return self._object(value, schema, has_own_reader)
         if found == "array" and schema.keys() & {"prefixItems", "items"}:
             first, rest = schema.get("prefixItems", []), schema.get("items")
+            read = partial(self.read, has_own_reader=has_own_reader)
             items = [
-                _inside(f"[{at}]", self.read(item, first[at] if at < len(first) else rest))
+                _inside(f"[{at}]", read(item, first[at] if at < len(first) else rest))
                 for at, item in enumerate(value)
             ]
             return _combined([item.value for item in items], items)
-        if value == _MASK and schema.get("writeOnly"):
+        if value == MASK and schema.get("writeOnly"):
             return self._would_change(value, "this is the mask of a secret, and not the secret")
         return _Reading(value)
 
@@ -163,11 +174,13 @@ class _Reader:
             return _Reading(str(exact), _Fit.RESPELT)
         return self._mismatch(value, _Fit.OTHER_TYPE, allowed)
 
-    def _object(self, value: Json, schema: Json) -> _Reading:
+    def _object(self, value: Json, schema: Json, has_own_reader: bool) -> _Reading:
         known = schema.get("properties", {})
         others = None if "patternProperties" in schema else schema.get("additionalProperties")
+        # The validator of a whole class seldom converts each field, so they are checked as usual.
+        read = partial(self.read, has_own_reader=has_own_reader and not known)
         fields = {
-            key: _inside(f".{key}", self.read(item, known.get(key, others)))
+            key: _inside(f".{key}", read(item, known.get(key, others)))
             for key, item in value.items()
         }
         readings = list(fields.values())
@@ -186,12 +199,26 @@ class _Reader:
     def _mismatch(self, value: Any, fit: _Fit, expected: list[Any]) -> _Reading:
         """Pydantic would take `true` for 1, and 2024 for a second in 1970."""
         if self._is_typed and isinstance(value, int | float):
+            # It must outrank a branch of a union that Pydantic would not take at all.
+            fit = _Fit.WOULD_CHANGE if isinstance(value, bool) else fit
             return _Reading(value, fit, f"expected one of {expected}, got {json.dumps(value)}")
         return _Reading(value, fit)
 
 
+def _conversion(text: str, schema: Json) -> _Reading | None:
+    """The refusal of a string that Pydantic would turn into something that it does not say."""
+    kind, form = schema.get("type"), schema.get("format")
+    if kind in ("integer", "number", "boolean") and _SPELT_OUT.fullmatch(text):
+        return _Reading(text, _Fit.WOULD_CHANGE, f"Expected `{kind}`, got a string")
+    is_timestamp = form in ("date", "date-time") and _TIMESTAMP.fullmatch(text)
+    if is_timestamp and (form == "date-time" or float(text) % _SECONDS_IN_A_DAY == 0):
+        # In a union, Pydantic counts this as an exact match.
+        return _Reading(text, _Fit.EXACT, f"Expected a {form} as in RFC 3339, got a number")
+    return None
+
+
 def _inside(step: str, child: _Reading) -> _Reading:
-    if child.fit is _Fit.EXACT:
+    if child.fit is _Fit.EXACT and not child.problem:
         return child
     return child._replace(fit=min(child.fit, _Fit.WRONG), path=step + child.path)
 
@@ -204,7 +231,7 @@ def _combined(value: Any, readings: list[_Reading]) -> _Reading:
 
 def _best(readings: list[_Reading], value: Any) -> _Reading:
     """Of the readings by a union's branches. None may change what another reads differently."""
-    best = min(readings, key=lambda reading: (reading.fit, bool(reading.problem)))
+    best = min(readings, key=lambda each: (each.fit, each.fit > _Fit.EXACT and bool(each.problem)))
     rivals = (reading for reading in readings if reading.fit == best.fit and reading is not best)
     if best.fit >= _Fit.OTHER_CASE and any(rival.value != best.value for rival in rivals):
         return best._replace(value=value, fit=max(best.fit, _Fit.WRONG))

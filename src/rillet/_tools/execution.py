@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._core.steps import Step
+from .._core.steps import Clock, Flow, Sleep, Step
 from .._json import dump_json
 from .._types.blocks import ToolUseBlock
 from .._types.events import ToolResultEvent
@@ -39,6 +39,8 @@ class ToolExecution:
         self.result: ToolResultEvent | None = None
         self.may_still_write = False
         """Whether the tool has effects, and was given up on before it returned."""
+        self.work: Future[None] | None = None
+        """Done once the tool's own code has ended, which may be after its result."""
         self._max_bytes = MAX_RESULT_BYTES
         self._run_is_over = run_is_over
         self._tracing = tracing
@@ -131,11 +133,14 @@ class ToolExecution:
     @contextmanager
     def _errors_as_result(self) -> Iterator[None]:
         """An interrupt passes through."""
+        work = self.work = Future()
         try:
             yield
         except Exception as error:
             is_worded = isinstance(error, ToolFailure)
             self.refuse(str(error) if is_worded else f"{type(error).__name__}: {error}", error)
+        finally:
+            work.set_result(None)
 
     def _returned(self, value: Any) -> None:
         try:
@@ -157,6 +162,24 @@ class ToolExecution:
             + EFFECT_UNKNOWN
         )
         self.refuse(str(error), error)
+
+
+def wait_for_writers(
+    timed_out: list[ToolExecution], pending: list[ToolExecution], clock: Clock
+) -> Flow[None]:
+    """A write that timed out could undo a later one. It gets its time again, in which to end.
+
+    If it does not, the `pending` calls that write are refused.
+    """
+    writers = [each for each in pending if not (each.done or each.tool.read_only)]
+    for late in timed_out if writers else ():
+        if late.work and not late.work.done():
+            yield Sleep(clock.now() + (late.tool.timeout or 0), late.work)
+        if late.work and not late.work.done():
+            why = f"an earlier call of {late.tool.name} timed out, and is still running"
+            for execution in writers:
+                execution.refuse(f"The call was not run: {why}.")
+            return
 
 
 class RunTools(Step, frozen=True):

@@ -31,9 +31,9 @@ from .._types.message import (
     resumption_token,
     total_usage,
 )
-from .execution import RunTools, ToolExecution
+from .execution import RunTools, ToolExecution, wait_for_writers
 from .history import INTERRUPTED, Call, History
-from .tool import Tool, check_fields
+from .tool import Tool, check_fields, refusal_in
 
 MAX_UNPARSED_TURNS = 3
 
@@ -57,6 +57,8 @@ class ToolLoop:
     ) -> None:
         if options.max_turns is not None and options.max_turns < 1:
             raise UsageError(f"max_turns must be 1 or more, or None, not {options.max_turns}.")
+        if not (options.approve is None or callable(options.approve)):
+            raise UsageError("approve= takes a function of the call, such as lambda call: False.")
         self.params = _own_params(arguments)
         self.stopped = False
         self._settings, self._options = settings, options
@@ -66,6 +68,7 @@ class ToolLoop:
         self._invalid_output: OutputError | None = None
         self._unparsed_turns = 0
         self._announced: set[ToolExecution] = set()
+        self._timed_out: list[ToolExecution] = []
         self._read_params(self.params.pop("messages", []))
         self.history = History(self._spec.body.encoded_turns)
         if unanswered := self.history.unanswered_calls:
@@ -111,6 +114,8 @@ class ToolLoop:
         history = self.history
         try:
             while True:
+                if "messages" in self.params:
+                    raise UsageError("run.params does not hold the history. Change run.messages.")
                 if history.answer is None:
                     yield from self._ask()
                 elif not history.turn_has_ended:
@@ -168,16 +173,18 @@ class ToolLoop:
         elif self._options.approve and not (execution.done or self.stopped):
             ask = partial(self._options.approve, execution.call_to_approve)
             verdict = yield Invoke(ask, is_user_hook=True)
-            if isinstance(verdict, str) or not verdict:
-                execution.refuse(f"The call was refused. {verdict or ''}".strip())
+            if why := refusal_in(verdict):
+                execution.refuse(why)
 
     def _run_calls(self, pending: list[ToolExecution]) -> Flow[None]:
         """Leaves in `pending` those whose result has not been reported."""
         announced = self._announced
         announced.clear()
+        yield from wait_for_writers(self._timed_out, pending, self._context.clock)
         while pending:
             finished = [execution for execution in pending if execution.done]
             self.log.extend([execution.result for execution in finished if execution.result])
+            self._timed_out += [execution for execution in finished if execution.may_still_write]
             pending[:] = [execution for execution in pending if execution not in finished]
             yield WaitForReader()  # who may stop the run at a result
             if self._options.sequential is not False and any(e.may_still_write for e in finished):

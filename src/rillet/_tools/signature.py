@@ -2,16 +2,18 @@
 
 import inspect
 import re
+import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any, get_args
 
 import msgspec
 
 from .._json import Json
 from .._schema.convert import NO_SCHEMA, decode, for_msgspec, is_from_pydantic, json_schema
+from .._schema.rewrite import standard_schema
 from .._types.errors import UsageError
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -31,11 +33,41 @@ _SECTION = rf"""(?imx)
 """
 
 
+def layers(function: Any) -> Iterator[Any]:
+    """`function`, and each one inside it: under a partial, a bound method or a decorator."""
+    for _ in range(sys.getrecursionlimit()):  # a mock has every attribute
+        yield function
+        if isinstance(function, partial):
+            function = function.func
+        elif inspect.ismethod(function):
+            function = function.__func__
+        elif (function := getattr(function, "__wrapped__", None)) is None:
+            return
+
+
+def bound_keywords(function: Callable[..., Any]) -> set[str]:
+    """Python lets a caller replace what a partial has bound. The model may not, nor see it."""
+    partials = (layer for layer in layers(function) if isinstance(layer, partial))
+    return {name for each in partials for name in each.keywords}
+
+
+def is_unbound_method(function: Callable[..., Any]) -> bool:
+    if not inspect.isfunction(function):
+        return False
+    owner = function.__qualname__.rpartition(".")[0]
+    first = list(inspect.signature(function).parameters.values())[:1]
+    takes_self = any(p.name in ("self", "cls") and p.annotation is p.empty for p in first)
+    return takes_self and bool(owner) and not owner.endswith("<locals>")
+
+
 class Signature:
     def __init__(self, name: str, function: Callable[..., Any], described: dict[str, str]) -> None:
         try:
             parameters = inspect.signature(function, eval_str=True).parameters.values()
-            self._parameters = [_Parameter(p) for p in parameters if p.kind not in _VARIADIC]
+            bound = bound_keywords(function)
+            self._parameters = [
+                _Parameter(p) for p in parameters if p.kind not in _VARIADIC and p.name not in bound
+            ]
             self._struct = msgspec.defstruct(
                 "Input",
                 [(f"field{at}", p.kind, p.field()) for at, p in enumerate(self._parameters)],
@@ -55,6 +87,10 @@ class Signature:
                 field.setdefault("description", described[parameter.name])
             if isinstance(parameter.default, str | int | float):
                 field["default"] = msgspec.to_builtins(parameter.default)
+
+    @cached_property
+    def reading_schema(self) -> Json:
+        return standard_schema(json_schema(self._struct, for_reading=True))
 
     def arguments(self, value: Json) -> tuple[list[Any], Json]:
         """Positional and keyword arguments. Raises `ValueError` if `value` does not fit."""

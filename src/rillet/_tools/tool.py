@@ -17,7 +17,7 @@ from .._schema.rewrite import standard_schema, strict_schema, tool_schema
 from .._schema.validation import checker, read_json
 from .._types.errors import UsageError
 from .results import MAX_RESULT_BYTES
-from .signature import Signature, read_docstring
+from .signature import Signature, bound_keywords, is_unbound_method, layers, read_docstring
 
 MAX_NAME_LENGTH = 128
 
@@ -74,6 +74,11 @@ class Tool(Generic[P, R]):
                 f"{self.name!r} is not a function with a tool's name. Give name=, "
                 f"of up to {MAX_NAME_LENGTH} letters, digits, underscores and hyphens."
             )
+        if is_unbound_method(function):
+            raise UsageError(
+                f"{function.__qualname__} is a method, and has no object to run on. Leave it "
+                f"undecorated, and give tools= rillet.Tool(your_object.{function.__name__})."
+            )
         check_fields(fields)
         if timeout is not None and not (
             isinstance(timeout, int | float) and 0 < timeout < threading.TIMEOUT_MAX
@@ -93,10 +98,10 @@ class Tool(Generic[P, R]):
         self.read_only = bool(read_only)
         self.idempotent = bool(idempotent or read_only)
         # A tool that is wrapped again, as under "function" in a dict, keeps its safeguards.
-        inner = inspect.unwrap(documented, stop=lambda wrapped: isinstance(wrapped, Tool))
+        inner = next((layer for layer in layers(function) if isinstance(layer, Tool)), None)
         self.requires_approval: bool = bool(requires_approval)
         self.timeout: float | None = timeout
-        if isinstance(inner, Tool):
+        if inner:
             self.requires_approval |= inner.requires_approval
             self.timeout = timeout or inner.timeout
         self._fields = json_copy(fields)
@@ -147,7 +152,7 @@ class Tool(Generic[P, R]):
         """The call for one input, and that input as it was read. Raises `ValueError`."""
         value = read_json(
             text,
-            self._standard,
+            self._signature.reading_schema if self._signature else self._standard,
             is_typed=self._signature is not None,
             corrects_case=bool(self._fields.get("strict")),
             original_names=self._original_names,
@@ -156,6 +161,9 @@ class Tool(Generic[P, R]):
             positional, keywords = self._signature.arguments(value)
             return functools.partial(self.function, *positional, **keywords), value
         self._check(value)
+        hidden = bound_keywords(self.function) - self._standard.get("properties", {}).keys()
+        if given := hidden & value.keys():
+            raise ValueError(f"there is no field {min(given)!r}")
         return functools.partial(self.function, **value), value
 
     @functools.cached_property
@@ -174,6 +182,18 @@ def check_fields(fields: Iterable[str]) -> None:
         meant = [option for option, sign in _OPTIONS.items() if re.search(sign, field.lower())]
         if meant := meant or difflib.get_close_matches(field.lower(), _OPTIONS, cutoff=0.85):
             raise UsageError(f"A tool has no option {field}. Did you mean {meant[0]}?")
+
+
+def refusal_in(verdict: object) -> str | None:
+    """What the model is told for an answer of `approve`; `None` if that allows the call."""
+    if isinstance(verdict, str) or not verdict:
+        return f"The call was refused. {verdict or ''}".strip()
+    if verdict is True or getattr(verdict, "dtype", None) == "bool":  # as NumPy has it
+        return None
+    raise UsageError(
+        f"approve returned a value of the type {type(verdict).__name__}, so the call was not run. "
+        "Return True, False, or a string with the reason to refuse."
+    )
 
 
 def _takes_any_keyword(function: Callable[..., Any]) -> bool:
