@@ -27,18 +27,29 @@ _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 
 
 # In the syntax of a .gitignore, for any letter case. Up to `!*/` they match no folder.
 _SECRET_NAMES = """
-    .env* *.env *.env.local .dev.vars .flaskenv
+    .env* *.env _env env.sh env.list env.json *.env.json .dev.vars* .flaskenv
     !.env*.example !.env*.sample !.env*.template
     id_rsa* id_dsa* id_ecdsa* id_ed25519* ssh_host_*_key !*.pub
     *.pem *.key *.p8 *.p12 *.pfx *.ppk *.jks *.keystore *.keytab *.kdbx
     .netrc _netrc .npmrc .pypirc .pgpass .my.cnf .git-credentials .htpasswd .s3cfg .boto
-    .dockercfg .vault-token .terraformrc *.tfstate *.tfstate.backup kubeconfig *.kubeconfig
+    .dockercfg .vault-token .terraformrc kubeconfig *.kubeconfig
+    *.tfvars *.tfvars.json *.tfstate *.tfstate.*
     credentials credentials.json credentials.toml .credentials.json *_credentials.json
     client_secret*.json secrets.json secrets.toml secrets.yaml secrets.yml .*_history
     **/.docker/config.json **/.m2/settings.xml **/.config/gh/hosts.yml
     !*/
     .git .env/ .envs/ .ssh/ .gnupg/ .aws/ .azure/ .kube/ **/.config/gcloud/
 """
+# An environment file is often named after its stage. Other names, such as env.py, are source.
+_STAGE_FILE = re.compile(
+    r"(?i)(?:.*[._-])?env(?:[._-](?:local|dev|development|test|testing|ci|qa|stage|staging|prod"
+    r"|production|live|docker|secrets?))+"
+)
+_LONGEST_NAME = 255
+# What editors and people add to the name of a copy.
+_MARKS_OF_A_COPY = re.compile(
+    r"(?i)^\.?#|^\.(?=.*\.sw[a-p]$)|(?:[#~]|\.~\d+~|\.(?:bak|backup|old|orig|save|tmp|sw[a-p]))+$"
+)
 # A header counts only with a body, so that code which merely names one can be read.
 _PRIVATE_KEY = re.compile(
     rb"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)? ?-{4,5}"  # PEM, OpenSSH and PGP
@@ -116,8 +127,15 @@ def _entry_filter(root: Path, folder: Path) -> Callable[[Path], bool]:
     secrets = Rules(any_case=True).with_lines("\n".join(_SECRET_NAMES.split()), Path(root.anchor))
     ignored, top = Rules(), top_of(root)
 
+    def is_secret(path: Path) -> bool:
+        if secrets.ignores(path):
+            return True
+        original = _MARKS_OF_A_COPY.sub("", path.name[:_LONGEST_NAME])
+        is_named_so = secrets.ignores(path.parent / original) or _STAGE_FILE.fullmatch(original)
+        return bool(is_named_so) and not os.path.isdir(path)
+
     def is_open(path: Path) -> bool:
-        return not (secrets.ignores(path) or ignored.ignores(path) or _is_git_folder(path))
+        return not (is_secret(path) or ignored.ignores(path) or _is_git_folder(path))
 
     for step in [*reversed(folder.parents), folder]:
         if not is_open(step):

@@ -12,9 +12,10 @@ names the rules by which the reply was judged. Format 2 lacks that.
 """
 
 import re
+import threading
 from typing import NamedTuple, Protocol
 
-from .._core.log import AttemptEnded, CallEnded, ChunkRead, RequestSent, ResponseBegan
+from .._core.log import AttemptEnded, CallEnded, CallStarted, ChunkRead, RequestSent, ResponseBegan
 from .._types.errors import UsageError
 from .._types.events import Event
 from .._types.http import REDACTED
@@ -46,6 +47,7 @@ class Recorder:
         self._file = file
         self._blank = True
         self._last_call_failed = False
+        self._in_use = threading.Lock()
 
     def _begin_response(self, status: int, follow_up: str | None) -> None:
         if not (self._blank and status == 200):
@@ -69,12 +71,17 @@ class RecordingObserver:
         self._follow_up: str | None = None
         self._was_refused = False
         self._held = b""
+        self._has_recorder = False
+        self._is_answer = False  # a call for a document, such as a count, has no start and no end
 
     def __call__(self, event: Event) -> None:
         match event:
             case ChunkRead():
                 self._write(event.data)
+            case CallStarted():
+                self._is_answer = True
             case RequestSent():
+                self._take_recorder()
                 self._secrets = [secret.encode() for secret in event.request.secrets.values]
                 self._follow_up = event.follow_up or ("again" if self._was_refused else None)
             case ResponseBegan():
@@ -84,8 +91,23 @@ class RecordingObserver:
                 self._was_refused = status // 100 == 4 and status != 429
                 held, self._held = self._held, b""
                 self._recorder._write(held)
-            case CallEnded():
+                if not self._is_answer:
+                    self._leave_recorder()
+            case CallEnded() if self._has_recorder:
                 self._recorder._last_call_failed = event.error is not None
+                self._leave_recorder()
+
+    def _take_recorder(self) -> None:
+        if not (self._has_recorder or self._recorder._in_use.acquire(blocking=False)):
+            raise UsageError(
+                "Another call is using this recorder, and their responses would be mixed up. "
+                "Finish or close that call first, or give each call a recorder of its own."
+            )
+        self._has_recorder = True
+
+    def _leave_recorder(self) -> None:
+        self._has_recorder = False
+        self._recorder._in_use.release()
 
     def _write(self, data: bytes) -> None:
         data = self._held + data

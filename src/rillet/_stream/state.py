@@ -256,8 +256,12 @@ class StreamState(Generic[T]):
     def attach_partial(self, failure: Exception) -> Exception:
         """Put on an error what had arrived."""
         if isinstance(failure, Error):
-            if failure.partial is None and self.log.message.fields is not None:
-                failure.partial = self.log.shown or self.log.snapshot()
+            # What a closed stream was holding back is never read, but it had arrived.
+            arrived = self.log.ahead() if self.closed else self.log.message
+            if failure.partial is None and arrived.fields is not None:
+                failure.partial = self.log.shown or arrived.build(
+                    self.log.attempts, self.log.headers
+                )
             failure.attempts = tuple(self.log.attempts)
             failure.request_id = failure.request_id or self.log.headers.request_id
         return failure
