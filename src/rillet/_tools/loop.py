@@ -31,9 +31,9 @@ from .._types.message import (
     resumption_token,
     total_usage,
 )
-from .execution import RunTools, ToolExecution
+from .execution import RunTools, ToolExecution, wait_for_writers
 from .history import Call, History
-from .tool import Tool, check_fields
+from .tool import Tool, check_fields, refusal_in
 
 if TYPE_CHECKING:
     from .._schema.output import OutputFormat
@@ -63,6 +63,8 @@ class ToolLoop:
     ) -> None:
         if options.max_turns is not None and options.max_turns < 1:
             raise UsageError(f"max_turns must be 1 or more, or None, not {options.max_turns}.")
+        if not (options.approve is None or callable(options.approve)):
+            raise UsageError("approve= takes a function of the call, such as lambda call: False.")
         self.params = _own_params(arguments)
         self.stopped = False
         self._settings, self._options = settings, options
@@ -72,6 +74,7 @@ class ToolLoop:
         self._invalid_output: OutputError | None = None
         self._unparsed_turns = 0
         self._announced: set[ToolExecution] = set()
+        self._timed_out: list[ToolExecution] = []
         self._output: OutputFormat | None = None
         self.history = History()
         self._open()
@@ -156,6 +159,8 @@ class ToolLoop:
 
     def _is_finished(self) -> bool:
         history = self.history
+        if "messages" in self.params:
+            raise UsageError("run.params does not hold the history. Change run.messages.")
         if not self._options.runs_tools:
             return history.answer is not None
         has_more = not self.stopped and (_goes_on(history) or history.has_new_question)
@@ -194,8 +199,8 @@ class ToolLoop:
         for execution in executions:
             if not (execution.done or execution.was_interrupted or self.stopped):
                 verdict = yield from self._verdict(execution)
-                if isinstance(verdict, str) or not verdict:
-                    execution.refuse(f"The call was refused. {verdict or ''}".strip())
+                if why := refusal_in(verdict):
+                    execution.refuse(why)
 
     def _verdict(self, execution: ToolExecution) -> Flow[object]:
         if self._options.approve is None:
@@ -207,9 +212,11 @@ class ToolLoop:
         """Leaves in `pending` those whose result has not been reported."""
         announced = self._announced
         announced.clear()
+        yield from wait_for_writers(self._timed_out, pending, self._context.clock)
         while pending:
             finished = [execution for execution in pending if execution.done]
             self.log.extend([execution.result for execution in finished if execution.result])
+            self._timed_out += [execution for execution in finished if execution.may_still_write]
             pending[:] = [execution for execution in pending if execution not in finished]
             yield WaitForReader()  # who may stop the run at a result
             if self._options.sequential is not False and any(e.may_still_write for e in finished):
