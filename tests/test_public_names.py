@@ -18,6 +18,7 @@ PROMISED = """
     ThinkingEvent ToolResultEvent ToolStartEvent TurnEndEvent mcp_tools
     Bedrock Foundry Vertex Limiter Route
     Transport AsyncTransport
+    Journal JournalError ApprovalPending UnknownRunError RunSummary StoredRun
 """
 PROMISED_FOR_TESTS = """
     Cut ErrorEvent FakeServer Raw Reply Request Stall Status Thinking ToolCall replay
@@ -41,5 +42,5 @@ def test_importing_loads_no_library_of_the_command_or_of_an_extra():
     assert "rillet" in loaded
     unwanted = {"click", "rich", "prompt_toolkit", "pygments", "markdown_it", "aiohttp", "pydantic"}
     unwanted |= {"jsonschema", "docstring_parser", "mcp", "opentelemetry", "rillet._tools"}
-    unwanted |= {"botocore", "google.auth", "redis"}
+    unwanted |= {"botocore", "google.auth", "redis", "sqlite3", "rillet._journal"}
     assert not unwanted & set(loaded)

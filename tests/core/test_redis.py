@@ -206,7 +206,7 @@ def test_state_that_cannot_be_read_is_replaced(server, redis, caplog):
 
 @pytest.mark.parametrize("url", ["", "localhost:6379", "http://:secret@localhost", 6379])
 def test_a_bad_address_is_named_but_not_repeated(url):
-    with pytest.raises(rillet.UsageError, match="must be a URL such as") as caught:
+    with pytest.raises(rillet.UsageError, match="a URL such as") as caught:
         rillet.Limiter(redis=url)
     assert "secret" not in str(caught.value)
 

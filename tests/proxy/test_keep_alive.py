@@ -13,7 +13,7 @@ from rillet._client.settings import Policy
 from rillet._core.log import Log
 from rillet._core.steps import Clock
 from rillet._proxy.http import PROXY_ADVICE
-from rillet._proxy.relay import Relay, StreamBody
+from rillet._proxy.relay import LostThreads, Relay, StreamBody
 from rillet._wire.normalize import Normalizer
 from rillet._wire.sse import SSEDecoder
 
@@ -72,6 +72,6 @@ def test_a_call_that_is_not_streamed_may_be_silent_for_as_long_as_the_sdk_waits(
     policy.clock = Clock(lambda: shell.now, lambda: shell.now, lambda: 0)
     body = json.dumps(wire.ASK | {"stream": streamed}).encode()
     url = "http://localhost:1/v1/messages"
-    relay = Relay(policy, url, [], body, rillet.Timeouts(**given), PROXY_ADVICE)
+    relay = Relay(policy, LostThreads(), url, [], body, rillet.Timeouts(**given), PROXY_ADVICE)
     assert isinstance(shell.error(state=relay.state), rillet.APITimeoutError)
     assert shell.now == seconds

@@ -155,16 +155,15 @@ def test_the_sdks_tool_runner_gets_a_continuation_on_its_thread(server, way):
         return "Rain"
 
     reply = Reply(STORY, ToolCall("weather", CALLS[0]), on_restart=Reply("Another story."))
-    # The server has stored no answer that was cut, so the runner's thread is not found.
-    server.add(Cut(after="mills"), reply, Status(404, error_code="thread_not_found"), Reply("Wet."))
+    server.add(Cut(after="mills"), reply, Reply("Wet."))
     runner = way.sdk().beta.messages.tool_runner(**ASK, tools=[weather], stream=True)
     assert ["".join(turn.text_stream) for turn in runner] == [STORY, "Wet."]
     assert asked == ["Paris"]
     bodies = [request.body for request in server.requests]
     threads = [body.get("thread", {}).get("type") for body in bodies]
-    assert threads == ["create", None, "continue", "create"]
+    assert threads == ["create", None, "create"]
     assert "<anchor>" in bodies[1]["messages"][-1]["content"]
-    _, said, results = bodies[3]["messages"]
+    _, said, results = bodies[2]["messages"]
     assert said["content"][0]["text"] == STORY
     assert said["content"][1]["id"] == results["content"][0]["tool_use_id"]
 

@@ -79,8 +79,7 @@ def test_an_interrupted_tool_that_is_gone_is_not_said_not_to_have_run(start, cli
 
 
 def test_an_owner_that_wakes_after_a_takeover_follows(start, client, server, effects):
-    reply = deploying("web")
-    server.add(Stall(after="I will", seconds=1), reply, Reply(STORY))
+    server.add(Stall(after="I will", seconds=1), *[deploying("web")] * 2, Reply(STORY))
     sleeper = start(until="I will")
     sleeper.send_signal(signal.SIGSTOP)
     deploy = Deploy()

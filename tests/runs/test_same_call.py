@@ -81,6 +81,15 @@ def test_another_process_finishes_the_sentence(process, server):
     assert status(client) == "done"
 
 
+def test_the_fake_server_goes_on_with_a_reply_whose_client_left(process, server):
+    server.add(Reply(STORY, delay=0.05), Reply("For the next question."))
+    for text in (STORY[:40], HALF):
+        with process().messages.stream(**CALL) as stream:
+            read_until(stream, text)
+    assert process().messages.create(**CALL).text == STORY
+    assert process().messages.create(**REQUEST).text == "For the next question."
+
+
 def test_the_sdks_events_go_on_as_one_message(process, server):
     interrupt_in_text(process(), server)
     with process().messages.create(**CALL, stream=True) as stream:

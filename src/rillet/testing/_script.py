@@ -2,12 +2,14 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from .._json import Json, as_object, dump_json
 from ._validation import blocks_of
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -158,19 +160,17 @@ class FakeModel:
         # Only replies that are scripted to change are followed from one request to the next.
         self._unfinished: dict[bytes, Reply] = {}
         self._disobeyed: set[bytes] = set()
-        self._sent: dict[bytes, Reply] = {}
+        self._sending: dict[bytes, Reply] = {}
 
-    def note_sent(self, reply: Reply, request: Json) -> None:
-        self._sent[self._question(request)] = reply
+    def sending(self, reply: Reply, request: Json, body: Iterable[T]) -> Iterator[T]:
+        """`body`. If the client leaves before its end, `reply` is kept for a request to go on."""
+        self._sending[question := self._question(request)] = reply
+        yield from body
+        self._sending.pop(question, None)
 
-    def abandoned_reply(self, request: Json, scripted: Step | None) -> Reply | None:
-        """The reply that `request` goes on from after its client left, unless the script has it."""
-        follow_up = _follow_up(request) if self._sent else None
-        if not (follow_up and (follow_up.anchor or follow_up.wants_calls)):
-            return None
-        if isinstance(scripted, Reply) and _rest(list(scripted.content), follow_up):
-            return None
-        return self._sent.get(follow_up.question)
+    def abandoned_reply(self, request: Json) -> Reply | None:
+        follow_up = _follow_up(request) if self._sending else None
+        return self._sending.get(follow_up.question) if follow_up else None
 
     def unsettled_reply(self, request: Json) -> Reply | None:
         """The reply that `request` asks for again, if the model disobeyed when it last did."""
@@ -199,7 +199,7 @@ class FakeModel:
 
     def _question(self, request: Json) -> bytes:
         follow_up = _follow_up(request)
-        if follow_up and follow_up.question in self._unfinished:
+        if follow_up and follow_up.question in self._unfinished | self._sending:
             return follow_up.question
         return dump_json(request["messages"])
 

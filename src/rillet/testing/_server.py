@@ -26,9 +26,11 @@ class FakeServer:
     """A Messages API on loopback that plays a script, one step for each request.
 
     A `Cut`, `Stall` or `ErrorEvent` spoils one try at the next `Reply`, which stays in the script
-    until it has been sent whole. Past the script's end, `respond` is asked for each answer: a
-    step, or a fault and a reply as a pair. A client that left in mid-reply may ask for the rest.
-    A history that the API would refuse gets a 400.
+    until it has been sent whole. A client that leaves in the middle of a `Reply` with a `delay` may
+    ask for its rest.
+
+    Past the script's end, `respond` is asked for each answer: a
+    step, or a fault and a reply as a pair. A history that the API would refuse gets a 400.
     """
 
     def __init__(
@@ -137,26 +139,21 @@ class FakeServer:
             said = self._model.answer(reply, body, will_be_cut=not _is_sent_whole(fault))
             rendered = RenderedReply(said, body, number)
             self._thinking.remember(body, rendered.blocks)
-        return _responses.reply(rendered, fault, bool(body.get("stream")))
+        playback = _responses.reply(rendered, fault, bool(body.get("stream")))
+        if fault or self._respond or not reply.delay:
+            return playback
+        return playback._replace(body=self._model.sending(reply, body, playback.body))
 
     def _next_answer(self, request: Request, is_message: bool) -> Answer | None:
         with self._lock:
             if is_message and (reply := self._model.unsettled_reply(request.body)):
                 return reply
-            scripted = next((step for step in self._script if isinstance(step, Reply)), None)
-            if is_message and (reply := self._model.abandoned_reply(request.body, scripted)):
+            if is_message and (reply := self._model.abandoned_reply(request.body)):
                 return reply
             if self._script:
                 if not (is_message or isinstance(self._script[0], Status | Raw)):
                     return None
                 step = self._script.popleft()
-                fault = step if isinstance(step, Fault) else None
-                if (
-                    is_message
-                    and scripted
-                    and (step is scripted or (fault and _is_sent_whole(fault)))
-                ):
-                    self._model.note_sent(scripted, request.body)
                 return (step, self._reply_after(step)) if isinstance(step, Fault) else step
         return self._respond(request) if self._respond else None
 
