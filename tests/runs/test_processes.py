@@ -102,9 +102,10 @@ def test_five_lost_owners_in_a_row_fail_the_run(start, client, server):
     assert client.runs.resume("order-17", tools=tools).get_final_text() == "Done."
 
 
-def test_an_exit_gives_up_the_lease(start, client, server):
+def test_an_exit_gives_up_the_lease(start, client, server, location):
     server.add(Stall(after=HALF), Reply(STORY))
     assert start("exits").wait(30) == 0
+    assert not os.path.exists(f"{location}-wal")
     (row,) = client._settings.journal._worker.submit(lambda s: s.rows([b"order-17"])).result()
     assert row.head.status == "interrupted"
 

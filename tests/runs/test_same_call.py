@@ -1,7 +1,9 @@
 """What making the same call again does, in each status."""
 
+import asyncio
 import gc
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -19,7 +21,7 @@ from support.shells import eventually, in_thread
 from support.wire import STORY
 
 import rillet
-from rillet.testing import Cut, Reply, Stall, Status, Thinking, ToolCall
+from rillet.testing import Cut, FakeServer, Reply, Stall, Status, Thinking, ToolCall
 
 CALL = REQUEST | {"run_id": "order-17"}
 
@@ -160,14 +162,109 @@ def test_a_tools_start_is_stored_before_it_begins(process, server):
     assert "may or may not" in found[0]
 
 
-def test_a_tool_that_was_announced_but_not_begun_is_known_not_to_have_run(process, server):
+def test_a_tool_that_was_announced_but_not_begun_is_run_by_the_next_owner(process, server):
     deploy = Deploy()
-    server.add(deploying("web"), Reply("Done."))
+    server.add(deploying("web", "api"), Reply("Done."))
     with process().messages.run_tools(**CALL, tools=[deploy.tool]) as run:
         read_up_to(run, "tool_start")
-    process().runs.resume("order-17", tools=[deploy.tool]).until_done()
     assert not deploy.runs
-    assert "not run" in results_in(server.requests[-1].body["messages"])[0]
+    assert process().runs.get("order-17").messages == run.messages
+    process().runs.resume("order-17", tools=[deploy.tool]).until_done()
+    assert deploy.runs == ["web", "api"]
+
+
+def test_the_calls_after_one_that_timed_out_are_refused_for_the_next_owner_too(process, server):
+    deploy = Deploy((release := threading.Event()).wait, timeout=0.05)
+    server.add(deploying("web", "api"), Reply("Done."))
+    with process().messages.run_tools(**CALL, tools=[deploy.tool]) as run:
+        read_up_to(run, "tool_result")
+    process().runs.resume("order-17", tools=[deploy.tool]).until_done()
+    release.set()
+    assert deploy.runs == ["web"]
+
+
+def test_a_tool_that_outlasts_its_cancelled_task_keeps_the_run_until_it_ends(server, location):
+    deploy = Deploy((release := threading.Event()).wait)
+    server.add(deploying("web"), Reply("Done."))
+
+    async def main():
+        async with server.async_client(journal=rillet.Journal(location)) as client:
+            run = client.messages.run_tools(**CALL, tools=[deploy.tool])
+            task = asyncio.create_task(run.until_done())
+            while not deploy.runs:
+                await asyncio.sleep(0.01)
+            task.cancel()
+            await asyncio.wait([task])
+            found = (await client.runs.get("order-17")).status
+            release.set()
+            await client.runs.resume("order-17", tools=[deploy.tool]).until_done()
+            return found
+
+    assert asyncio.run(main()) == "running"
+    assert results_in(server.requests[-1].body["messages"]) == ["web is live"]
+
+
+def test_a_loop_that_is_left_at_its_last_turn_can_still_add_a_question(process, server):
+    server.add(Reply("Wrong."), Reply("Right."))
+    with process().messages.run_tools(**CALL) as run:
+        read_up_to(run, "turn_end")
+    with process().messages.run_tools(**CALL) as run:
+        for message in run.turns():
+            if message.text == "Wrong.":
+                run.messages.append({"role": "user", "content": "Check that."})
+    assert message.text == "Right."
+
+
+def test_a_follower_keeps_to_its_total_timeout(process, server):
+    server.add(Stall(after=HALF), Reply(STORY))
+    with process().messages.stream(**CALL) as stream:
+        read_until(stream, HALF)
+        with pytest.raises(rillet.APITimeoutError) as caught:
+            process(timeouts=rillet.Timeouts(total=0.2)).messages.create(**CALL)
+        assert (caught.value.partial.text, status(process())) == (HALF, "running")
+
+
+def text_of_events(stream):
+    return "".join(e.delta.text for e in stream if e.type == "content_block_delta")
+
+
+TEXT_READERS = {
+    "text_stream": lambda messages: "".join(messages.stream(**CALL).text_stream),
+    "loop": lambda messages: text_of_events(messages.stream(**CALL)),
+    "create": lambda messages: text_of_events(messages.create(**CALL, stream=True)),
+}
+
+
+@pytest.mark.parametrize("read", TEXT_READERS.values(), ids=TEXT_READERS)
+def test_a_model_that_will_not_go_on_costs_the_next_owner_no_rewind_error(process, server, read):
+    other = Reply("In other words.")
+    server.add(Stall(after=HALF), Reply(STORY, on_continue=other, on_restart=other))
+    with process().messages.stream(**CALL) as stream:
+        read_until(stream, HALF)
+    assert [read(process().messages) for _ in range(2)] == ["In other words."] * 2
+
+
+def test_stored_text_is_given_even_if_the_answer_cannot_go_on(process, server):
+    server.add(Stall(after=HALF), Reply(STORY))
+    with process().messages.stream(**CALL) as stream:
+        read_until(stream, HALF)
+    with FakeServer(Status(401)) as refusing, pytest.raises(rillet.AuthenticationError):
+        pieces = []
+        pieces += process(base_url=refusing.url).messages.stream(**CALL).text_stream
+    assert "".join(pieces) == HALF
+
+
+@pytest.mark.parametrize("fault", ["rewind", "retry"])
+def test_a_stream_that_is_dropped_after_an_error_gives_up_its_lease(server, location, fault):
+    client = server.client(journal=rillet.Journal(location), recovery="restart")
+    slow = Reply("In other words, " * 3, delay=0.05)
+    server.add(Cut(after=HALF), Reply(STORY, on_restart=slow, delay=0.02))
+    with suppress(rillet.RewindError):
+        for event in client.messages.create(**CALL, stream=True):
+            if event.type == fault:
+                break
+    del event
+    eventually(lambda: gc.collect() is None or status(client) == "interrupted")
 
 
 def test_the_lease_is_renewed_in_a_long_tool(process, server):
@@ -333,8 +430,11 @@ class TestRequest:
             process().runs.resume("order-17", tools=tools).until_done()
         assert process().runs.resume("order-17", tools=tools, max_turns=2).get_final_text()
 
-    def test_an_mcp_token_must_be_given_again(self, process, server):
-        bank = {"type": "url", "name": "b", "url": "https://b.example", "authorization_token": "t"}
+    @pytest.mark.parametrize(
+        "credential", [{"authorization_token": "t"}, {"url": "https://u:p@b.example/mcp?key=k"}]
+    )
+    def test_an_mcp_token_must_be_given_again(self, process, server, credential):
+        bank = {"type": "url", "name": "b", "url": "https://b.example"} | credential
         interrupt_in_text(process(), server, mcp_servers=[bank])
         for servers in ([], [bank | {"url": "https://other.example"}]):
             with pytest.raises(rillet.UsageError, match="token of the MCP server 'b'"):
@@ -379,6 +479,13 @@ class TestApproval:
         with process().messages.run_tools(**CALL, tools=[deploy.tool], approve=bool) as run:
             read_up_to(run, "message_stop")
         assert (len(self.wait(process, deploy)), deploy.runs) == (1, [])
+
+    def test_a_tool_needs_approval_for_as_long_as_its_run_lasts(self, process, server):
+        server.add(deploying("web"))
+        careful, careless = Deploy(requires_approval=True), Deploy()
+        with process().messages.run_tools(**CALL, tools=[careful.tool]) as run:
+            read_up_to(run, "message_stop")
+        assert (len(self.wait(process, careless)), careless.runs) == (1, [])
 
     def test_bad_verdicts(self, process, server):
         server.add(deploying("web"))

@@ -110,7 +110,10 @@ def test_the_file_is_its_owners_and_holds_no_credential(server, tmp_path):
         client.messages.create(
             **CALL,
             extra_headers={"x-mine": "secret-header", "anthropic-api-key": "secret-too"},
-            mcp_servers=[{"url": "https://b.example", "authorization_token": "secret-mcp-token"}],
+            mcp_servers=[
+                {"url": "https://b.example", "authorization_token": "secret-mcp-token"},
+                {"url": "https://u:secret-1@c.example/mcp?api_key=secret-2"},
+            ],
         )
     files = list(tmp_path.iterdir())
     assert {stat.S_IMODE(file.stat().st_mode) for file in files} == {0o600}
@@ -205,6 +208,15 @@ def test_a_full_disk_stops_the_run_before_the_next_tool_and_loses_nothing(server
     again = Deploy()
     assert client.runs.resume("order-17", tools=[again.tool]).get_final_text() == "Done."
     assert again.runs == ["api"]
+
+
+def test_a_file_that_is_deleted_in_use_stops_the_run(server, tmp_path):
+    deploy = Deploy((path := tmp_path / "runs.db").unlink)
+    server.add(deploying("web", "api"))
+    client = server.client(journal=rillet.Journal(path))
+    with pytest.raises(rillet.JournalError, match="deleted or replaced"):
+        client.messages.run_tools(**CALL, tools=[deploy.tool]).until_done()
+    assert deploy.runs == ["web"]
 
 
 def test_a_short_restart_of_redis_is_ridden_out_and_a_long_one_stops_the_run(server, tmp_path):

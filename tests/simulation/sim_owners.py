@@ -172,7 +172,7 @@ class Process:
         request = {"model": "m", "max_tokens": 999, "messages": [_QUESTION], "tools": world.tools()}
         self.loop = calls.tool_loop(settings, request | {"run_id": world.run_id})
         self.state = self.loop.state
-        self.state.attach(self, self._on_journal_change)
+        self.state.attach(self._on_journal_change)
         views = self.state.views
         self._reader = Reader(views.text if self.reads_text else views.events, is_running=bool)
         self._step, self._body = None, deque()

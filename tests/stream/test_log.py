@@ -13,7 +13,7 @@ from support.wire import ASK, EVERYTHING, STORY, of_type, saying, sse
 
 import rillet
 from rillet._runs.follower import RunStarted
-from rillet._tools.history import RequestChanged
+from rillet._tools.history import RequestChanged, StartWithdrawn
 from rillet._types.events import Event, Note, event_from_dict
 from rillet.testing import Cut, Raw, Reply, Status, ToolCall
 
@@ -38,7 +38,7 @@ def test_every_kind_of_event_comes_back_from_its_json(server):
     run._state.log.observers.append((events := []).append)
     for _ in run.turns():
         run.messages[0]["content"] = "Edited"
-    events += [RunStarted({"messages": []}), RequestChanged({"removed": ["system"]})]  # a journal's
+    events += [RunStarted({"messages": []}), RequestChanged({}), StartWithdrawn({})]  # a journal's
     assert set(map(type, events)) == {*get_args(Event), *Note.__subclasses__()}
     for event in events:
         assert (type(restored(event)), restored(event)) == (type(event), event)

@@ -137,7 +137,7 @@ class Driver(BaseStream[T]):
         self._event_loop: asyncio.AbstractEventLoop | None = None
         self._waiters: list[asyncio.Future[None]] = []
         self._read_ahead_worker: asyncio.Task[None] | None = None
-        state.attach(self, self._on_journal_change)
+        state.attach(self._on_journal_change)
         pool.register(self)
 
     async def result(self) -> T:

@@ -9,6 +9,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from itertools import islice
 from typing import Any, Protocol
 
 from .._json import Json, as_object
@@ -20,6 +21,8 @@ from .._types.record import wire_of
 
 logger = logging.getLogger("rillet")
 logger.addHandler(logging.NullHandler())
+
+_GOES_ON = ("content_block_start", "content_block_delta", "rewind", "message_delta", "message_stop")
 
 Observer = Callable[[Event], None]
 """It runs wherever the call's steps do, so it must not block."""
@@ -70,7 +73,6 @@ class Writer(Protocol):
 
     loss: Exception | None
     """Why no more can be stored."""
-    ended: Future[None]
 
     def write(self, events: Iterable[Event]) -> None: ...
 
@@ -82,10 +84,14 @@ class Log:
         self.unread: deque[Event] = deque()
         self.held: Callable[[], Iterable[Event]] = tuple
         """What the reader's stream has taken from `unread`, but keeps back."""
-        self.is_journaled = False
         self.writer: Writer | None = None
         self.unstored: deque[Event] = deque()
         """With a `writer`, events wait here until they are stored."""
+        self.leaving: Future[None] | None = None
+        self._collectable = 0
+        self._is_deferring = False
+        self.reader_keeps_text = False
+        """Whether the reader's stream is one that cannot take text back."""
         self.has_replayed_rewind = False
         self.observers: list[Observer] = []
         self.wants_chunks = False
@@ -139,12 +145,25 @@ class Log:
         else:
             self.unread.extend(events)
 
-    def collect(self) -> bool:
+    def collect(self, also_deferred: bool = False) -> bool:
         """Let the reader have what has been stored. Returns whether there is any."""
         count = self.writer.newly_stored() if self.writer else 0
-        for _ in range(count):
-            self.unread.append(self.unstored.popleft())
-        return bool(count)
+        if self._is_deferring:
+            newest = islice(self.unstored, self._collectable, self._collectable + count)
+            self._is_deferring = not (also_deferred or any(e.type in _GOES_ON for e in newest))
+            self.has_replayed_rewind |= not self._is_deferring
+        self._collectable += count
+        if self._is_deferring or not self._collectable:
+            return False
+        self.unread += [self.unstored.popleft() for _ in range(self._collectable)]
+        self._collectable = 0
+        return True
+
+    def defer_unread(self) -> None:
+        """Keep a replayed answer from the reader until it goes on, since it may restart instead."""
+        self.unstored += self.unread
+        self._collectable, self._is_deferring = len(self.unread), bool(self.unread)
+        self.unread.clear()
 
     def forget_unstored(self) -> None:
         """They will never be stored. The stored events must then be given to `count` again."""

@@ -120,12 +120,20 @@ class SQLiteStore:
     def _connected(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
-                yield self._connection or self._connect()
+                database = self._connection or self._connect()
+                if self._identity() != self._opened:
+                    raise JournalError("The file was deleted or replaced while it was in use.")
+                yield database
             except (sqlite3.Error, OSError, JournalError) as error:
                 self.rest()
                 raise JournalError(
                     f"The journal {self.name} cannot be used. {self._explain(error)}"
                 ) from error
+
+    def _identity(self) -> int | None:
+        with suppress(FileNotFoundError):
+            return self._path.stat().st_ino
+        return None
 
     def _explain(self, error: Exception) -> str:
         """SQLite says "unable to open database file" whatever the cause."""
@@ -148,6 +156,7 @@ class SQLiteStore:
         database = self._connection = sqlite3.connect(
             self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
+        self._opened = self._identity()
         if _is_empty(database):
             self._path.chmod(0o600)
             with _transaction(database):

@@ -91,7 +91,8 @@ class Lease:
         wake: Callable[[], None],
     ) -> None:
         """`row` is the run as it was last seen. `opening` is stored with the claim."""
-        self.run_id, self.row, self.head, self.wake = run_id, row, head, wake
+        self.run_id, self.row, self.head = run_id, row, head
+        self._wake = weakref.WeakMethod(wake)  # a call that is dropped must be able to go
         self._stored, self._reported = -len(opening), 0
         self.loss: Exception | None = None
         self.ended: Future[None] = Future()
@@ -160,8 +161,8 @@ class Lease:
                     self._flushes.append(item)
         for flush in self._flushes:
             flush.done.set_result(None)
-        if loss or self._events:
-            self.wake()
+        if (loss or self._events) and (wake := self._wake()):
+            wake()
 
 
 class Page(NamedTuple):
@@ -339,6 +340,8 @@ def _leave_all() -> None:
     """The process is ending, so the next one need not wait for its leases to run out."""
     leases = [lease for worker in list(_workers) for lease in worker._leases]
     wait([lease.end(status="interrupted") for lease in leases], _EXIT_SECONDS)
+    for worker in list(_workers):
+        worker.store.rest()  # which leaves all of a SQLite journal in its one file
 
 
 def _after_fork() -> None:

@@ -22,7 +22,7 @@ from .._types.errors import (
     UnknownRunError,
     UsageError,
 )
-from .._types.events import Event, Note, event_from_dict
+from .._types.events import Event, Note, event_from_dict, index_of
 from .._types.http import Headers, Response
 
 T = TypeVar("T")
@@ -92,12 +92,18 @@ class Follower:
             is_all = self._position >= row.length
             # Whole answers, so that a reader can be spared text that is known to be taken back.
             stops = (at for at, event in enumerate(events, 1) if event.type == "message_stop")
-            count = len(events) if is_all else max(stops, default=0)
+            count = max(stops, default=0)
+            if is_all:  # the blocks of an answer that will have to go on are left unread
+                starts = (at for at in range(count, len(events)) if index_of(events[at]) >= 0)
+                is_cut = row.status in ("interrupted", "failed")
+                count = next(starts, len(events)) if is_cut else len(events)
             for event in events[:count]:
                 self._give(event)
             del events[:count]
             yield WaitForReader()
             if is_all:
+                for event in events:
+                    self._give(event)
                 return row
 
     def _new_in(self, entry: bytes) -> list[Event]:

@@ -1,14 +1,18 @@
 """A call under a `run_id`: follow the run while another owns it, and otherwise own it."""
 
+import logging
+import math
 import os
+import re
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
 from .._client.arguments import CALL_OPTIONS, json_copy
 from .._client.calls import output_format
 from .._client.settings import Settings
+from .._core.failures import timeout_error
 from .._core.log import CallStarted
 from .._core.spec import MCP_TOKEN, encoded
 from .._core.steps import Flow, Release, Send, Step, WaitForReader
@@ -16,15 +20,18 @@ from .._journal.store import Head, Row
 from .._journal.worker import Lease, LeaseLost, Worker
 from .._json import Json, as_object, load_json, objects_in
 from .._tools.execution import RunTools, ToolExecution
-from .._tools.history import HistoryEdited, RequestChanged
+from .._tools.history import HistoryEdited, RequestChanged, StartWithdrawn
 from .._tools.loop import RunOptions, ToolLoop, functions_in
 from .._types.blocks import ToolUseBlock
-from .._types.errors import ApprovalPending, BadRequestError, NotFoundError, UsageError
+from .._types.errors import ApprovalPending, BadRequestError, NotFoundError, OutputError, UsageError
 from .._types.events import Event
 from .._types.http import CREDENTIAL_NAME
 from .._types.message import Message
 from .follower import Follower, RunStarted, approval_pending, pending_calls, result_of, stored_error
 
+logger = logging.getLogger("rillet.journal")
+
+_WITHHELD = ""
 _NOT_STORED = ("tools", "mcp_servers", "output_format")
 
 
@@ -44,11 +51,12 @@ class JournaledLoop(ToolLoop):
         self._was_overruled = False
         self._stored_functions: list[str] = []
         self._approves_all = options.approve is not None
+        self._guarded: set[str] = set()
+        """The tools that have ever required approval in this run."""
         self._lease: Lease | None = None
         self._undecided: list[ToolUseBlock] = []
         rest = {name: value for name, value in arguments.items() if name != "run_id"}
         super().__init__(settings, rest, options)
-        self.log.is_journaled = True
         self._follower = Follower(worker, arguments["run_id"], self.log, self._on_start)
 
     # The request. The stored one wins over the caller's, which gives the code and the credentials.
@@ -64,18 +72,14 @@ class JournaledLoop(ToolLoop):
         else:
             _, self._output = output_format(self.params)
             servers = json_copy({"": self.params.get("mcp_servers")})[""]
-        self._mcp_tokens = {
-            _server_key(server): token
-            for server in objects_in(servers)
-            if (token := server.get(MCP_TOKEN))
-        }
+        self._mcp_servers = {_public_url(server): server for server in objects_in(servers)}
 
     def _callers_request(self) -> Json:
         spec = self._spec
         request = {name: spec.body.get(name) for name in spec.body.fields if name != "messages"}
         for server in objects_in(request.get("mcp_servers")):
-            if server.get(MCP_TOKEN):
-                server[MCP_TOKEN] = ""  # which says that one is needed
+            if server.get(MCP_TOKEN) or _public_url(server) != str(server.get("url")):
+                server |= {"url": _public_url(server), MCP_TOKEN: _WITHHELD}
         headers = {
             name: value
             for name, value in spec.headers.items()
@@ -90,6 +94,7 @@ class JournaledLoop(ToolLoop):
             "request": self._request,
             "messages": [*map(load_json, self.history.turns)],
             "functions": [*self._functions],
+            "guarded": self._guarded_now(),
             "runs_tools": options.runs_tools,
             "approves_all": self._approves_all,
             "max_turns": options.max_turns,
@@ -109,6 +114,7 @@ class JournaledLoop(ToolLoop):
         stored = {"runs_tools", *(self._left_out or ())} - {"tools"}
         self._options = self._options._replace(**{name: start[name] for name in stored})
         self._approves_all |= start["approves_all"]
+        self._guarded |= {*start["guarded"]}
         self._stored_functions, self._request = start["functions"], start["request"]
         self.history.begin([*map(encoded, messages)], self._options.runs_tools)
         self._use_stored_request()
@@ -120,8 +126,10 @@ class JournaledLoop(ToolLoop):
                 return
         request, params = json_copy(self._request), self.params
         for server in objects_in(request.get("mcp_servers")):
-            if server.get(MCP_TOKEN) == "":
-                server[MCP_TOKEN] = self._mcp_tokens.get(_server_key(server), "")
+            given = self._mcp_servers.get(server.get("url", ""))
+            if given and server.get(MCP_TOKEN) == _WITHHELD:
+                del server[MCP_TOKEN]
+                server |= {name: given[name] for name in ("url", MCP_TOKEN) if name in given}
         request["extra_headers"] = (
             dict(params.get("extra_headers") or {}) | request["extra_headers"]
         )
@@ -148,13 +156,18 @@ class JournaledLoop(ToolLoop):
             name: now[name] for name in now if name not in before or now[name] != before[name]
         }
         if (removed := [name for name in before if name not in now]) or changed:
-            self.log.append(RequestChanged({"changed": changed, "removed": removed}))
+            self.log.append(
+                RequestChanged(
+                    {"changed": changed, "removed": removed, "guarded": self._guarded_now()}
+                )
+            )
 
     def _on_read(self, event: Event) -> None:
         super()._on_read(event)
         if isinstance(event, RequestChanged):
             fields, removed = self._request | event["changed"], event["removed"]
             self._request = {name: fields[name] for name in fields if name not in removed}
+            self._guarded |= {*event["guarded"]}
         if self._lease is None:  # what the caller did at a turn that is over counts for nothing
             if isinstance(event, RequestChanged):
                 self._use_stored_request()
@@ -166,8 +179,10 @@ class JournaledLoop(ToolLoop):
         if self._stored_functions and "tools" in (self._left_out or ()):
             names = ", ".join(self._stored_functions)
             raise UsageError(f"The run {run_id!r} needs its functions in tools=: {names}.")
+        if missing := [name for name in self._stored_functions if name not in self._functions]:
+            logger.warning("The run %r goes on without the functions %r.", run_id, missing)
         for server in objects_in(self._request.get("mcp_servers")):
-            if server.get(MCP_TOKEN) == "" and _server_key(server) not in self._mcp_tokens:
+            if server.get(MCP_TOKEN) == _WITHHELD and server["url"] not in self._mcp_servers:
                 raise UsageError(
                     f"The run {run_id!r} needs the token of the MCP server {server.get('name')!r}, "
                     "which is not stored. Pass mcp_servers= again."
@@ -178,14 +193,16 @@ class JournaledLoop(ToolLoop):
     def _check_approver(self) -> None:
         pass
 
+    def _guarded_now(self) -> list[str]:
+        return [name for name, tool in self._tools.items() if tool.requires_approval]
+
     def _verdict(self, execution: ToolExecution) -> Flow[object]:
         assert self._lease
         head, call_id = self._lease.head, execution.call.id
         if head.turn == self.history.turns_ended and call_id in head.verdicts:
             return head.verdicts[call_id]
-        if self._options.approve is None and (
-            self._approves_all or execution.tool.requires_approval
-        ):
+        is_guarded = execution.tool.requires_approval or execution.call.name in self._guarded
+        if self._options.approve is None and (self._approves_all or is_guarded):
             self._undecided.append(execution.call_to_approve)
             return True
         return (yield from super()._verdict(execution))
@@ -200,29 +217,37 @@ class JournaledLoop(ToolLoop):
 
     def _turns(self) -> Flow[Message]:
         try:
-            row = yield from self._follower.read()
             while True:
-                was_followed = False
-                while row and row.status == "running":
-                    was_followed = True
-                    row = yield from self._follower.read(lambda row: row.status != "running")
+                row, was_followed = yield from self._follow()
                 if row and row.status == "done":
+                    self.history.discard_callers_edit()
                     return self._result()
                 self._check_may_own(row, was_followed)
                 try:
                     return (yield from self._own(row))
                 except LeaseLost:
                     yield Release()
-                    row = yield from self._follower.read()
         except GeneratorExit:
-            if self._is_done():
+            if self._has_its_one_answer():
                 self.state.end_with(self._result())
             raise
 
-    def _is_done(self) -> bool:
-        with suppress(UsageError):  # the caller has left something in `messages` that is not JSON
-            return self._is_finished() and not self._invalid_output
-        return False
+    def _follow(self) -> Flow[tuple[Row | None, bool]]:
+        """Until nobody owns the run. Also returns whether anybody did."""
+        now, deadline = self._context.clock.now, math.inf
+        row, was_followed = (yield from self._follower.read()), False
+        if row and not self._options.runs_tools:  # in a run, the limit is for each answer
+            deadline = now() + (self._spec.timeouts.total or math.inf)
+        while row and row.status == "running":
+            if now() >= deadline:
+                raise timeout_error("total", self._context.endpoint.base_url, self._spec.timeouts)
+            reading = self._follower.read(lambda row: row.status != "running" or now() >= deadline)
+            row, was_followed = (yield from reading), True
+        return row, was_followed
+
+    def _has_its_one_answer(self) -> bool:
+        """A tool loop is not done until it has been read to its end: its caller may add to it."""
+        return bool(self.history.answer and not (self._options.runs_tools or self._invalid_output))
 
     def _check_may_own(self, row: Row | None, was_followed: bool) -> None:
         if row is None:
@@ -251,18 +276,41 @@ class JournaledLoop(ToolLoop):
         wake = self.state.on_journal_change
         lease = self._lease = Lease(follower.worker, follower.key, row, head, opening, wake)
         log.writer = lease
+        if log.reader_keeps_text:
+            log.defer_unread()
         try:
             yield from self._stored(follower.worker.hold(lease))
             return (yield from self._run_to_end(lease, row))
         except GeneratorExit:
-            lease.end(status="done" if self._is_done() else "interrupted")
+            log.leaving = self._leave(lease)
             raise
         except Exception as error:
-            log.collect()
+            log.collect(also_deferred=True)
             if isinstance(error, LeaseLost):
                 follower.go_on_from(lease.row)
             self._lease = log.writer = None
             raise
+
+    def _leave(self, lease: Lease) -> Future[None]:
+        status = "done" if self._has_its_one_answer() else "interrupted"
+        if not (running := [each.work for each in self._announced if each.work and each.runs_on]):
+            return lease.end(status=status)
+
+        def end_after_the_last(_: object) -> None:
+            if all(work.done() for work in running):
+                lease.end(status=status)
+
+        for work in running:  # the next owner must not work beside them, and needs their results
+            work.add_done_callback(end_after_the_last)
+        return lease.flush()
+
+    def _take_late_result(self, execution: ToolExecution, result: Event) -> None:
+        super()._take_late_result(execution, result)
+        assert self._lease
+        if execution.has_begun or execution not in self._announced:
+            self._lease.write([result])
+        elif not execution.was_interrupted:
+            self._lease.write([StartWithdrawn({"tool_use_id": execution.call.id})])
 
     def _run_to_end(self, lease: Lease, row: Row | None) -> Flow[Message]:
         try:
@@ -283,7 +331,7 @@ class JournaledLoop(ToolLoop):
             turn, calls = self.history.turns_ended, [call.to_dict() for call in error.calls]
             verdicts = head.verdicts if head.turn == turn else {}
             return {"status": "waiting", "turn": turn, "pending": calls, "verdicts": verdicts}
-        if self._was_overruled and isinstance(error, BadRequestError | NotFoundError):
+        if self._was_overruled and isinstance(error, BadRequestError | NotFoundError | OutputError):
             error._extended("That was the run's stored request, not this call's.", "new_run")
         return {"status": "failed", "error": stored_error(error), "owners_lost": 0}
 
@@ -319,6 +367,6 @@ class JournaledLoop(ToolLoop):
             raise self._lease.loss
 
 
-def _server_key(server: Json) -> str:
-    """A token goes only to the address that it was given for."""
-    return str(server.get("url"))
+def _public_url(server: Json) -> str:
+    """Without a login or a query. A credential goes only to the address that it was given for."""
+    return re.sub(r"(?<=//)[^/]*@|[?#].*", "", str(server.get("url")))

@@ -29,7 +29,15 @@ from .._types.events import (
 )
 from .._types.message import resumption_token
 from .._types.tool_input import parse_tool_input
-from .revisable import NEVER_HELD, RESTARTED, EventStream, Holdback, HoldTurn, rewind_error
+from .revisable import (
+    NEVER_HELD,
+    RESTARTED,
+    EventStream,
+    Holdback,
+    HoldTurn,
+    drop_rewound,
+    rewind_error,
+)
 
 Reads = Literal["text", "blocks", "whole calls"]
 """What the reader cannot take back. With "whole calls", it would also repair and run a client call
@@ -56,7 +64,7 @@ class AppendOnly(EventStream):
         if self._error:
             raise self._error
         if self.log.has_replayed_rewind:
-            _drop_rewound(self.log)
+            drop_rewound(self.log)
         ready = self._ready
         while ready or (self._holdback and self._holdback.fill()):
             event = ready.popleft()
@@ -158,27 +166,6 @@ class AppendOnly(EventStream):
         """Hold as little as possible from now on, at the risk of a `RewindError`."""
         if isinstance(self._holdback, HoldBlocks):
             self._holdback.hold = "nothing"
-
-
-def _drop_rewound(log: Log) -> None:
-    """Of a stored run, give no block that is known already to be taken back."""
-    kept: list[Event] = []
-    starts: dict[int, int] = {}  # from a block's index to its place in `kept`
-    for event in log.unread:
-        if event.type == "content_block_start":
-            starts[event.index] = len(kept)
-        elif event.type == "message_stop":
-            starts = {}
-        elif event.type == "rewind":
-            place = starts.get(event.index)
-            starts = {index: at for index, at in starts.items() if index < event.index}
-            if place is not None and not event.withdrawn:
-                kept[place:] = [other for other in kept[place:] if index_of(other) < event.index]
-                continue
-        kept.append(event)
-    log.unread.clear()
-    log.unread.extend(kept)
-    log.has_replayed_rewind = False
 
 
 def _is_plain(block: BlockBuilder) -> bool:

@@ -35,6 +35,8 @@ class Holdback:
 class EventStream:
     """A log's events, for one kind of reader."""
 
+    keeps_text = True
+
     def __init__(self, log: Log, holdback: Holdback | None = None) -> None:
         self.log = log
         self._holdback = holdback
@@ -46,6 +48,7 @@ class EventStream:
 
     def enter(self) -> None:
         self.log.held = self._holdback.waiting if self._holdback else tuple
+        self.log.reader_keeps_text = self.keeps_text
 
     def leave(self) -> None:
         """The reader turns to another stream, which gets what this one has kept back."""
@@ -58,16 +61,18 @@ class Revisable(EventStream):
     def __init__(self, log: Log, hold: Hold = "nothing", keeps_text: bool = False) -> None:
         """With `keeps_text`, it raises `RewindError` rather than take text back."""
         super().__init__(log, None if hold == "nothing" else HoldTurn(log, hold))
-        self._keeps_text = keeps_text
+        self.keeps_text = keeps_text
         self._error: RewindError | None = None
 
     def next(self) -> Event | None:
         if self._error:
             raise self._error
+        if self.keeps_text and self.log.has_replayed_rewind:
+            drop_rewound(self.log)
         ready = self._ready
         while ready or (self._holdback and self._holdback.fill()):
             event = ready[0]
-            if type(event) is RewindEvent and self._keeps_text:
+            if type(event) is RewindEvent and self.keeps_text:
                 self._check_rewind(event)
             self.log.read(ready.popleft())
             if not isinstance(event, Note):
@@ -147,6 +152,27 @@ class HoldTurn(Holdback):
     def clear(self) -> None:
         super().clear()
         self._held.clear()
+
+
+def drop_rewound(log: Log) -> None:
+    """Of a stored run, give no block that is known already to be taken back."""
+    kept: list[Event] = []
+    starts: dict[int, int] = {}  # from a block's index to its place in `kept`
+    for event in log.unread:
+        if event.type == "content_block_start":
+            starts[event.index] = len(kept)
+        elif event.type == "message_stop":
+            starts = {}
+        elif event.type == "rewind":
+            place = starts.get(event.index)
+            starts = {index: at for index, at in starts.items() if index < event.index}
+            if place is not None and not event.withdrawn:
+                kept[place:] = [other for other in kept[place:] if index_of(other) < event.index]
+                continue
+        kept.append(event)
+    log.unread.clear()
+    log.unread.extend(kept)
+    log.has_replayed_rewind = False
 
 
 def rewind_error(cause: str, shown: Message | None) -> RewindError:

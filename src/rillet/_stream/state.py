@@ -8,6 +8,7 @@ the reader is free to take them once they are stored. `busy` keeps the two from 
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
+from copy import copy
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Final, Generic, NamedTuple, TypeVar
@@ -134,7 +135,8 @@ class StreamState(Generic[T]):
                     item = reader.view.next()
             except Error as error:
                 self._reader = _nobody
-                raise self.attach_partial(error) from None
+                # The stream keeps its error, and a traceback there would keep the shell alive.
+                raise self.attach_partial(copy(error.with_traceback(None))) from None
             if item is not None:
                 reader.waiting = False
                 return item
@@ -244,16 +246,9 @@ class StreamState(Generic[T]):
             self.busy = False
             self.close()
 
-    def attach(self, shell: object, on_change: Callable[[], None]) -> None:
-        """`on_change` is a method of `shell`, and is called in the journal's thread."""
-        if self.log.is_journaled:
-            self._shell = weakref.WeakMethod(on_change)
-            # Or a run that was left with `break` would keep every other process out.
-            weakref.finalize(shell, self._abandon).atexit = False
-
-    def _abandon(self) -> None:
-        self.close()
-        self.close_flow()
+    def attach(self, on_change: Callable[[], None]) -> None:
+        """`on_change` is a method of the shell, and is called in the journal's thread."""
+        self._shell = weakref.WeakMethod(on_change)
 
     def on_journal_change(self) -> None:
         if tell := self._shell():
@@ -278,8 +273,8 @@ class StreamState(Generic[T]):
 
     @property
     def leaving(self) -> Future[None] | None:
-        """Once a closed flow has ended: done when its run is free for another process."""
-        return self.log.writer.ended if self.log.writer and not self._flows else None
+        """Once a closed flow has ended: done when its journal knows."""
+        return None if self._flows else self.log.leaving
 
     def end_with(self, result: T) -> None:
         """For a flow that is closed when all that was left to do was to return."""
@@ -324,6 +319,12 @@ class BaseStream(Generic[T]):
 
     def __init__(self, state: StreamState[T]) -> None:
         self._state = state
+
+    def __del__(self) -> None:
+        # Or a run that was left with `break` would keep every other process out.
+        if (state := getattr(self, "_state", None)) and state.log.writer:
+            state.close()
+            state.close_flow()
 
     @property
     def snapshot(self) -> Message:

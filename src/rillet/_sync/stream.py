@@ -36,7 +36,7 @@ class Driver(BaseStream[T]):
         self._alarm: SimpleQueue[object] | None = None
         self._busy_thread: int | None = None
         self._read_ahead_worker: threading.Thread | None = None
-        state.attach(self, self._on_journal_change)
+        state.attach(self._on_journal_change)
         pool.register(self)
 
     def result(self) -> T:

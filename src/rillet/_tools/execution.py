@@ -37,7 +37,7 @@ class ToolExecution:
         """Whether it was begun by a process that has since died."""
         self.call_to_approve = call.block
         """With the input that the tool will get, such as an enum's value in its right case."""
-        self._has_begun = False
+        self.has_begun = self._is_awaited = False
         self.result: ToolResultEvent | None = None
         self.may_still_write = False
         """Whether the tool has effects, and was given up on before it returned."""
@@ -53,10 +53,16 @@ class ToolExecution:
     def done(self) -> bool:
         return self.result is not None
 
+    @property
+    def runs_on(self) -> bool:
+        """Whether it is in a thread that nothing will stop, and that is expected to end."""
+        is_at_work = self.work is not None and not self.work.done()
+        return is_at_work and not self._is_awaited and self.tool.timeout is None
+
     def withdraw(self) -> None:
         """Make sure that it does not begin, unless it has."""
         with self._lock:
-            if not self._has_begun:
+            if not self.has_begun:
                 self.refuse(NOT_RUN)
 
     def when_done(self, report: Callable[[ToolResultEvent], None]) -> None:
@@ -99,7 +105,7 @@ class ToolExecution:
             self.refuse(f"The call was not run. Its input does not fit the schema: {error}")
 
     def refuse(self, why: str, error: Exception | None = None) -> None:
-        if self.was_interrupted and not self._has_begun:  # "not run" would be untrue
+        if self.was_interrupted and not self.has_begun:  # "not run" would be untrue
             why = INTERRUPTED
         self._settle(capped_text(why, self._max_bytes), is_error=True, error=error)
 
@@ -126,7 +132,7 @@ class ToolExecution:
         with self._lock:
             if self.done:
                 return None
-            self._has_begun = True
+            self.has_begun = True
         with self._errors_as_result():
             if inspect.isawaitable(value := self._invoke()):
                 return value
@@ -134,6 +140,7 @@ class ToolExecution:
         return None
 
     async def finish(self, awaitable: Awaitable[Any]) -> None:
+        self._is_awaited = True
         with self._errors_as_result():
             self._returned(await awaitable)
 

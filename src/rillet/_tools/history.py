@@ -32,6 +32,10 @@ class RequestChanged(Note):
     """In a journal: the fields that have been `changed` or `removed` since the last turn."""
 
 
+class StartWithdrawn(Note):
+    """In a journal: the run was left after a `tool_start`, but before the tool began."""
+
+
 @dataclass
 class Call:
     block: ToolUseBlock
@@ -103,6 +107,9 @@ class History:
             self._replace(event.keep, [*map(encoded, event["turns"])])
         elif isinstance(event, RequestChanged):
             self._thread.has_changed |= bool({*event["changed"], *event["removed"]} & _CREATE_ONLY)
+        elif isinstance(event, StartWithdrawn):
+            call = self.calls[event["tool_use_id"]]
+            call.state, call.result["content"] = "pending", NOT_RUN
         elif event.type == "message_stop":
             self._add(event.message)
         elif event.type in ("tool_start", "tool_result"):

@@ -218,15 +218,16 @@ class ToolLoop:
             self.log.extend([execution.result for execution in finished if execution.result])
             self._timed_out += [execution for execution in finished if execution.may_still_write]
             pending[:] = [execution for execution in pending if execution not in finished]
-            yield WaitForReader()  # who may stop the run at a result
             if self._options.sequential is not False and any(e.may_still_write for e in finished):
-                why = "an earlier call timed out, and may still be running"
-            else:
-                why = "the run was stopped" if self.stopped else ""
-            if why and (waiting := [each for each in pending if each not in announced]):
-                for execution in waiting:
-                    execution.refuse(f"The call was not run: {why}.")
-            elif together := self._together(pending):
+                self._refuse_the_rest(
+                    pending, "an earlier call timed out, and may still be running"
+                )
+            yield WaitForReader()  # who may stop the run at a result
+            if self.stopped:
+                self._refuse_the_rest(pending, "the run was stopped")
+            if any(each.done and each not in announced for each in pending):
+                continue
+            if together := self._together(pending):
                 for execution in together:
                     if execution not in announced:
                         announced.add(execution)
@@ -234,17 +235,20 @@ class ToolLoop:
                         self.log.append(ToolStartEvent(start))
                 yield RunTools(together)
 
+    def _refuse_the_rest(self, pending: list[ToolExecution], why: str) -> None:
+        for execution in pending:
+            if execution not in self._announced:
+                execution.refuse(f"The call was not run: {why}.")
+
     def _settle_after_close(self, unreported: list[ToolExecution]) -> None:
         """No reader is left, but the history must still say what came of each call."""
         for execution in unreported:
             if execution in self._announced:
                 execution.withdraw()
-            execution.when_done(self._take_late_result)
+            execution.when_done(partial(self._take_late_result, execution))
 
-    def _take_late_result(self, result: Event) -> None:
+    def _take_late_result(self, execution: ToolExecution, result: Event) -> None:
         self.history.apply(result)
-        if self.log.writer:
-            self.log.writer.write([result])
 
     def _together(self, pending: list[ToolExecution]) -> list[ToolExecution]:
         if self._options.sequential or not self._options.can_overlap:

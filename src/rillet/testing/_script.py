@@ -2,14 +2,12 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from .._json import Json, as_object, dump_json
 from ._validation import blocks_of
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -160,17 +158,16 @@ class FakeModel:
         # Only replies that are scripted to change are followed from one request to the next.
         self._unfinished: dict[bytes, Reply] = {}
         self._disobeyed: set[bytes] = set()
-        self._sending: dict[bytes, Reply] = {}
+        self._paced: dict[bytes, Reply] = {}
 
-    def sending(self, reply: Reply, request: Json, body: Iterable[T]) -> Iterator[T]:
-        """`body`. If the client leaves before its end, `reply` is kept for a request to go on."""
-        self._sending[question := self._question(request)] = reply
-        yield from body
-        self._sending.pop(question, None)
+    def note_paced(self, reply: Reply, request: Json) -> None:
+        self._paced[self._question(request)] = reply
 
     def abandoned_reply(self, request: Json) -> Reply | None:
-        follow_up = _follow_up(request) if self._sending else None
-        return self._sending.get(follow_up.question) if follow_up else None
+        """The paced reply that `request` asks for the rest of, as its client left in the middle."""
+        follow_up = _follow_up(request) if self._paced else None
+        asks = follow_up and (follow_up.anchor or follow_up.wants_calls)
+        return self._paced.get(follow_up.question) if follow_up and asks else None
 
     def unsettled_reply(self, request: Json) -> Reply | None:
         """The reply that `request` asks for again, if the model disobeyed when it last did."""
@@ -199,7 +196,7 @@ class FakeModel:
 
     def _question(self, request: Json) -> bytes:
         follow_up = _follow_up(request)
-        if follow_up and follow_up.question in self._unfinished | self._sending:
+        if follow_up and follow_up.question in self._unfinished | self._paced:
             return follow_up.question
         return dump_json(request["messages"])
 

@@ -139,10 +139,9 @@ class FakeServer:
             said = self._model.answer(reply, body, will_be_cut=not _is_sent_whole(fault))
             rendered = RenderedReply(said, body, number)
             self._thinking.remember(body, rendered.blocks)
-        playback = _responses.reply(rendered, fault, bool(body.get("stream")))
-        if fault or self._respond or not reply.delay:
-            return playback
-        return playback._replace(body=self._model.sending(reply, body, playback.body))
+            if reply.delay and not (fault or self._respond):
+                self._model.note_paced(reply, body)
+        return _responses.reply(rendered, fault, bool(body.get("stream")))
 
     def _next_answer(self, request: Request, is_message: bool) -> Answer | None:
         with self._lock:
