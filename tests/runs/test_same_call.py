@@ -52,6 +52,16 @@ def test_a_run_that_is_done_is_replayed(process, server):
     assert stored.total_usage == run.total_usage
 
 
+def test_a_replayed_retry_keeps_its_cause_apart_from_its_advice(process, server):
+    server.add(Status(429), Reply(STORY))
+    with process().messages.stream(**CALL) as stream:
+        live = read_up_to(stream, "retry").error
+        stream.until_done()
+    with process().messages.stream(**CALL) as stream:
+        replayed = read_up_to(stream, "retry").error
+    assert (replayed.cause, replayed.remedy, str(replayed)) == (live.cause, "slow_down", str(live))
+
+
 def test_create_and_parse_are_paid_for_once(process, server):
     @dataclass
     class City:

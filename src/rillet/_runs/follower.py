@@ -147,7 +147,11 @@ class Follower:
 def _restored(wire: Json) -> Event:
     event = event_from_dict(wire)
     if event.type == "retry":
-        vars(event)["error"] = APIError(event.cause)
+        error = APIError(event.cause)
+        for remedy, advice in errors.ADVICE.items():
+            if event.cause.endswith(f" {advice}"):
+                error = APIError(event.cause.removesuffix(f" {advice}"), remedy=remedy)
+        vars(event)["error"] = error
     return event
 
 
