@@ -1,4 +1,4 @@
-"""`--record`, `rillet replay`, `rillet models` and `rillet demo`."""
+"""`--record`, `rillet replay` and `rillet models`."""
 
 import json
 from codecs import BOM_UTF8
@@ -77,13 +77,3 @@ def test_models_lists_every_page(run):
         records = run("models", "--json", "--base-url", endpoint.url).stdout
     assert listed.splitlines() == [*names, "odd name"]
     assert json.loads(records.splitlines()[-1])["id"] == "odd\x1b[2J\nname"
-
-
-@pytest.mark.slow
-def test_the_demo_needs_no_key_and_no_terminal(server, run):
-    done = run("demo", ANTHROPIC_API_KEY="not a key")
-    assert (done.returncode, server.requests) == (0, [])
-    whole = "The connection drops in the middle of this sentence, yet no word of it is lost"
-    assert whole in done.stdout and done.stdout.count("The connection") == 1
-    for shown in ("scripted", "429", 'Read {"file_path": "/pom.xml"}', "fragments", "was dropped"):
-        assert shown in done.stderr

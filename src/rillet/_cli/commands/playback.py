@@ -1,6 +1,12 @@
 """`rillet replay` and `rillet demo`: the real client, on a recording or a script, with no key."""
 
 import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
@@ -70,6 +76,8 @@ _POM = """\
 </project>
 """
 _ANSWER = """\
+Worker 1 is killed halfway through this sentence, and worker 2 goes on from the same letter.
+
 ## tide-tables 1.4.0
 
 It builds one JAR for **Java 21**, and it has two dependencies:
@@ -85,6 +93,8 @@ The connection drops in the middle of this sentence, yet no word of it is lost o
 mvn package && ls "target/tide-tables-1.4.0.jar"  # build it
 ```
 """
+_KILLED_AFTER = "killed halfway"
+_LEASE_SECONDS = 1
 
 
 @rillet.tool(name="Read")
@@ -93,35 +103,80 @@ def _read(file_path: str) -> str:
     return {"/pom.xml": _POM}[file_path]
 
 
+def _call(url: str, journal: str) -> "rillet.Run":
+    """Both workers make this same call."""
+    client = rillet.Client(base_url=url, journal=rillet.Journal(journal, _LEASE_SECONDS))
+    return client.messages.run_tools(
+        model="scripted",
+        max_tokens=1024,
+        messages=[{"role": "user", "content": _QUESTION}],
+        tools=[_read],
+        run_id="demo",
+        timeout=5,  # on a busy machine worker 2 may take over early, and meet the stall itself
+    )
+
+
+@contextmanager
+def _first_worker(url: str, journal: str) -> Iterator["subprocess.Popen[bytes]"]:
+    """Another process, which has begun the run."""
+    program = f"import sys, {__name__} as demo; demo._call(*sys.argv[1:]).until_done()"
+    runs = rillet.Client(journal=rillet.Journal(journal)).runs
+    with subprocess.Popen(
+        [sys.executable, "-P", "-c", program, url, journal],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # or Ctrl-Z would cost it its lease
+    ) as worker:
+        try:
+            while not runs.list():
+                if worker.poll() is not None:
+                    raise CommandError("The demo's worker did not start.", ExitCode.FAILED)
+                time.sleep(0.02)
+            yield worker
+        finally:
+            worker.kill()
+            worker.wait()
+
+
 @click.command()
 @plain_option
 def demo(plain: bool) -> None:
-    """Watch a scripted answer survive a rate limit and a dropped connection.
+    """Watch a scripted answer survive a rate limit, a dropped connection and a killed process.
 
     It needs no key and no network.
     """
-    from rillet.testing import Cut, FakeServer, Reply, Status, ToolCall
+    from rillet.testing import Cut, FakeServer, Reply, Stall, Status, ToolCall
 
     for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
         del os.environ[name]
+    os.environ["no_proxy"] = "*"
     call = ToolCall("Read", {"file_path": "/pom.xml"})
     script = (
         Status(429, "Scripted rate limit", retry_after=2),
         Reply("I'll read the build file first.", call, delta_size=5, delay=0.06),
+        Stall(after=_KILLED_AFTER),
         Cut(after="drops in the middle"),
         Reply(_ANSWER, delta_size=6, delay=0.03),
     )
-    with FakeServer(*script) as server, open_display(markdown=not plain) as display:
+    with (
+        TemporaryDirectory(prefix="rillet-demo-", ignore_cleanup_errors=True) as folder,
+        FakeServer(*script) as server,
+        _first_worker(server.url, journal := os.path.join(folder, "runs.db")) as worker,
+        open_display(markdown=not plain) as display,
+        _call(server.url, journal) as run,
+    ):
         display.note("This demo is scripted: the real client, a fake server on loopback, no model.")
+        display.note("Worker 1 is another process. This one, worker 2, follows it in a journal.")
         display.note(f"> {_QUESTION}")
-        run = server.client(retry=rillet.Retry()).messages.run_tools(
-            model="scripted",
-            max_tokens=1024,
-            messages=[{"role": "user", "content": _QUESTION}],
-            tools=[_read],
-        )
-        Reporter(display, Options()).follow(run)
+        reporter = Reporter(display, Options())
+        for event in run.events():
+            reporter.event(event)
+            if worker.returncode is None and _KILLED_AFTER in run.snapshot.text:
+                worker.kill()
+                worker.wait()
+                display.warn(f"kill -9 {worker.pid}: worker 1 is dead, so worker 2 takes over.")
+                display.status("taking over", _LEASE_SECONDS)
         display.note(
-            f"{len(server.requests)} requests: a 429 waited out, a tool call answered, "
-            "a cut answer mended."
+            f"{len(server.requests)} requests: a 429 waited out, a tool run once, "
+            "a cut answer mended, a killed worker replaced."
         )
