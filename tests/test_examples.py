@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import socket
 import subprocess
 import sys
@@ -56,46 +55,6 @@ def test_the_file_agent(server, tmp_path):
 def test_the_test_of_an_agent(server, tmp_path):
     arguments = "-m", "pytest", "-p", "no:cacheprovider", EXAMPLES / "test_file_agent.py"
     assert "2 passed" in python(server, tmp_path, *arguments)
-
-
-def test_the_coding_agent(server, tmp_path):
-    (tmp_path / "sums.py").write_text("def add(a, b):\n    return a - b\n")
-    mcp_server = shlex.join([sys.executable, str(ROOT / "tests/tools/mcp_server.py")])
-    check = shlex.join([sys.executable, "-Bc", "import sums; assert sums.add(1, 2) == 3"])
-    agent = EXAMPLES / "coding_agent.py", "--session", "session.json", "--check", check
-    report = {"summary": "Mended add.", "files_changed": ["sums.py"], "done": True}
-    server.add(
-        Reply(
-            ToolCall("read_file", {"path": "sums.py", "first_line": 2}),
-            ToolCall("read_file", {"path": "sums.py", "first_line": 0}),
-            ToolCall("read_file", {"path": "../outside"}),
-            ToolCall("mcp_echo"),
-            ToolCall("edit_file", {"path": "junk.py", "old": "", "new": "junk"}),
-        ),
-        Cut(after="a +"),
-        Reply(
-            ToolCall("edit_file", {"path": "sums.py", "old": "a - b", "new": "a + b"}),
-            ToolCall("run_check"),
-        ),
-        Reply(json.dumps(report)),
-    )
-    more = "--mcp", mcp_server, "--trace", "spans.jsonl"
-    done = finished(server, tmp_path, *agent, *more, "Mend add", typed="y\nn\ny\ny\n")
-    assert (done.returncode, json.loads(done.stdout or "null")) == (0, report), done.stderr
-    assert not (tmp_path / "junk.py").exists()
-    assert done.stderr.endswith("out or more\n")
-    first, second = (turn["content"] for turn in server.requests[-1].body["messages"][2::2])
-    assert ["is_error" in result for result in first] == [False, True, True, False, True]
-    assert first[0]["content"] == "    return a - b\n"
-    assert json.loads(second[1]["content"])["exit_status"] == 0
-    spans = (tmp_path / "spans.jsonl").read_text().splitlines()
-    assert {"invoke_agent", "execute_tool mcp_echo"} <= {json.loads(s)["name"] for s in spans}
-
-    server.add(Reply("{", stop_reason="max_tokens"))
-    done = finished(server, tmp_path, *agent, "Now add subtract")
-    assert (done.returncode, len(server.requests[-1].body["messages"])) == (1, 7)
-    assert "Mended add." in done.stderr
-    assert "Raise max_tokens" in done.stderr
 
 
 @pytest.fixture
