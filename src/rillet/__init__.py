@@ -104,7 +104,9 @@ else:
         if name in _LOADED_ON_USE:
             from importlib import import_module
 
-            return getattr(import_module(_LOADED_ON_USE[name], __name__), name)
+            # Kept, or a sandbox such as Temporal's would import it again under its own rules.
+            globals()[name] = getattr(import_module(_LOADED_ON_USE[name], __name__), name)
+            return globals()[name]
         raise AttributeError(f"module 'rillet' has no attribute {name!r}")
 
     def __dir__():
