@@ -54,6 +54,7 @@ class Answerer:
         ):
             if self._recording:
                 self._recording.warn = display.warn
+            reporter.on_answer = self._conversation.begin_answer
             self._send(messages, reporter, watch)
 
     def _send(self, asked: list[Json], reporter: Reporter, watch: Watcher) -> None:

@@ -1,29 +1,20 @@
-"""A request body that grows with each answer: what is sent of it, and where it is saved."""
+"""A request body that grows with each answer: what is sent of it, and when it is saved."""
 
 import os
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from itertools import takewhile
-from pathlib import Path
 
 import rillet
 
-from .display import json_text, say
-from .errors import CommandError, ExitCode, file_errors
-from .inputs import (
-    Json,
-    attachment,
-    checked_request,
-    name_of,
-    parse_object,
-    read_bytes,
-    read_object,
-)
+from .display import one_line, say, strip_controls
+from .errors import CommandError
+from .inputs import Json, attachment, checked_request, name_of, read_object
 from .options import Options, request_body
 from .read_tool import is_read_tool, read_tool
+from .storage import ConversationFile, History, open_history
 
 # The one field of a saved file that is not the API's. Most files do not need it.
 _THINKING_FROM = "rillet_thinking_from"
@@ -31,16 +22,16 @@ _THINKING_FROM = "rillet_thinking_from"
 _NOT_KEPT = ("refusal", "schema_enforcement_failed")
 _THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
-_USUAL_FIELDS = {"messages", "model", "system", "max_tokens", "tools"}
 
 
 class Conversation:
     def __init__(self, options: Options) -> None:
         """Reads and checks every input. Nothing is sent or written yet."""
         self.file = ConversationFile(options.conversation) if options.conversation else None
+        is_stored = options.continue_last or options.resume is not None
         saved = self.file.load() if self.file else {}
-        if options.continue_last and not (saved := _load_last()):
-            say("There is no earlier conversation, so this is a new one.")
+        if is_stored:
+            saved = _from_history(self._stored, options.resume)
         path = options.request
         request = checked_request(read_object(path), name_of(path)) if path else {}
         self.tool = read_tool(options.read) if options.read else None
@@ -55,7 +46,13 @@ class Conversation:
         if _signed_part({"model": self.body["model"]} | earlier) != _signed_part(self.body):
             self._thinking_from = max(self._thinking_from, len(earlier.get("messages", [])))
         turned_off = options.no_history or os.environ.get("RILLET_NO_HISTORY")
-        self._is_remembered = not turned_off and (options.continue_last or sys.stdout.isatty())
+        self._is_remembered = not turned_off and (is_stored or sys.stdout.isatty())
+        self._is_marked = options.continue_last
+        """Whether this terminal's marker names this conversation."""
+
+    @cached_property
+    def _stored(self) -> History:
+        return open_history()
 
     @property
     def history(self) -> list[Json]:
@@ -88,6 +85,12 @@ class Conversation:
             self.body["model"] = model
             self._thinking_from = len(self.history)
 
+    def begin_answer(self) -> None:
+        """From here on, -c must not go on from another conversation, even if this run is killed."""
+        if not (self._is_marked and self._is_remembered):
+            with suppress(CommandError):
+                self._stored.mark_unstored()
+
     def add_answer(
         self,
         asked: list[Json],
@@ -114,17 +117,27 @@ class Conversation:
         self._thinking_from = min(self._thinking_from, len(messages))
         if self._is_remembered:
             try:
-                _save_last(self._saved_form())
+                self._remember(warn)
             except CommandError as error:
                 self._is_remembered = False
                 warn(str(error))
         if self.file:
             self.file.save(self._saved_form())
 
+    def _remember(self, warn: Callable[[str], None]) -> None:
+        before = self._stored.id
+        self._stored.save(self._saved_form(), self.file.known if self.file else b"")
+        self._is_marked = True
+        if before not in (None, now := self._stored.id):
+            warn(f"Another run has changed conversation {before}, so this one is stored as {now}.")
+
     def start_over(self) -> None:
         """Forget the messages. Their file is left as it is, and is no longer saved to."""
         self.body["messages"], self.attachments = [], []
         self.file, self._thinking_from = None, 0
+        self._is_marked = False
+        with suppress(CommandError):
+            self._stored = open_history()
 
     def save_as(self, path: str) -> None:
         file = ConversationFile(path)
@@ -139,6 +152,18 @@ class Conversation:
         if _has_thinking(self.history[: self._thinking_from]):
             return self.body | {_THINKING_FROM: self._thinking_from}
         return self.body
+
+
+def _from_history(stored: History, id: str | None) -> Json:
+    if id is not None:
+        return stored.load(id)
+    saved, is_this_terminals = stored.load_last()
+    if not saved:
+        say("There is no earlier conversation, so this is a new one.")
+    elif not is_this_terminals:
+        question = first_question(saved.get("messages", []))
+        say(f'This goes on from "{question}", which an earlier release of rillet stored.')
+    return saved
 
 
 def _signed_part(body: Json) -> list[object]:
@@ -176,8 +201,18 @@ def texts_of(message: Json) -> list[str]:
 
 def is_question(message: Json) -> bool:
     """Whether the user wrote it. Tool results have the user's role too."""
-    kinds = {block.get("type") for block in _blocks_of(message)}
+    kinds = {str(block.get("type")) for block in _blocks_of(message)}
     return message["role"] == "user" and kinds != {"tool_result"}
+
+
+def question_text(message: Json) -> str:
+    """Attachments come first, so what the user typed is the last text."""
+    return strip_controls("".join(texts_of(message)[-1:]))
+
+
+def first_question(messages: list[Json]) -> str:
+    """Its beginning, as one line."""
+    return one_line(next(map(question_text, filter(is_question, messages)), ""), 54)
 
 
 def last_question(messages: list[Json]) -> int | None:
@@ -222,85 +257,3 @@ def sendable(messages: list[Json], thinking_from: int) -> list[Json]:
 
 def _is_thinking(block: Json) -> bool:
     return block.get("type") in _THINKING
-
-
-class ConversationFile:
-    def __init__(self, path: str) -> None:
-        self.name = path
-        # Through a symbolic link, so that saving does not replace the link.
-        self.path = Path(os.path.realpath(path))
-        self._known = b""
-
-    def load(self) -> Json:
-        """Also makes sure, before an answer is paid for, that it can be saved."""
-        if os.path.exists(self.path):
-            if not self.path.is_file():
-                raise CommandError(f"{self.name} is not a regular file.")
-            if not os.access(self.path, os.W_OK):
-                raise CommandError(f"{self.name} cannot be written: permission denied.")
-            self._known = read_bytes(str(self.path))
-        body = _parse(self._known, self.name)
-        with file_errors(f"{self.name} cannot be written"):
-            tempfile.TemporaryFile(dir=self.path.parent).close()
-        return body
-
-    def save(self, body: Json) -> None:
-        data = _encode(body)
-        with file_errors(f"{self.name} cannot be saved", ExitCode.FAILED):
-            draft = _write_beside(self.path, data)
-            with suppress(OSError):  # a new file stays private to its owner
-                shutil.copymode(self.path, draft)
-            if self.path.exists() and self.path.read_bytes() != self._known:
-                self.path, self._known = draft, data
-                changed, self.name = self.name, str(draft)
-                raise CommandError(
-                    f"{changed} was changed by another program, so the conversation is now "
-                    f"saved as {draft}.",
-                    ExitCode.FAILED,
-                )
-            os.replace(draft, self.path)
-        self._known = data
-
-
-def _last_path() -> Path:
-    import platformdirs  # here, as a run in a pipeline has no use for it
-
-    return platformdirs.user_data_path("rillet", appauthor=False) / "last-conversation.json"
-
-
-def _load_last() -> Json:
-    path = str(_last_path())
-    return _parse(read_bytes(path), path) if os.path.exists(path) else {}
-
-
-def _save_last(body: Json) -> None:
-    """Replaces whatever was there."""
-    path = _last_path()
-    with file_errors(f"{path} cannot be saved for -c"):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        os.replace(_write_beside(path, _encode(body)), path)
-
-
-def _parse(data: bytes, name: str) -> Json:
-    body = checked_request(parse_object(data, name), name) if data.strip() else {}
-    if body and not body.keys() & _USUAL_FIELDS:  # some other file, which a save would ruin
-        raise CommandError(f'{name} is not a conversation: it has no "messages".')
-    return body
-
-
-def _encode(body: Json) -> bytes:
-    return (json_text(body, indent=2) + "\n").encode()
-
-
-def _write_beside(path: Path, data: bytes) -> Path:
-    """A new file, readable by its owner alone."""
-    descriptor, draft = tempfile.mkstemp(path.suffix, f"{path.stem}.", path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-    except BaseException:
-        os.unlink(draft)
-        raise
-    return Path(draft)

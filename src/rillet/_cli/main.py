@@ -11,6 +11,7 @@ import rillet
 
 from .commands.ask import ask
 from .commands.chat import chat
+from .commands.history import history
 from .commands.models import models
 from .commands.playback import demo, replay
 from .commands.serve import serve
@@ -18,7 +19,7 @@ from .display import say
 from .errors import CommandError, ExitCode, exit_code, reason, sentence
 from .signals import die_of_interrupt, exit_when_terminated, interrupt_once
 
-_COMMANDS = {"chat": chat, "demo": demo, "models": models, "replay": replay, "serve": serve}
+_COMMANDS = {str(command.name): command for command in (chat, demo, history, models, replay, serve)}
 _VALUE_COUNTS = {
     name: option.nargs
     for option in ask.params
@@ -93,8 +94,8 @@ def _choose(arguments: list[str]) -> tuple[click.Command, str, list[str]]:
 
 def _usage_sentence(error: click.ClickException, name: str) -> str:
     problem = error.format_message()
-    if "unexpected extra argument" in problem:
-        word = name.split()[-1]
+    if "unexpected extra argument" in problem or "No such command" in problem:
+        problem, word = problem.rstrip(".?"), name.split()[-1]
         return f"{problem}. For a prompt that begins with '{word}', quote it or put -- before it."
     return f"{problem}{'' if problem.endswith(('.', '?', ')')) else '.'} See {name} --help."
 

@@ -27,6 +27,8 @@ _CONFLICTS = [
     ("--record -", "--json"),
     ("--record -", "--events"),
     ("--continue", "--conversation"),
+    ("--continue", "--resume"),
+    ("--resume", "--conversation"),
 ]
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -43,6 +45,7 @@ class Options:
     thinking: bool = False
     schema: str | None = None
     continue_last: bool = False
+    resume: str | None = None
     no_history: bool = False
     dry_run: bool = False
     attach: tuple[str, ...] = ()
@@ -79,6 +82,7 @@ class Options:
             "--read": self.read,
             "--record -": self.record == "-",
             "--continue": self.continue_last,
+            "--resume": self.resume is not None,
             "--conversation": self.conversation,
         }
         for first, second in _CONFLICTS:
@@ -223,8 +227,9 @@ request_options = _group(
         f"Let the model read files in DIR, up to {MAX_FILE_BYTES >> 10} KiB each.",
         type=PATH,
     ),
-    flag("-c", "--continue", "continue_last", help="Continue the last conversation."),
-    flag("--no-history", help="Do not store this conversation for -c."),
+    flag("-c", "--continue", "continue_last", help="Go on from this terminal's last answer."),
+    _value("--resume", "ID", "Continue the conversation that has this id in `rillet history`."),
+    flag("--no-history", help="Do not store this conversation."),
     _value(
         "--conversation", "FILE", "Continue the conversation in FILE, and save to it.", type=PATH
     ),

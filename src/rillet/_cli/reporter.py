@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self, TextIO
@@ -30,6 +30,7 @@ _COUNTS = {
     "cache_creation_input_tokens": "cache write",
     "output_tokens": "output",
 }
+_ANSWER_EVENTS = ("content_block_delta", "message_stop")
 _SHOWN_INPUT = 200
 _LONGEST_THOUGHT = 2000
 _LONGEST_QUOTE = 100
@@ -55,6 +56,8 @@ class Reporter:
         self._calls: dict[int, _Call] = {}
         self._thought = ""
         self.thinking_was_refused = False
+        self.on_answer: Callable[[], None] | None = None
+        """Called once, before the first of the answer is shown."""
 
     def __enter__(self) -> Self:
         return self
@@ -73,6 +76,8 @@ class Reporter:
         try:
             with stream:
                 for item in stream.text_and_events() if append_only else stream.events():
+                    if self.on_answer and (isinstance(item, str) or item.type in _ANSWER_EVENTS):
+                        self._begin_answer()
                     if isinstance(item, str):
                         self.display.text(item)
                         continue
@@ -91,6 +96,7 @@ class Reporter:
 
     def whole(self, message: rillet.Message) -> None:
         """Show an answer that was not streamed."""
+        self._begin_answer()
         for index, block in enumerate(message.content):
             self._begin_block(index, block)
             if isinstance(block, rillet.TextBlock):
@@ -100,6 +106,11 @@ class Reporter:
             self._end_block(index)
         self._show_json(message)
         self._end_message(message)
+
+    def _begin_answer(self) -> None:
+        if self.on_answer:
+            self.on_answer()
+            self.on_answer = None
 
     @contextmanager
     def listening(self) -> Iterator[None]:

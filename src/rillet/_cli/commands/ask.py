@@ -24,6 +24,7 @@ from ..reporter import error_event
 _EPILOG = """\b
 Other commands, each with its own --help:
   rillet chat         Have a conversation.
+  rillet history      List, show, search and delete conversations.
   rillet demo         See it work, with no key and no network.
   rillet replay FILE  Play a recorded stream.
   rillet models       List the server's models.
@@ -73,7 +74,7 @@ def _messages(conversation: Conversation, options: Options, text: str) -> list[J
         return conversation.with_question(text)
 
     messages = conversation.history
-    is_saved = options.conversation or options.continue_last
+    is_saved = options.conversation or options.continue_last or options.resume
     if not messages or (is_saved and messages[-1]["role"] == "assistant"):
         raise CommandError('There is no prompt. Try rillet "Hello", rillet demo or rillet --help.')
     return messages

@@ -13,7 +13,7 @@ import click
 import rillet
 
 from ..answering import Answerer
-from ..conversation import Conversation, is_question, last_question, texts_of
+from ..conversation import Conversation, is_question, last_question, question_text, texts_of
 from ..display import one_line, say, strip_controls, write_stderr
 from ..errors import CommandError, ExitCode, exit_code, sentence
 from ..inputs import STDIN, Json, attachment, prompt_text, read_lines
@@ -77,7 +77,7 @@ class _Chat:
 
         self._conversation = conversation
         self._answerer = answerer
-        self._editor = Editor(map(_question_text, filter(is_question, conversation.history)))
+        self._editor = Editor(map(question_text, filter(is_question, conversation.history)))
         self._unanswered: str | None = None
         """The last question, if it got no answer and so is not in the history."""
 
@@ -154,7 +154,7 @@ class _Chat:
         at = _last_question(history)
         self._conversation.replace_history(history[:at])
         self._unanswered = None
-        say(f'Removed "{one_line(_question_text(history[at]), 50)}" and its answer.')
+        say(f'Removed "{one_line(question_text(history[at]), 50)}" and its answer.')
 
     def _clear(self) -> None:
         file = self._conversation.file
@@ -196,11 +196,6 @@ def _path(argument: str, command: str) -> str:
     return os.path.expanduser(argument)
 
 
-def _question_text(message: Json) -> str:
-    """Attachments come first, so what the user typed is the last text."""
-    return strip_controls("".join(texts_of(message)[-1:]))
-
-
 def _show_question(text: str) -> None:
     lines = strip_controls(text).splitlines()
     shown = lines if len(lines) <= 6 else [*lines[:2], "...", *lines[-2:]]
@@ -210,7 +205,7 @@ def _show_question(text: str) -> None:
 def _show_last_exchange(history: list[Json], markdown: bool) -> None:
     if (at := last_question(history)) is None:
         return
-    _show_question(_question_text(history[at]))
+    _show_question(question_text(history[at]))
     turns = ("".join(texts_of(turn)) for turn in history[at:] if turn["role"] == "assistant")
     answer = "\n\n".join(filter(None, turns))
     if sys.stdout.isatty():
