@@ -66,7 +66,7 @@ def test_all_but_the_answer_goes_to_stderr(server, run, flags):
     assert rest == [
         "thinking: Hmm.",
         'tool call: look {"at": "x"}',
-        "usage: 3 input, 5 output tokens, over 2 requests",
+        "usage: 3 input, 5 output tokens, over 2 requests, $0.0001",
     ]
     assert bool(server.requests[0].body.get("stream")) == (not flags)
 

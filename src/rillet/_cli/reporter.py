@@ -10,7 +10,7 @@ from typing import Any, Self, TextIO
 
 import rillet
 
-from .._types.message import total_usage
+from .._types.message import total_cost, total_usage
 from .display import Bookmark, Display, json_text, one_line
 from .errors import CommandError, cause, exit_code, sentence
 from .options import Options
@@ -261,7 +261,8 @@ def _usage_line(attempts: list[rillet.Attempt]) -> str:
             counts.append(f"{count if isinstance(count, int) else 'unknown'} {label}")
     requests = f", over {len(attempts)} requests" if len(attempts) > 1 else ""
     caveat = " (incomplete: a request was cut, so more may be billed)" if total.incomplete else ""
-    return f"usage: {', '.join(counts)} tokens{requests}{caveat}"
+    price = "" if (cost := total_cost(attempts)) is None else f", ${cost:.4f}"
+    return f"usage: {', '.join(counts)} tokens{requests}{price}{caveat}"
 
 
 def _stop_warning(message: rillet.Message) -> str | None:

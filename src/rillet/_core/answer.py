@@ -1,6 +1,7 @@
 """One answer: however many responses it takes, the reader gets one well-formed stream."""
 
 from .._json import without_nulls
+from .._types.builder import length_of
 from .._types.events import MessageDeltaEvent, MessageStopEvent
 from .._types.message import Usage
 from .._wire.body import MessageBody
@@ -88,6 +89,11 @@ class Answer:
 
     def reported(self) -> tuple[Usage, str | None]:
         return Usage(self._normalizer.usage), self._normalizer.header.get("id")
+
+    def written(self) -> int:
+        if self._splice and not self._joined:
+            return 0
+        return length_of(self._log.ahead().blocks) - self._planner.kept_length
 
     def result(self) -> MessageStopEvent:
         """The event that ends the answer. All before it is in the log."""

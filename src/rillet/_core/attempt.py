@@ -7,16 +7,19 @@ from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 
+from .._json import Json
 from .._options import Timeouts
 from .._types.errors import APIConnectionError, APIStatusError, CredentialsError
 from .._types.http import Headers, Request, Response
 from .._types.message import Attempt, Usage
+from .._types.prices import all_input, count
+from .._types.record import wire_of
 from .._wire.errors import IncompleteResponse, ResponseError
 from . import failures
 from .failures import Failure, RecoveryOutlook
 from .log import AttemptEnded, ChunkRead, RequestSent, ResponseBegan
 from .routes import CallContext
-from .spec import CallSpec, Endpoint, Translator
+from .spec import CHARACTERS_PER_TOKEN, CallSpec, Endpoint, Translator, estimated_tokens
 from .steps import Flow, Nested, Read, Release, Send, Sleep, TransportFailure
 
 T = TypeVar("T", covariant=True)
@@ -121,6 +124,9 @@ class ResponseHandler(BodyReader, Protocol[T]):
     def reported(self) -> tuple[Usage, str | None]:
         """The usage and the message id of the attempt that has just ended."""
 
+    def written(self) -> int:
+        """How many characters that attempt has added to the answer."""
+
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
         """Get ready for another attempt, and say what the prospects are."""
 
@@ -162,14 +168,15 @@ class Attempts:
             return failures.credentials_failure(error, endpoint, spec)
         # Without its body, which may be huge and would still be there while the next one is built.
         self._request = msgspec.structs.replace(request, body=b"")
-        where = {"model": spec.model, "base_url": endpoint.base_url}
+        where = {"model": spec.model, "base_url": endpoint.base_url, "provider": endpoint.provider}
         self._log.append(RequestSent(where | {"follow_up": spec.follow_up}, request=self._request))
-        outcome, began = "closed", self._clock.now()
+        failure, outcome, began = None, "closed", self._clock.now()
         try:
             failure = yield from self._exchange(spec, endpoint, request)
             outcome = failure.outcome if failure else "complete"
         finally:
-            self._record(outcome, spec.model, self._clock.now() - began, endpoint.base_url)
+            ending = {"outcome": outcome, "duration": self._clock.now() - began}
+            self._record(where | ending, spec, failure is None or failure.may_have_run)
         yield Release()
         return failure
 
@@ -237,11 +244,26 @@ class Attempts:
             body.feed(rest)
         body.end(cleanly=True)
 
-    def _record(self, outcome: str, model: str | None, duration: float, url: str) -> None:
+    def _record(self, fields: Json, spec: CallSpec, may_have_run: bool) -> None:
         usage, message_id = self._handler.reported()
-        status = self._response.status_code if self._response else None
-        request_id = self._response.headers.request_id if self._response else None
-        attempt = Attempt(request_id, outcome, usage, status, message_id, model, duration, url)
+        counts, response, estimate = wire_of(usage), self._response, {}
+        status = response.status_code if response else None
+        # A stream begins when the model does. Any other response comes only once it has finished.
+        has_begun = status // 100 == 2 if status else not spec.streamed
+        if may_have_run and has_begun and not all_input(counts):
+            estimate["input_tokens"] = estimated_tokens(spec.body.encode())
+        output = count(counts, "output_tokens")
+        if has_begun and not (output and fields["outcome"] == "complete"):
+            written = self._handler.written() // CHARACTERS_PER_TOKEN
+            estimate["output_tokens"] = max(written, output)
+        attempt = Attempt(
+            response.headers.request_id if response else None,
+            usage=usage,
+            status_code=status,
+            message_id=message_id,
+            estimate=estimate or None,
+            **fields,
+        )
         self._log.append(AttemptEnded({"attempt": attempt.to_dict()}))
 
 

@@ -150,6 +150,9 @@ class _DocumentHandler:
     def reported(self) -> tuple[Usage, None]:
         return Usage({}), None
 
+    def written(self) -> int:
+        return 0
+
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
         return RecoveryOutlook()
 

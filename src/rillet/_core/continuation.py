@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from .._json import Json, as_object
 from .._types.blocks import THINKING_TYPES, takes_input
-from .._types.builder import BlockBuilder
+from .._types.builder import BlockBuilder, length_of
 from .._types.errors import APIStatusError, ContextOverflowError
 from .._types.message import sendable
 from .failures import Failure, GiveUp
@@ -18,7 +18,7 @@ from .join import (
     ReplyCheck,
     unique_anchor,
 )
-from .spec import CallSpec, RequestBody, blocks_in
+from .spec import CHARACTERS_PER_TOKEN, CallSpec, RequestBody, blocks_in
 
 # In a person's words: a model may take a notice about the transport for a forged system message.
 _ASK_FOR_TEXT = (
@@ -32,7 +32,6 @@ _ASK_FOR_CALLS = (
     "the calls ran. I have your text, so please write no more of it. Could you make these calls "
     "again, each from its start, and then any others that you meant to make? They were: {names}."
 )
-_CHARACTERS_PER_TOKEN = 4
 # Room for the anchor and a little more.
 _LEAST_MAX_TOKENS = 64
 
@@ -146,7 +145,7 @@ def continued(request: RequestBody, plan: Continuation, kept_length: int) -> Req
     if isinstance(most := request.get("max_tokens"), int):
         budget = request.get_object("thinking").get("budget_tokens")
         least = _LEAST_MAX_TOKENS + (budget if isinstance(budget, int) else 0)
-        changed["max_tokens"] = min(most, max(most - kept_length // _CHARACTERS_PER_TOKEN, least))
+        changed["max_tokens"] = min(most, max(most - kept_length // CHARACTERS_PER_TOKEN, least))
     # These tokens are bound to the first request's body.
     without = ["fallback_credit_token"]
     if request.get_object("resumption").get("token"):
@@ -191,14 +190,14 @@ class RecoveryPlanner:
         self._mode = spec.recovery if spec.streamed else "restart"
         self._doubts = 0
         self._calls_begun: Counter[str] = Counter()
-        self._kept_length = 0
+        self.kept_length = 0
         self._container_id: str | None = None
         self._is_follow_up = False
 
     def next_spec(self, spec: CallSpec) -> CallSpec:
         if (plan := self.continuation) is None:
             return spec.with_body(spec.body, follow_up="restart") if self._is_follow_up else spec
-        body = continued(spec.body, plan, self._kept_length)
+        body = continued(spec.body, plan, self.kept_length)
         if self._container_id and not isinstance(given := body.get("container"), str):
             with_id = as_object(given) | {"id": self._container_id}
             body = body.changed({"container": with_id if given else self._container_id})
@@ -243,7 +242,7 @@ class RecoveryPlanner:
         if self.continuation and guards_effects and may_cause_effects(self._spec.body):
             self.continuation = self.continuation._replace(may_have_effects=True)
         keep = self.continuation.keep if self.continuation else 0
-        self._kept_length = sum(len(block.text) for block in blocks[:keep])
+        self.kept_length = length_of(blocks[:keep])
         kept = [block.fields for block in blocks[:keep]]
         lost = [*(block.fields for block in blocks[keep:]), *unseen]
         may_repeat = guards_effects and self._may_repeat_effect(kept, lost, failure)

@@ -13,11 +13,13 @@ from itertools import islice
 from typing import Any, Protocol
 
 from .._json import Json, as_object
-from .._types.builder import MessageBuilder
+from .._types.builder import MessageBuilder, length_of
 from .._types.events import Event, MessageStartEvent, Note, PlainDeltaEvent
 from .._types.http import Headers, Request, Response
-from .._types.message import Attempt, Message, Usage
+from .._types.message import Attempt, Message, Usage, billed_usage
+from .._types.prices import INPUT_COUNTS, all_input, count
 from .._types.record import wire_of
+from .spec import CHARACTERS_PER_TOKEN
 
 logger = logging.getLogger("rillet")
 logger.addHandler(logging.NullHandler())
@@ -43,6 +45,7 @@ class CallResumed(CallStarted):
 class RequestSent(Note):
     model: str | None
     base_url: str
+    provider: str
     follow_up: str | None
     request: Request
 
@@ -61,6 +64,13 @@ class AttemptEnded(Note):
     @property
     def record(self) -> Attempt:
         return Attempt.from_dict(wire_of(self)["attempt"])
+
+
+def unreported_attempt(sent: RequestSent, estimate: Json, start: Json) -> Attempt:
+    """For a request whose end nobody saw. `start` is its message, as far as that is known."""
+    where = {name: sent[name] for name in ("model", "base_url", "provider")}
+    usage = Usage(as_object(start.get("usage")))
+    return Attempt(None, "interrupted", usage, None, start.get("id"), estimate=estimate, **where)
 
 
 class CallEnded(Note):
@@ -206,10 +216,23 @@ class Log:
         assert self.open_request
         was_first = not any(attempt.message_id or attempt.usage.keys() for attempt in self.attempts)
         start = as_object(self.opening if was_first else None)
-        usage, sent = Usage(as_object(start.get("usage"))), self.open_request
-        return Attempt(
-            None, "interrupted", usage, None, start.get("id"), sent.model, None, sent.base_url
-        )
+        sent = self.open_request
+        output = length_of(self.ahead().blocks) // CHARACTERS_PER_TOKEN
+        if sent.follow_up not in (None, "restart"):
+            output -= sum(count(billed_usage(each), "output_tokens") for each in self.attempts)
+        estimate = {} if start.get("usage") else self.latest_input()
+        return unreported_attempt(sent, estimate | {"output_tokens": max(output, 0)}, start)
+
+    def latest_input(self) -> Json:
+        """The input counts of the last request that has any, as an estimate of the next one's."""
+        for counts in map(billed_usage, reversed(self.all_attempts)):
+            if all_input(counts):
+                return {name: counts[name] for name in INPUT_COUNTS if name in counts}
+        return {}
+
+    @property
+    def all_attempts(self) -> list[Attempt]:
+        return self.earlier_attempts + self.attempts
 
     def read(self, event: Event) -> None:
         """The reader is being given `event`, or has no use for it."""

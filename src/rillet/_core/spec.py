@@ -1,5 +1,6 @@
 """What a call asks for, before it is addressed to any server."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, Protocol
@@ -18,6 +19,11 @@ Operation = Literal["messages", "count_tokens", "list_models"]
 
 MCP_TOKEN = "authorization_token"
 """The one credential that a request's body may hold, in `mcp_servers`."""
+
+CHARACTERS_PER_TOKEN = 4
+# An image costs about this much whatever its size, and so does a page of a PDF.
+_TOKENS_PER_FILE = 1600
+_FILE = re.compile(rb'"data":"[A-Za-z0-9+/=]{%d,}+' % (_TOKENS_PER_FILE * CHARACTERS_PER_TOKEN))
 
 _split_list = msgspec.json.Decoder(list[Raw]).decode
 
@@ -70,6 +76,12 @@ class RequestBody:
 
 def encoded(value: object) -> Raw:
     return Raw(encode_json(value))
+
+
+def estimated_tokens(text: bytes | Raw) -> int:
+    """In a request or a part of one."""
+    files = [match.end() - match.start() for match in _FILE.finditer(memoryview(text))]
+    return (len(text) - sum(files)) // CHARACTERS_PER_TOKEN + len(files) * _TOKENS_PER_FILE
 
 
 def blocks_in(turn: object) -> list[Json]:

@@ -1,7 +1,8 @@
 """Looking at stored runs, and the changes that anybody may make to one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
 from typing import get_args
 
@@ -15,7 +16,7 @@ from .._tools.history import History
 from .._types.blocks import ToolUseBlock
 from .._types.errors import Error, UnknownRunError, UsageError
 from .._types.events import DeltaEvent, Event, Note, PlainDeltaEvent
-from .._types.message import Message, Usage, total_usage
+from .._types.message import Attempt, Message, Usage, total_cost, total_usage
 from .follower import Follower, RunStarted, encoded_id, pending_calls, result_of
 
 _ROWS_AT_ONCE = 500
@@ -36,6 +37,11 @@ class StoredRun(RunSummary):
     total_usage: Usage
     error: Error | None
     """What a run that has failed raised."""
+    _attempts: tuple[Attempt, ...] = field(repr=False)
+
+    @property
+    def cost(self) -> Decimal | None:
+        return total_cost(self._attempts)
 
 
 class RunReader:
@@ -82,10 +88,10 @@ class RunReader:
         if log.whole is None:
             self._history.add_interrupted(log.snapshot())
         unended = [log.interrupted_attempt()] if log.open_request else []
-        usage = total_usage([*log.earlier_attempts, *log.attempts, *unended])
+        attempts = (*log.all_attempts, *unended)
         error = follower.error_for(row) if row.status == "failed" else None
-        messages = self._history.messages
-        return StoredRun(follower.run_id, row.status, pending_calls(row), messages, usage, error)
+        state = self._history.messages, total_usage(attempts), error, attempts
+        return StoredRun(follower.run_id, row.status, pending_calls(row), *state)
 
 
 def _has_stopped(row: Row) -> bool:

@@ -5,6 +5,7 @@ state of its own: it looks at the `History`, does what comes next, and appends e
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from decimal import Decimal
 from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -29,6 +30,7 @@ from .._types.message import (
     Message,
     Usage,
     resumption_token,
+    total_cost,
     total_usage,
 )
 from .execution import RunTools, ToolExecution, wait_for_writers
@@ -314,7 +316,12 @@ class BaseRun:
     @property
     def total_usage(self) -> Usage:
         """What every request so far has reported, summed."""
-        return total_usage(self._loop.log.earlier_attempts + self._loop.log.attempts)
+        return total_usage(self._loop.log.all_attempts)
+
+    @property
+    def cost(self) -> Decimal | None:
+        """Of every request so far, at list prices, in US dollars. `None` if a price is unknown."""
+        return total_cost(self._loop.log.all_attempts)
 
     def stop(self) -> None:
         """End the run after this turn. Its calls are not run, unless they have already begun."""

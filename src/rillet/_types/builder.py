@@ -78,6 +78,11 @@ class BlockBuilder:
         return ToolInput(dump_json(whole).decode() if whole else "", whole if usable else None)
 
 
+def length_of(blocks: Sequence[BlockBuilder]) -> int:
+    """The characters of their text, thinking and tool input."""
+    return sum(len(block.text) for block in blocks)
+
+
 class MessageBuilder:
     """A message in the making."""
 

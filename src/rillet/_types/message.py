@@ -1,6 +1,7 @@
 """The message, its usage and the record of the requests behind it."""
 
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
@@ -19,6 +20,7 @@ from .blocks import (
     restored_block,
 )
 from .http import Headers
+from .prices import price
 from .record import Record, wire_of
 
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "server_timeout")
@@ -67,8 +69,17 @@ class Usage(Record):
     incomplete: bool = False
     """Whether a request was cut before its final counts, so that more may be billed."""
 
+    def __add__(self, other: "Usage") -> "Usage":
+        if not isinstance(other, Usage):
+            return NotImplemented
+        return Usage(_add(self._wire, other._wire), incomplete=self.incomplete or other.incomplete)
 
-class Attempt(msgspec.Struct, frozen=True):
+    def __radd__(self, zero: Literal[0]) -> "Usage":
+        """For `sum()`."""
+        return self if zero == 0 else NotImplemented
+
+
+class Attempt(msgspec.Struct, frozen=True, dict=True):
     """One request. `outcome` is "complete", "closed" or the name of what went wrong."""
 
     request_id: str | None
@@ -82,11 +93,19 @@ class Attempt(msgspec.Struct, frozen=True):
     """Seconds from sending the request to its end."""
     base_url: str | None = None
     """Of the server that was asked."""
+    provider: str | None = None
+    estimate: Json | None = None
+    """Estimates of the token counts that the server did not get to report."""
 
     def __post_init__(self) -> None:
         was_turned_away = self.outcome in _NEVER_SERVED or (self.status_code or 0) >= 300
         if self.outcome != "complete" and not was_turned_away:
             msgspec.structs.force_setattr(self, "usage", _marked_incomplete(self.usage))
+
+    @cached_property
+    def cost(self) -> Decimal | None:
+        """At list prices, in US dollars. `None` if a price is unknown."""
+        return price(billed_usage(self), self.model, self.provider)
 
     def to_dict(self) -> Json:
         return msgspec.structs.asdict(self) | {"usage": self.usage.to_dict()}
@@ -163,6 +182,13 @@ class Message(Record, Generic[Output]):
         """What all the requests reported, summed, with those of any compaction or advisor."""
         total = total_usage(self.attempts) if self.attempts else _sum([self.usage])
         return _marked_incomplete(total) if self.stop_reason is None else total
+
+    @property
+    def cost(self) -> Decimal | None:
+        """Of all the requests, at list prices, in US dollars. `None` if a price is unknown."""
+        if self.attempts:
+            return total_cost(self.attempts)
+        return price(wire_of(self.usage), self.get("model"), None)
 
     @property
     def request_id(self) -> str | None:
@@ -253,6 +279,19 @@ def _last_fallback(blocks: Sequence[Block]) -> int:
 
 def total_usage(attempts: Iterable[Attempt]) -> Usage:
     return _sum([attempt.usage for attempt in attempts])
+
+
+def billed_usage(attempt: Attempt) -> Json:
+    return wire_of(attempt.usage) | (attempt.estimate or {})
+
+
+def total_cost(attempts: Iterable[Attempt]) -> Decimal | None:
+    total = Decimal(0)
+    for attempt in attempts:
+        if attempt.cost is None:
+            return None
+        total += attempt.cost
+    return total
 
 
 def _sum(usages: Sequence[Usage]) -> Usage:
