@@ -201,7 +201,8 @@ def test_usage_counts_as_total_usage_does(server, run, flags):
         {"type": "advisor_message", "input_tokens": 5000, "output_tokens": 900},
     ]
     server.add(*[Reply("ok", usage=own | {"iterations": iterations})] * 2)
-    total = server.client().messages.create(**ASK).total_usage
+    message = server.client().messages.create(**ASK | {"model": "claude-sonnet-4-6"})
+    total, cost = message.total_usage, f"${message.cost:.4f}"
     assert total.input_tokens > 20_000
-    expected = f"usage: {total.input_tokens} input, {total.output_tokens} output tokens\n"
+    expected = f"usage: {total.input_tokens} input, {total.output_tokens} output tokens, {cost}\n"
     assert run("hi", "--usage", *flags).stderr == expected

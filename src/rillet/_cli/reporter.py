@@ -262,7 +262,7 @@ def _usage_line(attempts: list[rillet.Attempt]) -> str:
     requests = f", over {len(attempts)} requests" if len(attempts) > 1 else ""
     caveat = " (incomplete: a request was cut, so more may be billed)" if total.incomplete else ""
     price = "" if (cost := total_cost(attempts)) is None else f", ${cost:.4f}"
-    return f"usage: {', '.join(counts)} tokens{requests}{price}{caveat}"
+    return f"usage: {', '.join(counts)} tokens{requests}{caveat}{price}"
 
 
 def _stop_warning(message: rillet.Message) -> str | None:
