@@ -44,6 +44,17 @@ def test_each_command(server, chat, tmp_path):
     assert saved(tmp_path / "c.json") == ["first question", "Alpha"]
 
 
+def test_usage_sums_every_request_of_the_chat(server, chat):
+    usage = {"input_tokens": 10_000, "output_tokens": 1000}
+    server.add(*(Reply(word, usage=usage) for word in ("Alpha", "Beta")))
+    terminal = chat(columns=120)
+    enter(terminal, "/usage", "no request yet")
+    enter(terminal, "one", "Alpha")
+    enter(terminal, "/retry", "Beta")
+    enter(terminal, "/usage", "usage:")
+    assert "20000 input, 2000 output tokens, over 2 requests, $0.0900" in terminal.text
+
+
 @pytest.mark.slow
 def test_a_command_that_fails_loses_nothing(server, chat, tmp_path):
     (tmp_path / "notes").write_text("mine")

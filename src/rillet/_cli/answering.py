@@ -28,6 +28,8 @@ class Answerer:
         self._conversation = conversation
         self._recording: RecordingFile | None = None
         self._recorder: rillet.Recorder | None = None
+        self.attempts: list[rillet.Attempt] = []
+        """Every request so far."""
         self._resources = ExitStack()
         self._client = self._resources.enter_context(options.client())
 
@@ -55,7 +57,10 @@ class Answerer:
             if self._recording:
                 self._recording.warn = display.warn
             reporter.on_answer = self._conversation.begin_answer
-            self._send(messages, reporter, watch)
+            try:
+                self._send(messages, reporter, watch)
+            finally:
+                self.attempts += reporter.attempts
 
     def _send(self, asked: list[Json], reporter: Reporter, watch: Watcher) -> None:
         calls, tool = self._client.messages, self._conversation.tool

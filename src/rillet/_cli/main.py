@@ -11,6 +11,7 @@ import rillet
 
 from .commands.ask import ask
 from .commands.chat import chat
+from .commands.doctor import doctor
 from .commands.history import history
 from .commands.models import models
 from .commands.playback import demo, replay
@@ -19,7 +20,9 @@ from .display import say
 from .errors import CommandError, ExitCode, exit_code, reason, sentence
 from .signals import die_of_interrupt, exit_when_terminated, interrupt_once
 
-_COMMANDS = {str(command.name): command for command in (chat, demo, history, models, replay, serve)}
+_COMMANDS = {
+    str(command.name): command for command in (chat, demo, doctor, history, models, replay, serve)
+}
 _VALUE_COUNTS = {
     name: option.nargs
     for option in ask.params

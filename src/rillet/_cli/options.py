@@ -195,63 +195,64 @@ def flag(*names: str, help: str) -> Callable[[Command], Command]:
     return click.option(*names, is_flag=True, help=help)
 
 
-def _value(names: str, metavar: str, help: str, **settings: Any) -> Callable[[Any], Any]:
+def valued(names: str, metavar: str, help: str, **settings: Any) -> Callable[[Any], Any]:
     return click.option(*names.split(), cls=_Option, metavar=metavar, help=help, **settings)
 
 
+model_option = valued(
+    "-m --model", "NAME", f"The model to ask. Default: $ANTHROPIC_MODEL, or {DEFAULT_MODEL}."
+)
 request_options = _group(
-    _value(
-        "-m --model", "NAME", f"The model to ask. Default: $ANTHROPIC_MODEL, or {DEFAULT_MODEL}."
-    ),
-    _value("-s --system", "TEXT", "The system prompt."),
-    _value(
+    model_option,
+    valued("-s --system", "TEXT", "The system prompt."),
+    valued(
         "--max-tokens",
         "N",
         f"The most tokens that the answer may have. Default: {DEFAULT_MAX_TOKENS}.",
         type=click.IntRange(min=1),
     ),
     flag("--thinking", help="Let the model think first. The thinking is shown on stderr."),
-    _value("--schema", "FILE", "Ask for JSON that fits the JSON Schema in FILE.", type=PATH),
-    _value(
+    valued("--schema", "FILE", "Ask for JSON that fits the JSON Schema in FILE.", type=PATH),
+    valued(
         "-o --option",
         "FIELD VALUE",
         "Set any request field. VALUE is JSON if it parses, and otherwise text.",
         nargs=2,
         multiple=True,
     ),
-    _value("--request", "FILE", "Take request fields from the JSON object in FILE.", type=PATH),
-    _value("-a --attach", "FILE", "Send a text, image or PDF file.", type=PATH, multiple=True),
-    _value(
+    valued("--request", "FILE", "Take request fields from the JSON object in FILE.", type=PATH),
+    valued("-a --attach", "FILE", "Send a text, image or PDF file.", type=PATH, multiple=True),
+    valued(
         "--read",
         "DIR",
         f"Let the model read files in DIR, up to {MAX_FILE_BYTES >> 10} KiB each.",
         type=PATH,
     ),
     flag("-c", "--continue", "continue_last", help="Go on from this terminal's last answer."),
-    _value("--resume", "ID", "Continue the conversation that has this id in `rillet history`."),
+    valued("--resume", "ID", "Continue the conversation that has this id in `rillet history`."),
     flag("--no-history", help="Do not store this conversation."),
-    _value(
+    valued(
         "--conversation", "FILE", "Continue the conversation in FILE, and save to it.", type=PATH
     ),
-    _value(
+    valued(
         "--record", "FILE", "Save the responses for `rillet replay`. Use - for stdout.", type=PATH
     ),
     flag("--no-stream", help="Ask for the answer in one piece."),
-    _value(
+    valued(
         "--recovery",
         "MODE",
         "What to do when an answer is cut off: continue (default), prefill, restart or off.",
         type=click.Choice(["continue", "prefill", "restart", "off"]),
         default="continue",
     ),
-    _value(
+    valued(
         "--hold",
         "MODE",
         "With `all`, print the answer only once it is whole. Default: auto.",
         type=click.Choice(["auto", "all", "nothing"]),
         default="auto",
     ),
-    _value(
+    valued(
         "--failover",
         "MODEL",
         "The model to ask if the first one keeps failing. May be repeated.",
@@ -259,22 +260,22 @@ request_options = _group(
     ),
 )
 endpoint_options = _group(
-    _value(
+    valued(
         "--platform",
         "NAME",
         "Go through bedrock, vertex or foundry, as its environment variables describe.",
         type=click.Choice(["bedrock", "vertex", "foundry"], case_sensitive=False),
     ),
-    _value(
+    valued(
         "--base-url", "URL", "The server to ask. Default: $ANTHROPIC_BASE_URL, or Anthropic's API."
     ),
-    _value(
+    valued(
         "--max-retries",
         "N",
         "How many times to retry after consecutive failures. Default: 3.",
         type=click.IntRange(min=0),
     ),
-    _value(
+    valued(
         "--timeout",
         "SECONDS",
         "How long to wait for a silent server. Default: 30 to connect, 300 to read.",

@@ -51,7 +51,7 @@ class Reporter:
         self._options = options
         self._output = options.output
         self._asked_model = asked_model
-        self._attempts: list[rillet.Attempt] = []
+        self.attempts: list[rillet.Attempt] = []
         self._text_blocks: dict[int, Bookmark] = {}
         self._calls: dict[int, _Call] = {}
         self._thought = ""
@@ -64,9 +64,9 @@ class Reporter:
 
     def __exit__(self, *_: object) -> None:
         """A failed answer is paid for too, so its usage is reported as well."""
-        if self._options.usage and self._attempts:
+        if self._options.usage and self.attempts:
             self.display.end_text()
-            self.display.note(_usage_line(self._attempts))
+            self.display.note(usage_line(self.attempts))
 
     def follow(self, stream: rillet.Stream) -> rillet.Message:
         """Show a stream to its end. It must not have been entered yet."""
@@ -132,7 +132,7 @@ class Reporter:
 
     def _count(self, attempts: Sequence[rillet.Attempt]) -> None:
         """An error that follows a whole message, as at a run's limit, repeats its attempts."""
-        self._attempts += [attempt for attempt in attempts if attempt not in self._attempts]
+        self.attempts += [attempt for attempt in attempts if attempt not in self.attempts]
 
     def _is_other_model(self, model: str | None) -> bool:
         return self._asked_model not in (None, model)
@@ -253,7 +253,7 @@ class Reporter:
             self.display.warn(stop)
 
 
-def _usage_line(attempts: list[rillet.Attempt]) -> str:
+def usage_line(attempts: list[rillet.Attempt]) -> str:
     total, counts = total_usage(attempts), []
     for field, label in _COUNTS.items():
         count = total.get(field)

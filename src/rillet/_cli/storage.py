@@ -105,8 +105,11 @@ class History:
             if not self._marker.exists():
                 if self._taken_in.exists():
                     return self._load(self._taken_in.read_text()), False
-                if self._stored():
-                    raise CommandError(f"This terminal has had no answer yet. {_OTHER_WAYS}")
+                if stored := self._stored():
+                    raise CommandError(
+                        f"This terminal has had no answer yet. {_OTHER_WAYS} "
+                        f"The latest is {stored[0][0].stem}."
+                    )
                 return {}, False
             # One that cannot be written may be out of date.
             marker = self._marker.read_bytes() if os.access(self._marker, os.W_OK) else b""

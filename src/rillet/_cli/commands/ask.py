@@ -26,6 +26,7 @@ Other commands, each with its own --help:
   rillet chat         Have a conversation.
   rillet history      List, show, search and delete conversations.
   rillet demo         See it work, with no key and no network.
+  rillet doctor       Check your server and model.
   rillet replay FILE  Play a recorded stream.
   rillet models       List the server's models.
   rillet serve        Run a proxy that gives any client recovery.

@@ -18,7 +18,7 @@ from ..display import one_line, say, strip_controls, write_stderr
 from ..errors import CommandError, ExitCode, exit_code, sentence
 from ..inputs import STDIN, Json, attachment, prompt_text, read_lines
 from ..options import Options, display_options, endpoint_options, request_options
-from ..reporter import open_display
+from ..reporter import open_display, usage_line
 from ..signals import interrupt_once
 
 _FAREWELLS = ("exit", "quit", "/exit", "/quit")
@@ -30,6 +30,7 @@ _HELP = """\
 /undo          Remove the last question and its answer.
 /clear         Start a new conversation.
 /save FILE     Save the conversation to FILE, now and after each answer.
+/usage         Show the tokens that this chat has used, and their cost.
 /exit          Leave. So does Ctrl-D.
 
 Enter sends, Alt-Enter starts a new line, and Ctrl-X Ctrl-E opens your editor.
@@ -117,6 +118,7 @@ class _Chat:
             "retry": self._retry,
             "undo": self._undo,
             "clear": self._clear,
+            "usage": self._usage,
         }
         if name in with_argument:
             with_argument[name](argument)
@@ -128,6 +130,10 @@ class _Chat:
 
     def _help(self) -> None:
         write_stderr(_HELP)
+
+    def _usage(self) -> None:
+        attempts = self._answerer.attempts
+        say(usage_line(attempts) if attempts else "This chat has sent no request yet.")
 
     def _ask(self, question: str) -> None:
         before = len(self._conversation.history)
