@@ -182,7 +182,8 @@ class History:
 
     def _link_latest(self, path: Path) -> None:
         with suppress(OSError):  # not every system has links
-            self._latest.unlink(missing_ok=True)
+            if self._latest.is_symlink():  # an earlier release may just have saved a file there
+                self._latest.unlink()
             self._latest.symlink_to(path.relative_to(self._root))
 
     def _mark(self, text: str) -> None:
