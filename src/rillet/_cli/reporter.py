@@ -3,14 +3,14 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self, TextIO
 
 import rillet
 
-from .._types.message import total_usage
+from .._types.message import total_cost, total_usage
 from .display import Bookmark, Display, json_text, one_line
 from .errors import CommandError, cause, exit_code, sentence
 from .options import Options
@@ -30,6 +30,7 @@ _COUNTS = {
     "cache_creation_input_tokens": "cache write",
     "output_tokens": "output",
 }
+_ANSWER_EVENTS = ("content_block_delta", "message_stop")
 _SHOWN_INPUT = 200
 _LONGEST_THOUGHT = 2000
 _LONGEST_QUOTE = 100
@@ -50,20 +51,22 @@ class Reporter:
         self._options = options
         self._output = options.output
         self._asked_model = asked_model
-        self._attempts: list[rillet.Attempt] = []
+        self.attempts: list[rillet.Attempt] = []
         self._text_blocks: dict[int, Bookmark] = {}
         self._calls: dict[int, _Call] = {}
         self._thought = ""
         self.thinking_was_refused = False
+        self.on_answer: Callable[[], None] | None = None
+        """Called once, before the first of the answer is shown."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         """A failed answer is paid for too, so its usage is reported as well."""
-        if self._options.usage and self._attempts:
+        if self._options.usage and self.attempts:
             self.display.end_text()
-            self.display.note(_usage_line(self._attempts))
+            self.display.note(usage_line(self.attempts))
 
     def follow(self, stream: rillet.Stream) -> rillet.Message:
         """Show a stream to its end. It must not have been entered yet."""
@@ -73,6 +76,8 @@ class Reporter:
         try:
             with stream:
                 for item in stream.text_and_events() if append_only else stream.events():
+                    if self.on_answer and (isinstance(item, str) or item.type in _ANSWER_EVENTS):
+                        self._begin_answer()
                     if isinstance(item, str):
                         self.display.text(item)
                         continue
@@ -91,6 +96,7 @@ class Reporter:
 
     def whole(self, message: rillet.Message) -> None:
         """Show an answer that was not streamed."""
+        self._begin_answer()
         for index, block in enumerate(message.content):
             self._begin_block(index, block)
             if isinstance(block, rillet.TextBlock):
@@ -100,6 +106,11 @@ class Reporter:
             self._end_block(index)
         self._show_json(message)
         self._end_message(message)
+
+    def _begin_answer(self) -> None:
+        if self.on_answer:
+            self.on_answer()
+            self.on_answer = None
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -121,7 +132,7 @@ class Reporter:
 
     def _count(self, attempts: Sequence[rillet.Attempt]) -> None:
         """An error that follows a whole message, as at a run's limit, repeats its attempts."""
-        self._attempts += [attempt for attempt in attempts if attempt not in self._attempts]
+        self.attempts += [attempt for attempt in attempts if attempt not in self.attempts]
 
     def _is_other_model(self, model: str | None) -> bool:
         return self._asked_model not in (None, model)
@@ -242,7 +253,7 @@ class Reporter:
             self.display.warn(stop)
 
 
-def _usage_line(attempts: list[rillet.Attempt]) -> str:
+def usage_line(attempts: list[rillet.Attempt]) -> str:
     total, counts = total_usage(attempts), []
     for field, label in _COUNTS.items():
         count = total.get(field)
@@ -250,7 +261,8 @@ def _usage_line(attempts: list[rillet.Attempt]) -> str:
             counts.append(f"{count if isinstance(count, int) else 'unknown'} {label}")
     requests = f", over {len(attempts)} requests" if len(attempts) > 1 else ""
     caveat = " (incomplete: a request was cut, so more may be billed)" if total.incomplete else ""
-    return f"usage: {', '.join(counts)} tokens{requests}{caveat}"
+    price = "" if (cost := total_cost(attempts)) is None else f", ${cost:.4f}"
+    return f"usage: {', '.join(counts)} tokens{requests}{caveat}{price}"
 
 
 def _stop_warning(message: rillet.Message) -> str | None:

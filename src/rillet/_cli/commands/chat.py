@@ -13,12 +13,12 @@ import click
 import rillet
 
 from ..answering import Answerer
-from ..conversation import Conversation, is_question, last_question, texts_of
+from ..conversation import Conversation, is_question, last_question, question_text, texts_of
 from ..display import one_line, say, strip_controls, write_stderr
 from ..errors import CommandError, ExitCode, exit_code, sentence
 from ..inputs import STDIN, Json, attachment, prompt_text, read_lines
 from ..options import Options, display_options, endpoint_options, request_options
-from ..reporter import open_display
+from ..reporter import open_display, usage_line
 from ..signals import interrupt_once
 
 _FAREWELLS = ("exit", "quit", "/exit", "/quit")
@@ -30,6 +30,7 @@ _HELP = """\
 /undo          Remove the last question and its answer.
 /clear         Start a new conversation.
 /save FILE     Save the conversation to FILE, now and after each answer.
+/usage         Show the tokens that this chat has used, and their cost.
 /exit          Leave. So does Ctrl-D.
 
 Enter sends, Alt-Enter starts a new line, and Ctrl-X Ctrl-E opens your editor.
@@ -77,7 +78,7 @@ class _Chat:
 
         self._conversation = conversation
         self._answerer = answerer
-        self._editor = Editor(map(_question_text, filter(is_question, conversation.history)))
+        self._editor = Editor(map(question_text, filter(is_question, conversation.history)))
         self._unanswered: str | None = None
         """The last question, if it got no answer and so is not in the history."""
 
@@ -117,6 +118,7 @@ class _Chat:
             "retry": self._retry,
             "undo": self._undo,
             "clear": self._clear,
+            "usage": self._usage,
         }
         if name in with_argument:
             with_argument[name](argument)
@@ -128,6 +130,10 @@ class _Chat:
 
     def _help(self) -> None:
         write_stderr(_HELP)
+
+    def _usage(self) -> None:
+        attempts = self._answerer.attempts
+        say(usage_line(attempts) if attempts else "This chat has sent no request yet.")
 
     def _ask(self, question: str) -> None:
         before = len(self._conversation.history)
@@ -154,7 +160,7 @@ class _Chat:
         at = _last_question(history)
         self._conversation.replace_history(history[:at])
         self._unanswered = None
-        say(f'Removed "{one_line(_question_text(history[at]), 50)}" and its answer.')
+        say(f'Removed "{one_line(question_text(history[at]), 50)}" and its answer.')
 
     def _clear(self) -> None:
         file = self._conversation.file
@@ -196,11 +202,6 @@ def _path(argument: str, command: str) -> str:
     return os.path.expanduser(argument)
 
 
-def _question_text(message: Json) -> str:
-    """Attachments come first, so what the user typed is the last text."""
-    return strip_controls("".join(texts_of(message)[-1:]))
-
-
 def _show_question(text: str) -> None:
     lines = strip_controls(text).splitlines()
     shown = lines if len(lines) <= 6 else [*lines[:2], "...", *lines[-2:]]
@@ -210,7 +211,7 @@ def _show_question(text: str) -> None:
 def _show_last_exchange(history: list[Json], markdown: bool) -> None:
     if (at := last_question(history)) is None:
         return
-    _show_question(_question_text(history[at]))
+    _show_question(question_text(history[at]))
     turns = ("".join(texts_of(turn)) for turn in history[at:] if turn["role"] == "assistant")
     answer = "\n\n".join(filter(None, turns))
     if sys.stdout.isatty():
