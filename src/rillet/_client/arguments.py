@@ -102,11 +102,26 @@ def _without_interrupted_end(turns: list[Any]) -> list[Any]:
 def encode(value: object) -> Any:
     """A field's JSON text, which later changes to the caller's objects do not reach."""
     with suppress(TypeError, ValueError, RecursionError):
-        # msgspec would also write what JSON cannot hold, such as bytes or NaN, as something else.
-        text = msgspec.json.encode(value)
-        if msgspec.json.decode(text) == value:
+        text = msgspec.json.encode(value)  # first, since it raises for a value that holds itself
+        if _is_plain_json(value):  # msgspec would write bytes or NaN as something else
             return msgspec.Raw(text)
     return encoded(json_copy({"": value})[""])
+
+
+def _is_plain_json(value: object) -> bool:
+    found: list[Any] = [value]
+    for item in found:
+        kind = type(item)
+        if kind is str:
+            continue
+        if kind is dict:
+            found += item
+            found += item.values()
+        elif kind is list:
+            found += item
+        elif not (item is None or kind in (int, bool) or (kind is float and math.isfinite(item))):
+            return False
+    return True
 
 
 def json_copy(fields: Json) -> Json:
