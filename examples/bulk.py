@@ -91,7 +91,7 @@ async def answer(client: rillet.AsyncClient, prompt: str, options: argparse.Name
             raise
         return {"error": str(error)}
     except rillet.OutputError as error:
-        return {"error": f"{error} It is paid for, so only --redo asks again."}
+        return {"error": f"{error.cause} It is paid for, so only --redo asks again."}
     return {"answer": message.parsed_output}
 
 

@@ -182,6 +182,10 @@ async def work(client: rillet.AsyncClient, tools: Tools, options: argparse.Names
                     return (await run.get_final_message()).parsed_output
             except rillet.ApprovalPending as pending:
                 for call in pending.calls:
+                    if call.name not in [tool.name for tool in tools]:
+                        problem = f"The task waits to call {call.name}, which it now lacks."
+                        advice = "Give the same --check and --mcp as before."
+                        raise rillet.UsageError(f"{problem} {advice}") from None
                     await client.runs.approve(run_id, call.id, options.yes or ask_user(call))
                 run = client.runs.resume(run_id, tools=tools, output_format=Report)
     finally:

@@ -346,3 +346,26 @@ def test_a_real_ollama_server(start):
     tally = report["cuts"]["text"]
     assert sum(tally.values()) == 1 and ("recovery" in report["recommended"]) == tally["missed"]
     assert report["requests"] <= 12 and "127.0.0.1" not in said
+
+
+@slow
+@pytest.mark.parametrize("size", [10_000, 40])
+def test_a_cut_after_the_last_word_is_not_the_models_miss(answers, doctor, size):
+    answers["text"] = Reply(LONG if size > 40 else f"{LONG[:61]}.", delta_size=size)
+    done = doctor("--skip", "call")
+    assert (done.status["text"], done.report["cuts"]["text"]["missed"]) == ("unknown", 0)
+    assert "recovery" not in done.report["recommended"]
+
+
+@slow
+@pytest.mark.parametrize("opening", ["```python\n", "| a | b |\n", "长江", "\n\n", "> "])
+def test_a_fresh_answer_is_no_continuation_of_a_prefill(answers, doctor, opening):
+    answers["anchor"], answers["prefill"] = STARTS_OVER, Reply(f"{opening}Something else")
+    assert doctor("--skip", "call").report["recommended"] == {"recovery": "restart"}
+
+
+@slow
+def test_a_model_that_writes_nothing_does_not_pass(answers, doctor):
+    answers["text"] = Reply(stop_reason="max_tokens")
+    done = doctor("--trials", "0")
+    assert done.status["model"] == "warning" and "--max-tokens" in done.summary["model"]

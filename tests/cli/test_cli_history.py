@@ -408,3 +408,25 @@ def test_a_pipeline_needs_no_home(run, tmp_path):
     path = f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"
     done = run("hi", shell="env -u HOME -u XDG_DATA_HOME {}", PYTHONPATH=path)
     assert (done.returncode, done.stdout, done.stderr) == (0, "HI\n", "")
+
+
+def test_a_clock_that_was_set_back_costs_no_new_conversation(root, monkeypatch):
+    monkeypatch.setattr(storage, "MOST_KEPT", 3)
+    for number in range(3):
+        put(root, f"0000000{number}", body(f"old {number}"), age=-3600 - number)
+    for question in ("one", "two"):
+        in_terminal(root, monkeypatch, question).save(body(question))
+    assert stored(root) == [["old 2"], ["one"], ["two"]]
+
+
+def test_a_marker_that_could_not_be_written_is_not_trusted_later(root, monkeypatch):
+    in_terminal(root, monkeypatch, "a").save(body("one", "ONE"))
+
+    def refuse(*_):
+        raise PermissionError
+
+    with monkeypatch.context() as read_only:
+        read_only.setattr(Path, "write_text", refuse)
+        storage.History(root).mark_unstored()
+    with pytest.raises(CommandError, match="was not stored"):
+        storage.History(root).load_last()

@@ -211,8 +211,12 @@ class Checkup:
         for event in self._events(stream):
             if event.type == "content_block_delta" and event.delta.type == "text_delta":
                 pieces[int(time.monotonic() / _PIECE_SECONDS)] += len(event.delta.text)
-        self._answered_as = stream.get_final_message().get("model")
+        message = stream.get_final_message()
+        self._answered_as = message.get("model")
         self.findings["model"] = Finding("ok", "The server takes the key, and the model answers.")
+        if not message.text.strip():
+            advice = " Raise --max-tokens." if message.stop_reason == "max_tokens" else ""
+            self.findings["model"] = Finding("warning", f"The model wrote no text.{advice}")
         count = f"{pieces.total()} characters came in {len(pieces)} piece"
         count += "" if len(pieces) == 1 else "s"
         if pieces.total() > len(pieces) * _LARGE_PIECE:
@@ -322,17 +326,24 @@ class Checkup:
                     after += _piece(event, cut)
                     if cut != "call" and len(after) >= _SHOWN_CHARACTERS:
                         break
-                elif len(before := before + _piece(event, cut)) >= cut_after:
+                elif len(before := before + (piece := _piece(event, cut))) >= cut_after:
+                    is_place = cut == "call" or _is_mid_sentence(before, piece, cut)
                     # Calls with no text before them are restarted, which tests nothing.
-                    is_place = before[-1].islower() or cut != "prefill"
                     self.wire.cuts_next_read = is_place and bool(stream.snapshot.text.strip())
         if not is_cut:
             return None, "the answer gave no place for a cut"
         if stream.snapshot.stop_reason == "refusal":
             return False, "the model refused to go on"
         # A server that ignores a prefill begins a new answer, which shows in mid-sentence.
-        goes_on = cut != "prefill" or bool(re.match(r"[^A-Z#*]", after))
+        goes_on = cut != "prefill" or bool(re.match(r" ?[a-z0-9]|[,.;:'’-]| [A-Z(]", after))
         return goes_on, f"{before[-_SHOWN_CHARACTERS:]!r} + {after[:_SHOWN_CHARACTERS]!r}"
+
+
+def _is_mid_sentence(text: str, last_piece: str, cut: Cut) -> bool:
+    """A cut after the answer's last word would leave the model nothing to add."""
+    if last_piece in ("", text):  # the block has ended, or the server sends it in one delta
+        return False
+    return text[-1].islower() if cut == "prefill" else text.rstrip()[-1:].isalnum()
 
 
 def _last_outcome(stream: rillet.Stream) -> str:

@@ -158,7 +158,7 @@ def _from_history(stored: History, id: str | None) -> Json:
     if id is not None:
         return stored.load(id)
     saved, is_this_terminals = stored.load_last()
-    if not saved:
+    if not saved.get("messages"):
         say("There is no earlier conversation, so this is a new one.")
     elif not is_this_terminals:
         question = first_question(saved.get("messages", []))

@@ -99,7 +99,8 @@ def _usage_sentence(error: click.ClickException, name: str) -> str:
     problem = error.format_message()
     if "unexpected extra argument" in problem or "No such command" in problem:
         problem, word = problem.rstrip(".?"), name.split()[-1]
-        return f"{problem}. For a prompt that begins with '{word}', quote it or put -- before it."
+        advice = f"For a prompt that begins with '{word}', quote it or put -- before it."
+        return f"{problem}. See {name} --help. {advice}"
     return f"{problem}{'' if problem.endswith(('.', '?', ')')) else '.'} See {name} --help."
 
 

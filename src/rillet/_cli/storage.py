@@ -111,8 +111,9 @@ class History:
                         f"The latest is {stored[0][0].stem}."
                     )
                 return {}, False
-            # One that cannot be written may be out of date.
-            marker = self._marker.read_bytes() if os.access(self._marker, os.W_OK) else b""
+            # One that cannot be written, or could not, may be out of date.
+            is_current = os.access(self._marker, os.W_OK) and self._marker.stat().st_mtime
+            marker = self._marker.read_bytes() if is_current else b""
             if not (named := re.fullmatch(r"(\w+) (\d+) (\w+)", marker.decode(errors="replace"))):
                 raise CommandError(f"This terminal's last answer was not stored. {_OTHER_WAYS}")
             if not self._path(named[1]).is_file():
@@ -188,6 +189,7 @@ class History:
 
     def _mark(self, text: str) -> None:
         self._marker.touch(0o600)
+        os.utime(self._marker, (0, 0))  # its owner may do this even if the write is refused
         self._marker.write_text(text)
         # Each kind is counted apart, so that busy scripts cost no terminal its conversation.
         markers = _latest_first(self._markers.iterdir())
@@ -280,8 +282,14 @@ def _holds(path: Path, data: bytes) -> bool:
 
 
 def _latest_first(paths: Iterable[Path]) -> list[tuple[Path, os.stat_result]]:
-    found = [(path, path.stat()) for path in paths]
-    return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
+    """Dates from before the clock was set back are moved, or each new file would be the oldest."""
+    found = sorted(((path, path.stat()) for path in paths), key=lambda entry: -entry[1].st_mtime_ns)
+    now = time.time()
+    if not (future := [path for path, status in found if status.st_mtime > now + 60]):
+        return found
+    for rank, path in enumerate(future):
+        os.utime(path, (now - 60 - rank,) * 2)
+    return _latest_first(path for path, _ in found)
 
 
 def _create(path: Path, data: bytes) -> None:

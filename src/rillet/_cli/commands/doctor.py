@@ -148,6 +148,7 @@ def _report(checkup: "Checkup", options: Options, is_complete: bool) -> None:
             "python": f"{sys.version.split()[0]} on {sys.platform}",
             "platform": options.platform,
             "model": re.split(r"[/\\]", checkup.model)[-1],  # of a path or an ARN, only the end
+            "complete": is_complete,
             "requests": checkup.wire.sent,
             "cost": None if cost is None else float(round(cost, 4)),
             "checks": {name: finding._asdict() for name, finding in checkup.findings.items()},
@@ -161,5 +162,5 @@ def _report(checkup: "Checkup", options: Options, is_complete: bool) -> None:
     for name, (status, summary) in checkup.findings.items():
         print(f"{name:<10}  {status:<7}  {summary}")
     settings = [f"{name}={value!r}".replace("'", '"') for name, value in checkup.settings.items()]
-    if settings or is_complete:
+    if settings or (is_complete and checkup.findings["model"].status == "ok"):
         print(f"\nRecommended settings: {', '.join(settings) or 'the defaults'}")
