@@ -57,7 +57,7 @@ class Way:
     def start_proxy(self, upstream, listener=None, origins=(), budget=BUDGET, **options):
         listener = listener or server.listen("127.0.0.1", 0)
         url, signalled = server.url_of(listener), asyncio.Event()
-        given = ProxyOptions(upstream, Policy(options), origins, budget, grace=0)
+        given = ProxyOptions(upstream, Policy(options), origins, budget, 0, "salt")
         serving = server.serve(listener, given, signalled)
         (task,) = self._loop.call(lambda: [asyncio.create_task(serving)])
         self._cleanup.callback(self._loop.call, lambda: signalled.set() or task)
@@ -130,7 +130,7 @@ def command(upstream, folder, *flags):
         try:
             process.log = path.read_text
             eventually(lambda: "\n" in process.log(), seconds=60)
-            process.url = re.search(r"http://127\.0\.0\.1:\d+", process.log().split("\n")[0])[0]
+            process.url = re.search(r"https?://127\.0\.0\.1:\d+", process.log().split("\n")[0])[0]
             yield process
         finally:
             process.kill()

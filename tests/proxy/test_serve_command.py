@@ -40,7 +40,7 @@ def start(monkeypatch):
 
 
 def test_the_flags_reach_the_calls(start):
-    upstream, settings, origins, budget, grace = start(
+    upstream, settings, origins, budget, grace, *_ = start(
         "--upstream http://127.0.0.1:1/v1/ --hold all --recovery off --max-retries 0 --timeout 7 "
         "--max-requests 5 --max-wait 6 --total-timeout 8 --rerun-server-tools --grace 9 "
         "--allow-origin HTTPS://App.test:443/ --allow-origin http://[::1]:8080 --body-budget 3"

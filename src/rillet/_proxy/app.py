@@ -1,8 +1,8 @@
 """How `rillet serve` answers one request."""
 
 import asyncio
-import logging
 import secrets
+import ssl
 import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
@@ -19,26 +19,23 @@ from .._client.settings import Policy
 from .._endpoints.base import is_loopback
 from .._http.async_httpx import ClientPool
 from .._types.errors import Error, StreamClosedError
-from .._types.http import Secrets
-from .._types.message import total_usage
 from .downstream import SLICE_BYTES, BodyBudget, Downstream
-from .http import MESSAGES_PATH, PROXY_ADVICE, HeaderList, Refusal, end_to_end, upstream_path
-from .relay import LostThreads, NotAnObject, Relay, StreamBody
-
-HEALTH_PATH = "/health"
-
-log = logging.getLogger("rillet.serve")
+from .http import (
+    HEALTH_PATH,
+    MESSAGES_PATH,
+    METRICS_PATH,
+    PROXY_ADVICE,
+    HeaderList,
+    Refusal,
+    end_to_end,
+    upstream_path,
+)
+from .relay import PING_SECONDS, LostThreads, NotAnObject, Relay, StreamBody
+from .report import Call, Reporter
 
 _SHUTTING_DOWN = "The proxy is shutting down."
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, TimeoutError)
 _PREFLIGHT_SECONDS = 600
-_TOKEN_COUNTS = {
-    "input_tokens": "input_tokens",
-    "output_tokens": "output_tokens",
-    "cache_read_input_tokens": "cache_read_tokens",
-    "cache_creation_input_tokens": "cache_write_tokens",
-}
-_MAX_LOGGED_LENGTH = 200
 
 
 class ProxyOptions(NamedTuple):
@@ -49,16 +46,18 @@ class ProxyOptions(NamedTuple):
     body_budget: int
     """In bytes."""
     grace: float
+    caller_salt: str
+    tls: ssl.SSLContext | None = None
 
 
 class Proxy:
     def __init__(
         self, options: ProxyOptions, session: aiohttp.ClientSession, loopback_only: bool
     ) -> None:
-        self.handlers: set[asyncio.Task[object] | None] = set()
-        """The tasks that are answering a request."""
+        self.reporter = Reporter(options.caller_salt)
         self.is_stopping = False
-        self.pool = ClientPool(session)
+        self._has_stopped = False
+        self._pool = ClientPool(session)
         self._options = options
         self._timeouts = options.policy.timeouts
         self._budget = BodyBudget(options.body_budget)
@@ -69,36 +68,52 @@ class Proxy:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """aiohttp cancels this when the client leaves."""
-        client, began = Downstream(request, self._timeouts), time.monotonic()
-        self.handlers.add(task := asyncio.current_task())
-        relay = None
+        call = Call(client := Downstream(request, self._timeouts))
         try:
-            client.origin = self._checked_origin(request)
-            self._check(request)
-            if (response := _own_response(client)) is not None:
-                return response
-            if relay := await self._route(client):
-                await self._relay(relay, client)
+            await self._answer(call)
         except Refusal as refusal:
             await client.refuse(refusal.response)
         except ConnectionError:
-            client.drop("the client left")
+            client.drop("abandoned", "the client left")
         except asyncio.CancelledError:
-            client.drop("the client left")
+            if self._has_stopped:
+                client.note("failed", "the proxy stopped")
+            client.drop("abandoned", "the client left")
             raise
         except Exception as error:  # its text might quote the request, so only the client gets it
+            client.note("failed", f"the proxy failed with {type(error).__name__}")
             if client.response is None:
                 await client.refuse(Refusal(500, f"The proxy failed: {error!r}.").response)
-            client.drop(f"the proxy failed with {type(error).__name__}")
+            client.drop("failed", client.trouble)
         finally:
-            if client.was_served and not (relay and len(relay.attempts) > 1):
+            if call.outcome == "ok":
                 self._budget.release(client)
             else:
                 self._budget.release_after_failure(client)
-            self.handlers.discard(task)
-            if client.response is not None or client.trouble:
-                log.info("%s", _log_line(client, relay, time.monotonic() - began))
+            if client.ending or call in self.reporter.open_calls:
+                self.reporter.report(call)
         return client.response or web.Response()
+
+    async def stop(self) -> None:
+        """End the calls that are still open."""
+        self._has_stopped = True
+        await self._pool.close()
+
+    async def _answer(self, call: Call) -> None:
+        client, request = call.client, call.client.request
+        client.origin = self._checked_origin(request)
+        given, mark, query = request.raw_path.partition("?")
+        path = upstream_path(given)
+        if (request.method, path) == ("POST", MESSAGES_PATH):
+            call.route = "messages"
+        self._check(request)
+        if (response := self._own_response(client, path)) is not None:
+            client.response = response
+            return
+        self.reporter.open_calls.add(call)
+        call.relay = await self._route(call, f"{self._options.upstream}{path}{mark}{query}")
+        if call.relay:
+            await self._relay(call.relay, client)
 
     def _checked_origin(self, request: web.BaseRequest) -> str | None:
         """Any web page can make a browser send a request here, if only blindly."""
@@ -130,14 +145,31 @@ class Proxy:
         if self.is_stopping:
             raise Refusal(503, _SHUTTING_DOWN, may_retry=True)
 
-    async def _route(self, client: Downstream) -> Relay | None:
+    def _own_response(self, client: Downstream, path: str) -> web.Response | None:
+        """For a request that is not the upstream's business, and is not counted as a call."""
+        method, asked = client.request.method, client.request.headers
+        if method == "OPTIONS" and client.origin and "access-control-request-method" in asked:
+            granted = [
+                ("access-control-allow-methods", asked["access-control-request-method"]),
+                ("access-control-allow-headers", asked.get("access-control-request-headers", "")),
+                ("access-control-allow-private-network", "true"),
+                ("access-control-max-age", str(_PREFLIGHT_SECONDS)),
+            ]
+            return web.Response(status=204, headers=client.for_origin(granted))
+        if path not in (HEALTH_PATH, METRICS_PATH):
+            return None
+        if method not in ("GET", "HEAD"):
+            raise Refusal(400, f"{path} is the proxy's own, and takes only GET.")
+        if path == HEALTH_PATH:
+            return web.json_response({"status": "ok"}, headers=client.for_origin([]))
+        content_type, page = self.reporter.metrics()
+        return web.Response(body=page, headers=client.for_origin([("content-type", content_type)]))
+
+    async def _route(self, call: Call, url: str) -> Relay | None:
         """The relay for a request that can have recovery. Any other is passed through here."""
-        request = client.request
-        path, mark, query = request.raw_path.partition("?")
-        path = upstream_path(path)
-        url = f"{self._options.upstream}{path}{mark}{query}"
+        client, request = call.client, call.client.request
         headers: HeaderList = [*request.headers.items(), ("via", self._via)]
-        if (request.method, path) != ("POST", MESSAGES_PATH) or not (coding := client.coding()):
+        if call.route != "messages" or not (coding := client.coding()):
             upload = client.upload() if request.body_exists else None
             await self._pass_through(client, url, end_to_end(headers), upload)
             return None
@@ -154,7 +186,7 @@ class Proxy:
             raise Refusal(400, f"The request's body is not a JSON object: {error}.") from None
 
     async def _relay(self, relay: Relay, client: Downstream) -> None:
-        driver, pinger = Driver(relay.state, self.pool), None
+        driver, pinger = Driver(relay.state, self._pool), None
         if isinstance(relay.body, StreamBody):
             pinger = asyncio.create_task(_keep_alive(relay, relay.body, client))
         try:
@@ -176,8 +208,9 @@ class Proxy:
             if client.response is None:
                 await client.refuse(relay.error_response(error))
             else:
+                client.note("failed", type(error).__name__)
                 await client.send(relay.error_event(error))
-                client.drop(type(error).__name__)
+                client.drop("failed", client.trouble)
         else:
             await client.finish()
 
@@ -215,12 +248,16 @@ class Proxy:
                     ),
                 )
             async with answer:
+                if answer.status >= 400:
+                    client.note("failed")
                 await client.begin(answer.status, end_to_end(answer.headers.items()))
                 async for chunk in answer.content.iter_any():
                     await client.send(chunk)
         except _NETWORK_ERRORS as error:
-            if client.response is not None:
-                client.drop(type(error).__name__)
+            if client.has_left:
+                client.drop("abandoned", "the client left")
+            elif client.response is not None:
+                client.drop("failed", type(error).__name__)
             elif isinstance(error.__cause__, Refusal):  # from the client's upload
                 await client.refuse(error.__cause__.response)
             else:
@@ -229,22 +266,6 @@ class Proxy:
                 await client.refuse(Refusal(status, message, may_retry=True).response)
         else:
             await client.finish()
-
-
-def _own_response(client: Downstream) -> web.Response | None:
-    """For a request that is not the upstream's business, and has no line in the log."""
-    request, asked = client.request, client.request.headers
-    if request.method == "OPTIONS" and client.origin and "access-control-request-method" in asked:
-        granted = [
-            ("access-control-allow-methods", asked["access-control-request-method"]),
-            ("access-control-allow-headers", asked.get("access-control-request-headers", "")),
-            ("access-control-allow-private-network", "true"),
-            ("access-control-max-age", str(_PREFLIGHT_SECONDS)),
-        ]
-        return web.Response(status=204, headers=client.for_origin(granted))
-    if request.method in ("GET", "HEAD") and request.rel_url.raw_path == HEALTH_PATH:
-        return web.json_response({"status": "ok"}, headers=client.for_origin([]))
-    return None
 
 
 def _names_loopback(url: str) -> bool:
@@ -264,34 +285,9 @@ async def _keep_alive(relay: Relay, body: StreamBody, client: Downstream) -> Non
         while True:
             while (wait := body.keep_alive_due - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
+            if client.is_draining:
+                await asyncio.sleep(PING_SECONDS)
+                continue
             if client.response is None:
                 await client.begin(200, relay.headers())
             await client.send_without_waiting(body.keep_alive())
-
-
-def _log_line(client: Downstream, relay: Relay | None, seconds: float) -> str:
-    """It has no header, query or error text, which may be secret."""
-    request, attempts = client.request, relay.attempts if relay else []
-    fields: dict[str, object] = {"model": relay and relay.model}
-    fields["status"] = client.response.status if client.response is not None else "none"
-    if relay:
-        fields["requests"] = len(attempts)
-        if attempts and attempts[-1].model != relay.model:
-            fields["failover"] = attempts[-1].model
-    fields["time"] = f"{seconds:.2f}s"
-    if attempts:
-        usage = total_usage(attempts)
-        fields |= {label: usage.get(name) or None for name, label in _TOKEN_COUNTS.items()}
-        fields["usage"] = "incomplete" if usage.incomplete else None
-        failures = [attempt.outcome for attempt in attempts if attempt.outcome != "complete"]
-        fields["failures"] = ",".join(failures) or None
-        request_ids = (attempt.request_id for attempt in reversed(attempts))
-        fields["request_id"] = next(filter(None, request_ids), None)
-    fields["ended"] = client.trouble or None
-    hidden = relay.secrets if relay else Secrets(())
-
-    def shown(value: object) -> str:
-        return hidden.quote(str(value), _MAX_LOGGED_LENGTH).replace(" ", "_")
-
-    pairs = (f"{name}={shown(value)}" for name, value in fields.items() if value is not None)
-    return " ".join([request.method, shown(request.rel_url.raw_path), *pairs])

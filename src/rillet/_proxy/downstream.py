@@ -6,7 +6,8 @@ import io
 import math
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
-from typing import cast
+from functools import partial
+from typing import Literal, cast
 
 import httpx2
 from aiohttp import web
@@ -19,6 +20,8 @@ MAX_REQUEST_BYTES = 128 << 20
 # More than fit any model's context. Parsed, they may take 100 MB.
 MAX_JSON_VALUES = 1_000_000
 SLICE_BYTES = 64 << 10
+
+Ending = Literal["failed", "abandoned"]
 
 # A connection's own buffers are as large, and a small call should not fail for the sake of others.
 _UNCOUNTED_BYTES = 64 << 10
@@ -81,17 +84,22 @@ class Downstream:
         self.request = request
         self.response: web.StreamResponse | None = None
         """`None` until the status line has gone."""
+        self.ending: Ending | None = None
+        """What first kept the client from a whole and successful response."""
         self.trouble = ""
         """Why the connection was dropped, if it was."""
         self.origin: str | None = None
         """That of a web page which may read the response."""
+        self.is_draining = False
+        """Whether a `send` is waiting for the client, perhaps in the middle of an event."""
         self._writer = cast(StreamWriter, request.writer)
-        self._sending = asyncio.Lock()
+        self._protocol = request.protocol
         self._loop = asyncio.get_running_loop()
         self._patience = timeouts.read or math.inf
         self._deadline = self._loop.time() + (timeouts.total or math.inf)
-        if request.transport:  # so that a drain leaves nothing behind, and `drop` loses nothing
-            request.transport.set_write_buffer_limits(0)
+        # A drain then leaves nothing for `drop` to lose. At 0, TLS would wait on an empty buffer.
+        if request.transport:
+            request.transport.set_write_buffer_limits(high=1, low=0)
 
     def _end_of_wait(self) -> float:
         return min(self._loop.time() + self._patience, self._deadline)
@@ -105,7 +113,7 @@ class Downstream:
                 async with asyncio.timeout_at(self._end_of_wait()):
                     chunk = await self.request.content.readany()
             except TimeoutError:
-                self.trouble = "the client stopped sending"
+                self.note("abandoned", "the client stopped sending")
                 cause = "The rest of the request's body did not come within the proxy's timeout."
                 raise Refusal(408, cause, may_retry=True) from None
             yield chunk
@@ -160,36 +168,34 @@ class Downstream:
 
     async def send(self, data: bytes) -> None:
         """In slices, each with a time limit of its own, since a slow reader has not stalled."""
-        async with self._sending:
-            for start in range(0, len(data), SLICE_BYTES):
-                await self._writer.write(data[start : start + SLICE_BYTES], drain=False)
-                if self.request.protocol.writing_paused:
-                    with self._dropping_if_stalled():
-                        await self._writer.drain()
+        for start in range(0, len(data), SLICE_BYTES):
+            await self._writer.write(data[start : start + SLICE_BYTES], drain=False)
+            if self._protocol.writing_paused:
+                with self._draining():
+                    await self._writer.drain()
 
     async def send_without_waiting(self, data: bytes) -> None:
         """For a task that may be cancelled, which would spoil aiohttp's drain for the others."""
-        async with self._sending:
-            await self._writer.write(data, drain=False)
+        await self._writer.write(data, drain=False)
 
     async def finish(self) -> None:
         if self.response is not None:
-            with self._dropping_if_stalled():
+            with self._draining():
                 await self.response.write_eof()
 
-    @property
-    def was_served(self) -> bool:
-        return self.response is not None and self.response.status == 200 and not self.trouble
-
     @contextmanager
-    def _dropping_if_stalled(self) -> Iterator[None]:
-        timer = self._loop.call_at(self._end_of_wait(), self.drop, "the client stopped reading")
+    def _draining(self) -> Iterator[None]:
+        give_up = partial(self.drop, "abandoned", "the client stopped reading")
+        timer = self._loop.call_at(self._end_of_wait(), give_up)
+        self.is_draining = True
         try:
             yield
         finally:
+            self.is_draining = False
             timer.cancel()
 
     async def refuse(self, refusal: ErrorResponse) -> None:
+        self.note("failed")
         with suppress(ConnectionError):
             length = ("content-length", str(len(refusal.body)))
             await self.begin(refusal.status, [*refusal.headers, length])
@@ -197,10 +203,21 @@ class Downstream:
                 await self.send(refusal.body)
             await self.finish()
         if self.trouble:
-            self.drop(self.trouble)
+            self.drop("failed", self.trouble)
 
-    def drop(self, trouble: str) -> None:
+    @property
+    def has_left(self) -> bool:
+        return self.request.transport is None or self.request.transport.is_closing()
+
+    def note(self, ending: Ending, trouble: str = "") -> None:
+        """The first cause counts: a client that leaves on seeing an error has not given up."""
+        self.ending, self.trouble = self.ending or ending, self.trouble or trouble
+
+    def drop(self, ending: Ending, trouble: str) -> None:
         """End the connection without ending the body, so that it cannot pass as whole."""
-        self.trouble = self.trouble or trouble
-        if (transport := self.request.transport) and not transport.is_closing():
-            transport.abort()
+        self.note(ending, trouble)
+        if (transport := self.request.transport) and not self.has_left:
+            if transport.get_write_buffer_size():
+                transport.abort()
+            else:
+                transport.close()  # TLS has a second buffer, which an abort would discard

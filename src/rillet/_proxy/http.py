@@ -20,6 +20,8 @@ HeaderList = list[tuple[str, str]]
 Advice = Mapping[Remedy, str]
 
 MESSAGES_PATH = "/v1/messages"
+HEALTH_PATH = "/health"
+METRICS_PATH = "/metrics"
 MESSAGES_ENDING = re.compile(r"/v1/+messages/*$")
 
 JSON_TYPE = ("content-type", "application/json")
@@ -79,7 +81,7 @@ class Refusal(Exception):
 
 
 def upstream_path(path: str) -> str:
-    """What follows the upstream's own path. Each spelling of the messages route gives the same."""
+    """What follows the upstream's own path. Each spelling of a route of ours gives the same."""
     # As the most lenient chain of servers would read it. Each one may decode it again.
     decoded = unquote(unquote(unquote(path)))
     segments = re.split(r"[/\\]", re.sub(r"[\x00-\x20]", "", decoded))
@@ -91,8 +93,8 @@ def upstream_path(path: str) -> str:
             resolved.append(segment)
     # The Vercel AI SDK leaves out /v1, unless the base URL has it.
     version = "/v1" if resolved[:1] == ["messages"] else ""
-    if "/".join([version, *resolved]) == MESSAGES_PATH:
-        return MESSAGES_PATH
+    if (plain := "/".join([version, *resolved])) in (MESSAGES_PATH, HEALTH_PATH, METRICS_PATH):
+        return plain
     # Not only "..": some servers end a segment at a ";" or a "#".
     if unquote(decoded) != decoded or any(segment.startswith("..") for segment in segments):
         raise Refusal(400, 'The path has a ".." in it, or is encoded many times over.')

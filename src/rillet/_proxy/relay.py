@@ -5,6 +5,7 @@ Nothing here does I/O, and no other file in this folder looks into the core. A s
 item. An error before then becomes `error_response`, and one after it becomes `error_event`.
 """
 
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
@@ -17,7 +18,7 @@ from .._client.calls import call_context
 from .._client.settings import EndpointOptions, Policy, Route, fallback_for
 from .._core.call import create_message
 from .._core.continuation import may_cause_effects
-from .._core.log import ChunkRead, Log, RequestSent, ResponseBegan
+from .._core.log import CallEnded, CallStarted, ChunkRead, Log, RequestSent, ResponseBegan
 from .._core.routes import Fallback
 from .._core.spec import CallSpec, RequestBody
 from .._core.steps import Flow
@@ -30,7 +31,7 @@ from .._stream.state import StreamState, View
 from .._types.blocks import ToolUseBlock
 from .._types.errors import APIStatusError, Error, NotFoundError
 from .._types.events import Event, PlainDeltaEvent, block_start, block_stop, index_of, with_index
-from .._types.http import Headers, Request, Response
+from .._types.http import Headers, Request, Response, Secrets
 from .._types.message import Attempt, Message
 from .._types.record import wire_of
 from .._wire.sse import encode_frame
@@ -126,21 +127,20 @@ class Relay:
             is_relayed=True,
             max_queue_wait=max_queue_wait,
         )
-        self.model = spec.model
-        self.secrets = endpoint.secrets
+        self.model, self.is_streamed = spec.model, spec.streamed
         self._advice = advice
         # The caller's own span has the tokens.
         context, _ = call_context(
             policy, endpoint, endpoint.fallbacks(policy.routes), counts_tokens=False
         )
         log = self._log = context.log
-        self._refusal = _RefusalBytes(endpoint, log)
+        self.watcher = Watcher(endpoint.secrets, log, policy.clock.now)
         flow = create_message(spec, context)
         if is_on_thread := "thread" in spec.body.fields:
             flow = lost_threads.guarding(spec.body, flow)
         self.state = StreamState(log, flow, policy.hold)
-        self.body: StreamBody | _WholeMessageBody = _WholeMessageBody(log)
-        if spec.streamed:
+        self.body: StreamBody | _WholeMessageBody = _WholeMessageBody(log, policy.clock.now)
+        if self.is_streamed:
             takes_block = endpoint.takes_fallback_blocks or bool(spec.body.get("fallbacks"))
             lost = lost_threads if is_on_thread else None
             self.body = StreamBody(log, policy.hold, policy.clock.now, takes_block, lost)
@@ -150,12 +150,18 @@ class Relay:
     def attempts(self) -> list[Attempt]:
         return self._log.attempts
 
+    @property
+    def user_id(self) -> str | None:
+        with suppress(ValueError):  # nested too deeply
+            user_id = self._spec.body.get_object("metadata").get("user_id")
+            return user_id if isinstance(user_id, str) else None
+        return None
+
     def headers(self, *ours: tuple[str, str]) -> HeaderList:
         """For the status 200."""
         response = self._log.response
         theirs = response.headers.multi_items() if response and _is_success(response) else ()
-        content_type = _STREAM_TYPE if isinstance(self.body, StreamBody) else JSON_TYPE
-        return _replacing(theirs, content_type, *ours)
+        return _replacing(theirs, _STREAM_TYPE if self.is_streamed else JSON_TYPE, *ours)
 
     @property
     def server_has_answered(self) -> bool:
@@ -180,8 +186,8 @@ class Relay:
         ours = [NO_RETRY] if has_decided or self.may_have_run_a_tool(error) else []
         if refusal:
             is_latest = refusal.headers is self._log.headers
-            as_it_came = is_latest and self._refusal.is_callers
-            body = self._refusal.data if as_it_came else refusal.text.encode()
+            as_it_came = is_latest and self.watcher.used_callers_key
+            body = self.watcher.refusal if as_it_came else refusal.text.encode()
             return ErrorResponse(refusal.status_code, _replacing(theirs, *ours), bytes(body))
         headers = _replacing(theirs, JSON_TYPE, *ours)
         return ErrorResponse(status_of(error), headers, dump_json(document_of(error, self._advice)))
@@ -252,37 +258,54 @@ class _CallerEndpoint(BaseEndpoint):
         return Request("POST", self._url, self._headers, spec.body.encode(), self.secrets)
 
 
-class _RefusalBytes:
-    """The latest refusal's body as it came. An error has it only as text, less any credential."""
+class Watcher:
+    """What a relay learns from the log's events as they happen."""
 
-    def __init__(self, endpoint: _CallerEndpoint, log: Log) -> None:
-        self.data = bytearray()
-        self.is_callers = True
-        """Whether the request had the caller's credential, and so none to keep from the caller."""
-        self._endpoint, self._log = endpoint, log
+    def __init__(self, callers_secrets: Secrets, log: Log, now: Callable[[], float]) -> None:
+        self.refusal = bytearray()
+        """The latest one's body as it came. An error has it only as text, less any credential."""
+        self.used_callers_key = True
+        """Whether the latest request had no credential to keep from the caller."""
+        self.queue_wait = 0.0
+        self._due = math.inf  # when the next request would go, but for a rate limit
+        self._secrets, self._log, self._now = callers_secrets, log, now
         log.observers.append(self._observe)
+
+    @property
+    def is_queued(self) -> bool:
+        return self._now() >= self._due
 
     def _observe(self, event: Event) -> None:
         if type(event) is PlainDeltaEvent:
             return
+        if isinstance(event, RequestSent | CallEnded):
+            self.queue_wait += max(self._now() - self._due, 0)
+            self._due = math.inf
         if isinstance(event, RequestSent):
-            self.is_callers = event.request.secrets is self._endpoint.secrets
+            self.used_callers_key = event.request.secrets is self._secrets
         elif isinstance(event, ResponseBegan):
-            self.data.clear()
+            self.refusal.clear()
             self._log.wants_chunks = not _is_success(event.response)
         elif isinstance(event, ChunkRead):
-            self.data += event.data
+            self.refusal += event.data
+        elif event.type == "retry":
+            self._due = self._now() + event.delay
+        elif isinstance(event, CallStarted) or (event.type == "notice" and "mend" in event):
+            self._due = self._now()
 
 
 class _WholeMessageBody:
     """One whole message, for a call that is not streamed."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, now: Callable[[], float]) -> None:
         self.events = Revisable(log)
+        self.first_output_at: float | None = None
+        self._now = now
 
     def next(self) -> bytes | None:
         while (event := self.events.next()) is not None:
             if event.type == "message_stop":
+                self.first_output_at = self._now()
                 content = [
                     wire_of(block)
                     for block in event.message.content
@@ -304,6 +327,7 @@ class StreamBody:
         lost_threads: LostThreads | None = None,
     ) -> None:
         self.events = AppendOnly(log, hold, "whole calls")
+        self.first_output_at: float | None = None
         self._log = log
         self._hold = hold
         self._now = now
@@ -348,10 +372,10 @@ class StreamBody:
         if not events:
             return b""
         self._has_begun, self._last_event = True, self._now()
-        first, last = events[0], events[-1]
-        if first.type == "message_start":
-            self._opening = wire_of(first)["message"]
-        if last.type == "message_stop":
+        if self.first_output_at is None:
+            for start in (event for event in events if event.type == "message_start"):
+                self._opening, self.first_output_at = wire_of(start)["message"], self._last_event
+        if (last := events[-1]).type == "message_stop":
             events = self._naming_the_model(events, last.message)
             known_id = self._opening.get("id")
             if self._lost_threads and known_id != self._log.attempts[-1].message_id:

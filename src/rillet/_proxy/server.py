@@ -6,9 +6,13 @@ import gc
 import ipaddress
 import logging
 import math
+import re
 import signal
 import socket
+import ssl
 from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -18,7 +22,8 @@ from aiohttp import web
 from .._endpoints.base import DEFAULT_BASE_URL, BaseEndpoint, is_loopback, variable
 from .._http.connections import network_settings
 from .._types.errors import UsageError
-from .app import Proxy, ProxyOptions, log
+from .app import Proxy, ProxyOptions
+from .report import log
 
 # After the grace period: enough to send each client its error.
 _LAST_WRITE_SECONDS = 1.0
@@ -41,9 +46,34 @@ def listen(host: str, port: int) -> socket.socket:
         raise UsageError(f"The proxy cannot listen on {host!r}, port {port}: {error}.") from None
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, tls: ssl.SSLContext | None = None) -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def tls_context(certificate: str | None, key: str | None) -> ssl.SSLContext | None:
+    if not (certificate or key):
+        return None
+    if not (certificate and key):
+        raise UsageError("Give both --tls-cert and --tls-key. One file may serve as both.")
+
+    def refuse_to_prompt() -> NoReturn:
+        raise UsageError(f"--tls-key {key} is encrypted. Decrypt it with `openssl pkey`.")
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, password=refuse_to_prompt)
+    except ssl.SSLError as error:
+        if b"CERTIFICATE-----" not in Path(certificate).read_bytes():
+            problem = f"--tls-cert {certificate} has no PEM certificate. Are the files swapped?"
+        elif b"PRIVATE KEY-----" not in Path(key).read_bytes():
+            problem = f"--tls-key {key} has no PEM private key."
+        elif re.search("MISMATCH|NO_CERTIFICATE_ASSIGNED", str(error)):
+            problem = f"--tls-key {key} is not the key of the first certificate in {certificate}."
+        else:
+            problem = f"--tls-cert {certificate} or --tls-key {key} is damaged or weak: {error}."
+        raise UsageError(problem) from None
+    return context
 
 
 def choose_upstream(given: str | None, listener: socket.socket) -> str:
@@ -123,20 +153,22 @@ async def serve(listener: socket.socket, options: ProxyOptions, signalled: async
         )
         runner = web.ServerRunner(server, shutdown_timeout=_LAST_WRITE_SECONDS)
         await runner.setup()
-        site = web.SockSite(runner, listener, backlog=socket.SOMAXCONN)
+        site = web.SockSite(runner, listener, ssl_context=options.tls, backlog=socket.SOMAXCONN)
         await site.start()
-        log.info("Listening on %s, and relaying to %s", url_of(listener), upstream)
+        log.info("Listening on %s, and relaying to %s", url_of(listener, options.tls), upstream)
+        if not (loopback_only or options.tls):
+            log.warning("Keys cross the network in clear text. See --tls-cert and --tls-key.")
         await signalled.wait()
         signalled.clear()
         await site.stop()
         proxy.is_stopping = True
-        if proxy.handlers:
-            log.info("Stopping. Open calls (%d) have %g s to finish.", len(proxy.handlers), grace)
+        if calls := proxy.reporter.open_calls:
+            log.info("Stopping. Open calls (%d) have %g s to finish.", len(calls), grace)
         with suppress(TimeoutError):
             async with asyncio.timeout(grace):
-                while proxy.handlers and not signalled.is_set():
+                while calls and not signalled.is_set():
                     await asyncio.sleep(_POLL_SECONDS)
-        await proxy.pool.close()
+        await proxy.stop()
         await runner.cleanup()
 
 

@@ -1,8 +1,13 @@
 """`rillet serve`: a local proxy that gives any client retries and recovery."""
 
+import io
+import json
 import logging
 import re
+import sys
+from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,8 +16,7 @@ import click
 import rillet
 
 from ..errors import CommandError
-from ..options import flag, routes_to
-from .ask import ask
+from ..options import routes_to
 
 DEFAULT_PORT = 7455
 # Below the 30 s after which Kubernetes and ECS kill a process.
@@ -21,9 +25,21 @@ DEFAULT_GRACE_SECONDS = 25
 DEFAULT_BODY_BUDGET_MIB = 384
 
 _SECONDS = click.FloatRange(min=0, max=1e6)
-_SHARED_OPTIONS = ("recovery", "failover", "max_retries", "timeout")
+_TIMEOUT = click.FloatRange(min=0, max=1e6, min_open=True)
+_FILE = click.Path(exists=True, dir_okay=False)
 _RETRY_FIELDS = ("max_retries", "max_requests", "max_wait", "rerun_server_tools")
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:\d+)?")
+
+
+class _Port(click.IntRange):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        """Beside a Service named rillet, Kubernetes sets RILLET_PORT to a tcp:// address."""
+        return super().convert(DEFAULT_PORT if "tcp://" in str(value) else value, param, ctx)
+
+
+class _Words(click.types.StringParamType):
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return rv.replace(",", " ").split()
 
 
 def _origin(given: str) -> str:
@@ -34,118 +50,183 @@ def _origin(given: str) -> str:
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
 
 
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        fields = getattr(record, "fields", None) or {"message": record.getMessage()}
+        return json.dumps({"time": time, "level": record.levelname.lower(), **fields})
+
+
+class _JsonStderr(io.TextIOBase):
+    """Makes an object of each line that bypasses the log: an error, a warning or a traceback."""
+
+    def __init__(self) -> None:
+        self._stderr, self._unfinished = sys.stderr, ""
+
+    def write(self, text: str) -> int:
+        *lines, self._unfinished = (self._unfinished + text).split("\n")
+        for line in filter(None, lines):
+            record = logging.makeLogRecord({"msg": line, "levelname": "ERROR"})
+            self._stderr.write(f"{_JsonFormatter().format(record)}\n")
+        return len(text)
+
+
+def _log_to_stderr(log_format: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    if log_format == "json":
+        handler.setFormatter(_JsonFormatter())
+        sys.stderr = _JsonStderr()
+    for log in map(logging.getLogger, ("rillet.serve", "rillet.redis")):
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+
+
+def _option(usage: str, help: str, **settings: Any) -> Callable[[Any], Any]:
+    flag, _, metavar = usage.partition(" ")
+    settings.setdefault("envvar", f"RILLET_{flag[2:].upper().replace('-', '_')}")
+    return click.option(flag, metavar=metavar, help=help, show_envvar=True, **settings)
+
+
 @click.command()
-@click.option(
-    "--host",
+@_option(
+    "--host ADDRESS",
+    "The address to listen on. Default: 127.0.0.1, which only this machine can reach.",
     default="127.0.0.1",
-    metavar="ADDRESS",
-    help="The address to listen on. Default: 127.0.0.1, which only this machine can reach.",
 )
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
+@_option(
+    "--port N",
+    f"The port to listen on; 0 takes a free one. Default: {DEFAULT_PORT}.",
+    type=_Port(0, 65535),
     default=DEFAULT_PORT,
-    metavar="N",
-    help=f"The port to listen on; 0 takes a free one. Default: {DEFAULT_PORT}.",
 )
-@click.option(
-    "--upstream",
-    metavar="URL",
-    help="The server to relay to. Default: $ANTHROPIC_BASE_URL, unless that is this proxy; "
+@_option("--tls-cert FILE", "Serve HTTPS with this PEM certificate and its chain.", type=_FILE)
+@_option("--tls-key FILE", "The certificate's private key, as unencrypted PEM.", type=_FILE)
+@_option(
+    "--upstream URL",
+    "The server to relay to. Default: $ANTHROPIC_BASE_URL, unless that is this proxy; "
     "otherwise Anthropic's API.",
 )
-@click.option(
-    "--allow-origin",
-    type=_origin,
-    multiple=True,
-    metavar="ORIGIN",
-    help="Let the web pages of this origin call the proxy, or all pages with *. It may be "
+@_option(
+    "--allow-origin ORIGIN",
+    "Let the web pages of this origin call the proxy, or all pages with *. It may be "
     "repeated. Default: only pages on localhost.",
+    type=_Words(),
+    multiple=True,
+    callback=lambda context, option, given: tuple(map(_origin, given)),
 )
-@click.option(
-    "--body-budget",
+@_option(
+    "--body-budget MIB",
+    "How much the request bodies in flight may add up to; past that, a request gets a 503. "
+    f"Default: {DEFAULT_BODY_BUDGET_MIB}.",
     type=click.IntRange(min=1),
     default=DEFAULT_BODY_BUDGET_MIB,
-    metavar="MIB",
-    help="How much the request bodies in flight may add up to; past that, a request gets a 503. "
-    f"Default: {DEFAULT_BODY_BUDGET_MIB}.",
 )
-@click.option(
-    "--hold",
+@_option(
+    "--hold MODE",
+    "What to keep back until it is certain: auto (everything but text; the default), "
+    "all or nothing.",
     type=click.Choice(["auto", "all", "nothing"]),
     default="auto",
-    metavar="MODE",
-    help="What to keep back until it is certain: auto (everything but text; the default), "
-    "all or nothing.",
 )
-@click.option(
-    "--max-requests",
+@_option(
+    "--recovery MODE",
+    "What to do when an answer is cut off: continue (default), prefill, restart or off.",
+    type=click.Choice(["continue", "prefill", "restart", "off"]),
+    default="continue",
+)
+@_option(
+    "--max-retries N",
+    "How many times to retry after consecutive failures. Default: 3.",
+    type=click.IntRange(min=0),
+)
+@_option(
+    "--max-requests N",
+    "The most requests to send for one call. Default: 20.",
     type=click.IntRange(min=1),
-    metavar="N",
-    help="The most requests to send for one call. Default: 20.",
 )
-@click.option(
-    "--max-wait",
+@_option(
+    "--max-wait SECONDS",
+    "The longest wait to accept when the server asks for one. Default: 300.",
     type=_SECONDS,
-    metavar="SECONDS",
-    help="The longest wait to accept when the server asks for one. Default: 300.",
 )
-@click.option(
-    "--total-timeout",
-    type=click.FloatRange(min=0, max=1e6, min_open=True),
-    metavar="SECONDS",
-    help="How long one call may take, with all its retries. Default: no limit.",
-)
-@flag(
+@_option(
     "--rerun-server-tools",
-    help="Recover even if the server would then repeat an MCP call or a code execution.",
+    "Recover even if the server would then repeat an MCP call or a code execution.",
+    is_flag=True,
 )
-@click.option(
-    "--requests-per-minute",
+@_option(
+    "--timeout SECONDS",
+    "How long to wait for a silent server or client. Default: 30 to connect, 300 to read.",
+    type=_TIMEOUT,
+)
+@_option(
+    "--total-timeout SECONDS",
+    "How long one call may take, with all its retries. Default: no limit.",
+    type=_TIMEOUT,
+)
+@_option(
+    "--failover MODEL",
+    "The model to ask if the first one keeps failing. It may be repeated.",
+    type=_Words(),
+    multiple=True,
+)
+@_option(
+    "--requests-per-minute N",
+    "The most requests to send for each API key and model. Default: learn the limit.",
     type=click.FloatRange(min=0, max=1e9, min_open=True),
-    metavar="N",
-    help="The most requests to send for each API key and model. Default: learn the limit.",
 )
-@click.option(
-    "--redis",
-    envvar="RILLET_REDIS_URL",
-    metavar="URL",
-    help="Share rate limits with other proxies through this Redis. Default: $RILLET_REDIS_URL.",
+@_option(
+    "--redis URL",
+    "Share rate limits with other proxies through this Redis.",
+    envvar=["RILLET_REDIS", "RILLET_REDIS_URL"],
 )
-@click.option(
-    "--grace",
+@_option(
+    "--grace SECONDS",
+    f"How long open calls may last after SIGTERM or Ctrl-C. Default: {DEFAULT_GRACE_SECONDS}.",
     type=_SECONDS,
     default=DEFAULT_GRACE_SECONDS,
-    metavar="SECONDS",
-    help=f"How long open calls may last after SIGTERM or Ctrl-C. Default: {DEFAULT_GRACE_SECONDS}.",
 )
-def serve(host: str, port: int, upstream: str | None, **given: Any) -> None:
+@_option(
+    "--log-format FORMAT",
+    "How to write the log on stderr: text (default) or json.",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    is_eager=True,  # so that an error in another flag is in this format too
+    callback=lambda context, option, given: _log_to_stderr(given),
+)
+@_option(
+    "--caller-salt SECRET",
+    "Make the log's fingerprints of keys with this secret, so that no guess can be tested.",
+    default="rillet",
+)
+def serve(**given: Any) -> None:
     """Run a proxy that retries failed requests and recovers cut answers, for any client.
 
     Set the client's base URL, or ANTHROPIC_BASE_URL, to the URL that this prints. The client goes
-    on sending its own API key; the proxy has none.
+    on sending its own API key; the proxy has none. GET /metrics is for Prometheus.
+
+    A flag beats its variable. The variable of a repeated flag has commas or spaces between values.
     """
-    if not find_spec("aiohttp"):
-        raise CommandError('rillet serve needs one more package: pip install "rillet[serve]"')
+    if not (find_spec("aiohttp") and find_spec("prometheus_client")):
+        raise CommandError('rillet serve needs more packages: pip install "rillet[serve]"')
     from ..._client.settings import Policy
     from ..._proxy import app, server
 
     policy = Policy(_client_options(given))
+    tls = server.tls_context(given["tls_cert"], given["tls_key"])
     _allow_many_sockets()
-    _log_to_stderr(app.log)
-    _log_to_stderr(logging.getLogger("rillet.redis"))
-    with server.listen(host, port) as listener:
+    with server.listen(given["host"], given["port"]) as listener:
         options = app.ProxyOptions(
-            upstream=server.choose_upstream(upstream, listener),
+            upstream=server.choose_upstream(given["upstream"], listener),
             policy=policy,
             allowed_origins=given["allow_origin"],
             body_budget=given["body_budget"] << 20,
             grace=given["grace"],
+            caller_salt=given["caller_salt"],
+            tls=tls,
         )
         server.run(listener, options)
-
-
-serve.params += [option for option in ask.params if option.name in _SHARED_OPTIONS]
 
 
 def _client_options(given: dict[str, Any]) -> dict[str, Any]:
@@ -159,13 +240,6 @@ def _client_options(given: dict[str, Any]) -> dict[str, Any]:
         "timeouts": rillet.Timeouts(total=given["total_timeout"]),
         "timeout": rillet.NOT_GIVEN if given["timeout"] is None else given["timeout"],
     }
-
-
-def _log_to_stderr(log: logging.Logger) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
 
 
 def _allow_many_sockets() -> None:
