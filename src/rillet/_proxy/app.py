@@ -70,7 +70,8 @@ class Proxy:
         """aiohttp cancels this when the client leaves."""
         call = Call(client := Downstream(request, self._timeouts))
         try:
-            await self._answer(call)
+            if relay := await self._route(call):
+                await self._relay(relay, client)
         except Refusal as refusal:
             await client.refuse(refusal.response)
         except ConnectionError:
@@ -98,22 +99,6 @@ class Proxy:
         """End the calls that are still open."""
         self._has_stopped = True
         await self._pool.close()
-
-    async def _answer(self, call: Call) -> None:
-        client, request = call.client, call.client.request
-        client.origin = self._checked_origin(request)
-        given, mark, query = request.raw_path.partition("?")
-        path = upstream_path(given)
-        if (request.method, path) == ("POST", MESSAGES_PATH):
-            call.route = "messages"
-        self._check(request)
-        if (response := self._own_response(client, path)) is not None:
-            client.response = response
-            return
-        self.reporter.open_calls.add(call)
-        call.relay = await self._route(call, f"{self._options.upstream}{path}{mark}{query}")
-        if call.relay:
-            await self._relay(call.relay, client)
 
     def _checked_origin(self, request: web.BaseRequest) -> str | None:
         """Any web page can make a browser send a request here, if only blindly."""
@@ -165,11 +150,21 @@ class Proxy:
         content_type, page = self.reporter.metrics()
         return web.Response(body=page, headers=client.for_origin([("content-type", content_type)]))
 
-    async def _route(self, call: Call, url: str) -> Relay | None:
-        """The relay for a request that can have recovery. Any other is passed through here."""
+    async def _route(self, call: Call) -> Relay | None:
+        """The relay for a request that can have recovery. Any other is answered here."""
         client, request = call.client, call.client.request
+        client.origin = self._checked_origin(request)
+        path, mark, query = request.raw_path.partition("?")
+        path = upstream_path(path)
+        call.creates_message = (request.method, path) == ("POST", MESSAGES_PATH)
+        self._check(request)
+        client.response = self._own_response(client, path)
+        if client.response is not None:
+            return None
+        self.reporter.open_calls.add(call)
+        url = f"{self._options.upstream}{path}{mark}{query}"
         headers: HeaderList = [*request.headers.items(), ("via", self._via)]
-        if call.route != "messages" or not (coding := client.coding()):
+        if not (call.creates_message and (coding := client.coding())):
             upload = client.upload() if request.body_exists else None
             await self._pass_through(client, url, end_to_end(headers), upload)
             return None
@@ -179,15 +174,17 @@ class Proxy:
             headers.append(("content-length", str(len(body))))
             await self._pass_through(client, url, headers, _slices(body))
             return None
-        policy, lost_threads = self._options.policy, self._lost_threads
+        policy, lost = self._options.policy, self._lost_threads
         try:
-            return Relay(policy, lost_threads, url, headers, body, self._timeouts, PROXY_ADVICE)
+            call.relay = Relay(policy, lost, url, headers, body, self._timeouts, PROXY_ADVICE)
         except NotAnObject as error:
             raise Refusal(400, f"The request's body is not a JSON object: {error}.") from None
+        return call.relay
 
     async def _relay(self, relay: Relay, client: Downstream) -> None:
         driver, pinger = Driver(relay.state, self._pool), None
         if isinstance(relay.body, StreamBody):
+            relay.body.offer = client.offer
             pinger = asyncio.create_task(_keep_alive(relay, relay.body, client))
         try:
             try:
@@ -290,4 +287,4 @@ async def _keep_alive(relay: Relay, body: StreamBody, client: Downstream) -> Non
                 continue
             if client.response is None:
                 await client.begin(200, relay.headers())
-            await client.send_without_waiting(body.keep_alive())
+            client.write(body.keep_alive())  # a cancelled drain would spoil the handler's

@@ -132,10 +132,13 @@ class Downstream:
         self._claim(budget, self.request.content_length or 0)
         budget.release(self)  # a length that is only announced must not keep others out
         data = io.BytesIO()
-        # httpx2 has its decoders, which work in pieces of a bounded size, only for responses.
-        decoder = httpx2.Response(200, headers={"content-encoding": coding}, content=self.upload())
+        pieces = self.upload()
+        if coding != "identity":
+            # httpx2 has its decoders, which work in pieces of a bounded size, only for responses.
+            coded = httpx2.Response(200, headers={"content-encoding": coding}, content=pieces)
+            pieces = coded.aiter_bytes()
         try:
-            async with aclosing(decoder.aiter_bytes()) as pieces:
+            async with aclosing(pieces):
                 async for piece in pieces:
                     self._claim(budget, data.tell() + len(piece))
                     data.write(piece)
@@ -174,9 +177,19 @@ class Downstream:
                 with self._draining():
                     await self._writer.drain()
 
-    async def send_without_waiting(self, data: bytes) -> None:
-        """For a task that may be cancelled, which would spoil aiohttp's drain for the others."""
-        await self._writer.write(data, drain=False)
+    def offer(self, events: bytes) -> bool:
+        """Send a stream's events if that takes no waiting, as it seldom does. Else use `send`."""
+        if self.response is None or self._protocol.writing_paused or len(events) > SLICE_BYTES:
+            return False
+        self.write(events)
+        return True
+
+    def write(self, events: bytes) -> None:
+        """aiohttp writes only in a coroutine. HTTP/1.0 has no chunks."""
+        chunk = b"%x\r\n%b\r\n" % (len(events), events) if self._writer.chunked else events
+        if (transport := self._protocol.transport) is None or transport.is_closing():
+            raise ConnectionResetError
+        transport.write(chunk)
 
     async def finish(self) -> None:
         if self.response is not None:

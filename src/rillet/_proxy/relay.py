@@ -327,6 +327,8 @@ class StreamBody:
         lost_threads: LostThreads | None = None,
     ) -> None:
         self.events = AppendOnly(log, hold, "whole calls")
+        self.offer: Callable[[bytes], bool] | None = None
+        """Is shown each item first, and returns whether it has sent it. That spares a turn."""
         self.first_output_at: float | None = None
         self._log = log
         self._hold = hold
@@ -339,7 +341,7 @@ class StreamBody:
         self._last_event = self._last_ping = now()
 
     def next(self) -> bytes | None:
-        if frames := self._take_frames():
+        if (frames := self._take_frames()) and not (self.offer and self.offer(frames)):
             return frames
         if self._error:
             raise self._error

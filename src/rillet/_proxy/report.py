@@ -52,7 +52,7 @@ class Call:
     def __init__(self, client: Downstream) -> None:
         self.client = client
         self.began = time.monotonic()
-        self.route = OTHER
+        self.creates_message = False
         self.relay: Relay | None = None
         """`None` for a request that is refused or passed through."""
 
@@ -125,7 +125,7 @@ class Reporter:
             if attempt.message_id or attempt.outcome == "complete":
                 self._models.note_answer(_shown(attempt.model, secrets))
         model = label(relay.model if relay else None)
-        self._calls.labels(call.route, model, call.outcome).inc()
+        self._calls.labels("messages" if call.creates_message else OTHER, model, call.outcome).inc()
         for failed in attempts[:-1]:
             is_odd = failed.outcome.startswith("status_") and failed.outcome not in _NAMED_STATUSES
             cause = "status_other" if is_odd else failed.outcome

@@ -62,7 +62,8 @@ class Secrets:
     def quote(self, text: str, limit: int = 300) -> str:
         """A server's text as one short, harmless line, for an error or a log."""
         line = re.sub(r"\s+", " ", self.redact(text)[: limit * 8]).strip()
-        shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line[:limit])
+        if not (shown := line[:limit]).isprintable():
+            shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
         return shown + ("..." if len(line) > limit else "")
 
     def __repr__(self) -> str:
