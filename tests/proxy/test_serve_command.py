@@ -52,6 +52,54 @@ def test_the_flags_reach_the_calls(start):
     assert (settings.timeouts.read, settings.timeouts.total) == (7, 8)
 
 
+def test_every_flag_has_a_variable_that_does_the_same(monkeypatch):
+    monkeypatch.setattr("rillet._cli.commands.serve._log_to_stderr", lambda given: given)
+    numbers = "port body-budget max-retries max-requests max-wait timeout total-timeout grace"
+    values = dict.fromkeys([*numbers.split(), "requests-per-minute"], "7")
+    values |= dict.fromkeys(["tls-cert", "tls-key"], __file__)
+    values |= dict.fromkeys(["host", "upstream", "failover", "redis", "caller-salt"], "word")
+    values |= {"hold": "all", "recovery": "off", "log-format": "json", "allow-origin": "*"}
+    values |= {"rerun-server-tools": "true"}
+    defaults = serve.make_context("serve", []).params
+    for option in serve.params:
+        flag = option.opts[0]
+        value = values[flag[2:]]
+        by_flag = serve.make_context("serve", [flag] if option.is_flag else [flag, value]).params
+        with monkeypatch.context() as patch:
+            patch.setenv(f"RILLET_{option.name.upper()}", value)
+            assert serve.make_context("serve", []).params == by_flag != defaults
+
+
+def test_a_variable_may_hold_a_list_and_a_flag_beats_it(start, monkeypatch):
+    monkeypatch.setenv("RILLET_ALLOW_ORIGIN", "https://a.test, https://b.test")
+    monkeypatch.setenv("RILLET_FAILOVER", "one,two three")
+    monkeypatch.setenv("RILLET_RERUN_SERVER_TOOLS", "false")
+    monkeypatch.setenv("RILLET_GRACE", "1")
+    monkeypatch.setenv("RILLET_HOLD", "")
+    options = start("--grace 2")
+    assert options.allowed_origins == ("https://a.test", "https://b.test")
+    assert [route.model for route in options.policy.routes] == ["one", "two", "three"]
+    assert (options.grace, options.policy.hold) == (2, "auto")
+    assert not options.policy.retry.rerun_server_tools
+
+
+def test_a_bad_variable_is_named(start, monkeypatch):
+    monkeypatch.setenv("RILLET_MAX_RETRIES", "many")
+    with pytest.raises(click.BadParameter) as raised:
+        start("")
+    assert "RILLET_MAX_RETRIES" in raised.value.format_message()
+
+
+def test_the_address_that_kubernetes_puts_in_the_ports_variable_is_ignored(start, monkeypatch):
+    monkeypatch.setenv("RILLET_PORT", "tcp://127.0.0.1:80")
+    assert serve.make_context("serve", []).params["port"] == 7455
+
+
+def test_a_tls_file_that_is_missing_is_named(start, tmp_path):
+    with pytest.raises(click.BadParameter, match=r"none\.pem.* does not exist"):
+        start(f"--tls-cert {tmp_path}/none.pem --tls-key {__file__}")
+
+
 def test_the_page_lists_every_flag():
     page = (Path(__file__).parents[2] / "docs/proxy.md").read_text()
     listed = re.findall(r"^\| `(--[a-z-]+)", page, re.MULTILINE)
@@ -70,8 +118,9 @@ def test_an_origin_that_no_browser_would_send_is_refused(start, origin):
         start(f"--allow-origin {origin}")
 
 
-def test_without_the_extra_the_install_command_is_given(start, monkeypatch):
-    monkeypatch.setitem(sys.modules, "aiohttp", None)
+@pytest.mark.parametrize("package", ["aiohttp", "prometheus_client"])
+def test_without_the_extra_the_install_command_is_given(start, monkeypatch, package):
+    monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(CommandError, match=r'pip install "rillet\[serve\]"'):
         start("")
 
