@@ -73,6 +73,7 @@ def test_the_proxys_own_routes_are_no_calls_and_each_outcome_starts_at_zero(serv
     assert http.get("/metrics").headers["content-type"].startswith("text/plain")
     starts = {each.labels["outcome"]: each.value for each in samples(http, "calls_total")}
     assert starts == {"ok": 0, "recovered": 0, "failed": 0, "abandoned": 0}
+    assert http.post("/metrics").status_code == 400
     assert not server.requests
 
 

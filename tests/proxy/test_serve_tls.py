@@ -77,6 +77,14 @@ def test_calls_are_served_and_recovered_over_tls_only(server, files, tmp_path):
     assert len(proxy.log().splitlines()) == 3
 
 
+@pytest.mark.parametrize("way", ["proxy"], indirect=True)
+@pytest.mark.parametrize("is_loopback", [True, False])
+def test_clear_text_beyond_loopback_gets_a_warning(way, caplog, monkeypatch, is_loopback):
+    monkeypatch.setattr("rillet._proxy.server.is_loopback", lambda host: is_loopback)
+    way.http().get("/health")
+    assert ("clear text" in caplog.text) != is_loopback
+
+
 def test_one_file_may_hold_both(files):
     assert tls_context(files["both"], files["both"]).minimum_version >= ssl.TLSVersion.TLSv1_2
 
