@@ -18,6 +18,7 @@ from ._types.errors import (
     ApprovalPending,
     AuthenticationError,
     BadRequestError,
+    BudgetError,
     ConflictError,
     ContentTooLargeError,
     ContextOverflowError,
@@ -45,6 +46,7 @@ from ._types.errors import (
     UsageError,
 )
 from ._types.events import (
+    CompactionEvent,
     Event,
     NoticeEvent,
     RetryEvent,
@@ -130,7 +132,9 @@ __all__ = [
     "AuthenticationError",
     "BadRequestError",
     "Bedrock",
+    "BudgetError",
     "Client",
+    "CompactionEvent",
     "ConflictError",
     "ContentBlock",
     "ContentTooLargeError",

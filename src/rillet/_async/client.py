@@ -1,6 +1,7 @@
 """The asyncio client. Its calls are `Client`'s, and are documented there."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from .._client import calls
@@ -57,13 +58,20 @@ class AsyncMessages(Resource[ClientPool]):
         approve: Callable[[ToolUseBlock], Any] | None = None,
         max_turns: int | None = DEFAULT_MAX_TURNS,
         sequential: bool | None = None,
+        compact_at: int | None = None,
+        max_cost: float | Decimal | None = None,
         output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
     ) -> "AsyncRun[Output]":
         from .run import AsyncRun
 
         arguments = {**params, "output_format": output_format} if output_format else params
-        options = {"approve": approve, "max_turns": max_turns, "sequential": sequential}
+        options: dict[str, Any] = {
+            "approve": approve,
+            "max_turns": max_turns,
+            "sequential": sequential,
+        }
+        options |= {"compact_at": compact_at, "max_cost": max_cost}
         loop = runs.tool_loop(self._settings, arguments, **options, can_overlap=True)
         return AsyncRun(loop, self._pool)
 

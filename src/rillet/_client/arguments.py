@@ -32,6 +32,8 @@ CALL_OPTIONS = (*_HEADER_ARGUMENTS, "extra_headers", "extra_query", "timeout", "
 """The keywords that are no part of a request's body."""
 _FILES = (os.PathLike, io.IOBase)
 _NOT_TAKEN = {
+    "compact_at": "It is a keyword of messages.run_tools().",
+    "max_cost": "It is a keyword of messages.run_tools().",
     "output_format": "Use messages.parse() or messages.stream().",
     "run_id": "Only a call for a message can be stored.",
     "stream": "Use messages.stream() for a stream and messages.create() for a whole message.",
@@ -68,7 +70,10 @@ def call_spec(
     query = dict(fields.pop("extra_query", None) or {})
     betas = fields.pop("betas", None) or []
     timeouts = with_timeout(settings.timeouts, fields.pop("timeout", NOT_GIVEN))
+    most = checked_count("max_answer_tokens", fields.pop("max_answer_tokens", None))
     fields |= fields.pop("extra_body", None) or {}
+    if most and isinstance(fields.get("max_tokens"), int):
+        fields["max_tokens"] = min(fields["max_tokens"], most)
     given = {*arguments, *fields}
     if missing := [name for name in _REQUIRED[operation] if name not in given]:
         raise UsageError(f"The request lacks {' and '.join(missing)}; pass each as a keyword.")
@@ -82,14 +87,19 @@ def call_spec(
         timeouts = unstreamed(timeouts)
     body = RequestBody({name: encode(value) for name, value in fields.items()})
     betas = [betas] if isinstance(betas, str) else list(betas)
-    spec = CallSpec(
-        operation, body, settings.retry, timeouts, settings.recovery, headers, query, betas
-    )
+    policy = settings.retry, timeouts, settings.recovery
+    spec = CallSpec(operation, body, *policy, headers, query, betas, max_answer_tokens=most)
     settings.endpoint.check(spec)
     for fallback in settings.failover:  # now, and not first in the middle of an outage
         if serves(fallback, spec):
             fallback.endpoint.check(spec_for(spec, fallback))
     return spec
+
+
+def checked_count(name: str, value: object) -> int | None:
+    if value is None or (type(value) is int and value >= 1):
+        return value
+    raise UsageError(f"{name} must be a whole number, 1 or more, or None, not {value!r}.")
 
 
 def _without_interrupted_end(turns: list[Any]) -> list[Any]:

@@ -1,7 +1,8 @@
 """The keywords of each call, for type checkers and editors. Nothing imports this at run time."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Required
+from decimal import Decimal
+from typing import Any, Literal, Required
 
 from typing_extensions import TypedDict
 
@@ -55,6 +56,9 @@ class ResumeParams(CallOptions, total=False):
     approve: Callable[[ToolUseBlock], Any] | None
     max_turns: int | None
     sequential: bool | None
+    compact_at: int | None
+    max_cost: float | Decimal | None
+    max_answer_tokens: int | None
     output_format: Any
     mcp_servers: Iterable[Mapping[str, Any]]
 
@@ -67,7 +71,7 @@ class PromptParams(CallOptions, total=False):
     tool_choice: Mapping[str, Any] | NotGiven
     thinking: Mapping[str, Any] | NotGiven
     output_config: Mapping[str, Any] | NotGiven
-    cache_control: Mapping[str, Any] | NotGiven | None
+    cache_control: Mapping[str, Any] | Literal["auto"] | NotGiven | None
     speed: str | NotGiven | None
     billing_policy: Any
     compaction: Mapping[str, Any] | NotGiven | None
@@ -78,6 +82,7 @@ class PromptParams(CallOptions, total=False):
 
 class MessageParams(PromptParams, total=False):
     max_tokens: Required[int]
+    max_answer_tokens: int | None
     run_id: str | None
     stop_sequences: Iterable[str] | NotGiven
     metadata: Mapping[str, Any] | NotGiven

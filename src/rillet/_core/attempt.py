@@ -130,6 +130,9 @@ class ResponseHandler(BodyReader, Protocol[T]):
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
         """Get ready for another attempt, and say what the prospects are."""
 
+    def goes_on(self) -> bool:
+        """After a request has succeeded: whether the result needs another."""
+
     def result(self) -> T: ...
 
 

@@ -5,13 +5,14 @@ from typing import TypeVar
 import msgspec
 
 from .._json import Json, as_object
-from .._types.errors import APIResponseValidationError
+from .._types.errors import APIResponseValidationError, BudgetError, Error, UsageError
 from .._types.events import MessageStopEvent, RetryEvent
-from .._types.message import Message, ModelInfo, ModelList, TokenCount, Usage
+from .._types.message import Message, ModelInfo, ModelList, TokenCount, Usage, total_cost
 from .._types.record import wire_of
 from .._wire.body import Document
 from .answer import Answer
 from .attempt import Attempts, Deadlines, ResponseHandler, Stage
+from .caching import marked, unless_marked
 from .continuation import RecoveryPlanner
 from .failures import Failure, RecoveryOutlook, interruption
 from .log import AttemptEnded, CallEnded, CallResumed, CallStarted, Log
@@ -24,16 +25,24 @@ T = TypeVar("T")
 
 
 def create_message(
-    spec: CallSpec, context: CallContext, planner: RecoveryPlanner | None = None
+    spec: CallSpec,
+    context: CallContext,
+    planner: RecoveryPlanner | None = None,
+    after: Error | None = None,
 ) -> Flow[Message]:
+    """If the log's last call is open, this goes on with it, `after` an error or a takeover."""
     log, endpoint = context.log, context.endpoint
-    where = {"provider": endpoint.provider, "base_url": endpoint.base_url}
+    where: Json = {"provider": endpoint.provider, "base_url": endpoint.base_url}
     is_resumed = log.call_is_open
+    if spec.body.get("compaction"):
+        where["asks_for_summary"] = True
     log.append((CallResumed if is_resumed else CallStarted)(where, request_field=spec.body.get))
-    answer = Answer(spec, log, planner or RecoveryPlanner(spec))
+    answer = Answer(spec, log, planner or RecoveryPlanner(spec, log))
     try:
-        if is_resumed and not _resume(answer, spec, context):
+        if is_resumed and as_object(log.ahead().fields).get("stop_reason"):
             stop = MessageStopEvent({"type": "message_stop"})
+        elif is_resumed and not _resume(answer, spec, context, after):
+            stop = answer.result()
         else:
             stop = yield from _until_success(spec, context, answer)
     except BaseException as error:
@@ -47,42 +56,61 @@ def create_message(
     return message
 
 
-def _resume(answer: Answer, spec: CallSpec, context: CallContext) -> bool:
+def _resume(answer: Answer, spec: CallSpec, context: CallContext, after: Error | None) -> bool:
     """Go on as after a dropped connection. Returns whether any of the answer is still to come."""
     log = context.log
-    if as_object(log.ahead().fields).get("stop_reason"):
-        return False
     if log.open_request:
         log.append(AttemptEnded({"attempt": log.interrupted_attempt().to_dict()}))
-    if log.attempts:
-        failure = interruption(log.attempts[-1])
-        if obstacle := answer.resume(failure).obstacle:
-            raise failure.error._extended(*obstacle)
-        log.append(_retry_event(log, failure, 0.0, spec, context.endpoint))
+    if not log.attempts:
+        return True
+    if answer.take_over():
+        return answer.goes_on()
+    failure = interruption(log.attempts[-1], after)
+    if (outlook := answer.recovery_for(failure)).is_over:
+        return False
+    if outlook.obstacle:
+        raise failure.error._extended(*outlook.obstacle)
+    _announce_retry(log, failure, 0.0, spec, context.endpoint)
     return True
 
 
-def _retry_event(
+def check_budget(spec: CallSpec, log: Log) -> None:
+    """Raise unless another request may be sent."""
+    if spec.max_cost is None:
+        return
+    if (cost := total_cost(log.all_attempts)) is None:
+        raise UsageError("max_cost cannot be kept, since a model without a known price was used.")
+    if cost >= spec.max_cost:
+        cause = f"The run has cost ${cost:.4f}, and its max_cost is ${spec.max_cost}."
+        raise BudgetError(cause, remedy="raise_max_cost")
+
+
+def _announce_retry(
     log: Log, failure: Failure, delay: float, spec: CallSpec, endpoint: Endpoint
-) -> RetryEvent:
+) -> None:
+    check_budget(spec, log)
     fields = {"attempt": len(log.attempts), "delay": delay, "cause": str(failure.error)}
     where = {"model": spec.model, "base_url": endpoint.base_url}
-    return RetryEvent({"type": "retry"} | fields | where, error=failure.error)
+    log.append(RetryEvent({"type": "retry"} | fields | where, error=failure.error))
 
 
 def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> Flow[T]:
     deadlines = Deadlines(spec.timeouts, context.clock.now)
-    routes = Routes(spec, context, deadlines.total)
+    routes = Routes(unless_marked(spec), context, deadlines.total)
     attempts, log = Attempts(context, handler, deadlines), context.log
     tried: set[tuple[str, int]] = set()
     while True:
+        check_budget(spec, log)
         yield from routes.wait_for_turn()
         route = routes.current
         sent = mended(handler.next_spec(route.spec), log.mends, route.number)
         request = sent.with_body(sent.thread_body) if sent.thread_body else sent
+        request = marked(request, route.endpoint)
         failure = yield from attempts.make(request, route.endpoint, route.ticket.report_response)
         if failure is None:
             routes.succeeded()
+            if handler.goes_on():
+                continue
             return handler.result()
         # Another client sees to the refusals that rillet can have had no part in.
         may_mend = not spec.is_relayed or context.failover or sent.follow_up
@@ -93,8 +121,10 @@ def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandle
             log.append(notice)
             continue
         failure = routes.reassess(failure)
-        delay = routes.plan_retry(failure, handler.recovery_for(failure), sent)
-        log.append(_retry_event(log, failure, delay, routes.current.spec, routes.current.endpoint))
+        if (outlook := handler.recovery_for(failure)).is_over:
+            return handler.result()
+        delay = routes.plan_retry(failure, outlook, sent)
+        _announce_retry(log, failure, delay, routes.current.spec, routes.current.endpoint)
 
 
 def count_tokens(spec: CallSpec, context: CallContext) -> Flow[TokenCount]:
@@ -155,6 +185,9 @@ class _DocumentHandler:
 
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
         return RecoveryOutlook()
+
+    def goes_on(self) -> bool:
+        return False
 
     def result(self) -> Json:
         return self._value

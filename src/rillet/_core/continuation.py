@@ -7,7 +7,8 @@ from .._json import Json, as_object
 from .._types.blocks import THINKING_TYPES, takes_input
 from .._types.builder import BlockBuilder, length_of
 from .._types.errors import APIStatusError, ContextOverflowError
-from .._types.message import sendable
+from .._types.message import Attempt, billed_usage, sendable
+from .._types.prices import count
 from .failures import Failure, GiveUp
 from .join import (
     TAGS,
@@ -18,6 +19,7 @@ from .join import (
     ReplyCheck,
     unique_anchor,
 )
+from .log import Log, StoppedShort
 from .spec import CHARACTERS_PER_TOKEN, CallSpec, RequestBody, blocks_in
 
 # In a person's words: a model may take a notice about the transport for a forged system message.
@@ -37,7 +39,7 @@ _LEAST_MAX_TOKENS = 64
 
 
 class Continuation(NamedTuple):
-    strategy: Literal["anchor", "prefill", "calls"]
+    strategy: Literal["anchor", "prefill", "calls", "token"]
     keep: int
     """How many blocks stay."""
     turns: list[Json]
@@ -47,6 +49,7 @@ class Continuation(NamedTuple):
     check: ReplyCheck
     calls: Counter[str]
     """The client calls that the reply must make, by name."""
+    token: str | None = None
     may_have_effects: bool = False
     """Whether the server may run a tool for it that must not run twice."""
 
@@ -89,7 +92,7 @@ def _ask_for_calls(blocks: list[BlockBuilder], calls: Counter[str]) -> Continuat
 
 def blocks_up_to_text(blocks: list[BlockBuilder]) -> list[BlockBuilder]:
     """The blocks up to the last text that can be continued; none if there is no such text."""
-    ends = (count for count in _settled_counts(blocks) if text_in([blocks[count - 1]]).strip())
+    ends = (end for end in _settled_counts(blocks) if text_in([blocks[end - 1]]).strip())
     kept = blocks[: max(ends, default=0)]
     if kept and (kept[-1].citations or kept[-1].fields.get("citations")):
         return []
@@ -99,14 +102,14 @@ def blocks_up_to_text(blocks: list[BlockBuilder]) -> list[BlockBuilder]:
 def _settled_counts(blocks: list[BlockBuilder]) -> list[int]:
     """Each count of blocks that holds no client call, and no server call without its result."""
     counts, unanswered = [], set[str]()
-    for count, block in enumerate(blocks, 1):
+    for number, block in enumerate(blocks, 1):
         if block.type == "tool_use":
             break
         if takes_input(block.fields):
             unanswered.add(str(block.fields.get("id")))
         unanswered.discard(str(block.fields.get("tool_use_id")))
         if not unanswered:
-            counts.append(count)
+            counts.append(number)
     return counts
 
 
@@ -143,8 +146,7 @@ def continued(request: RequestBody, plan: Continuation, kept_length: int) -> Req
     """The request that asks for the rest, after `kept_length` characters."""
     changed: Json = {}
     if isinstance(most := request.get("max_tokens"), int):
-        budget = request.get_object("thinking").get("budget_tokens")
-        least = _LEAST_MAX_TOKENS + (budget if isinstance(budget, int) else 0)
+        least = _LEAST_MAX_TOKENS + thinking_budget(request)
         changed["max_tokens"] = min(most, max(most - kept_length // CHARACTERS_PER_TOKEN, least))
     # These tokens are bound to the first request's body.
     without = ["fallback_credit_token"]
@@ -153,21 +155,33 @@ def continued(request: RequestBody, plan: Continuation, kept_length: int) -> Req
     # The server would keep our two turns in the thread, where the caller's history lacks them.
     if request.get_object("thread").get("type") == "create":
         without.append("thread")
-    if mark := request.get("cache_control"):
-        # It stands for the last block, and no later request will end in ours.
-        request = with_cache_mark(request, mark)
-        without.append("cache_control")
     return request.changed(changed, without=without).with_turns(plan.turns)
 
 
-def with_cache_mark(request: RequestBody, mark: Json) -> RequestBody:
-    """With `mark` on the last block of its history."""
-    turn = next(request.turns_from_last(), {})
-    *earlier, last = blocks_in(turn) or [{}]
-    if last.get("type") in (None, *THINKING_TYPES) or last.get("cache_control"):
-        return request
-    marked = turn | {"content": [*earlier, last | {"cache_control": mark}]}
-    return request.with_turns([marked], replacing=1)
+def _resumption(blocks: list[BlockBuilder], token: str) -> Continuation:
+    """`blocks` are those that were complete when the server gave `token`."""
+    content = [block.build().to_param() for block in blocks if block.text or block.type != "text"]
+    turn = {"role": "assistant", "content": content}
+    return Continuation("token", len(blocks), [turn], None, ReplyCheck(), calls_in(blocks), token)
+
+
+def _resumed(request: RequestBody, plan: Continuation) -> RequestBody:
+    """The same request, with the turn's complete blocks and the token."""
+    last = next(request.turns_from_last(), {})
+    begun = blocks_in(last) if last.get("role") == "assistant" else []
+    content = begun + plan.turns[0]["content"]
+    turns = [{"role": "assistant", "content": content}] if content else []
+    request = request.with_turns(turns, replacing=1 if begun else 0)
+    return request.changed({"resumption": {"type": "enabled", "token": plan.token}})
+
+
+def extent_of(blocks: list[BlockBuilder]) -> list[int]:
+    """How many are complete, and two figures that change with any more of the answer."""
+    return [sum(block.closed for block in blocks), len(blocks), length_of(blocks)]
+
+
+def thinking_budget(request: RequestBody) -> int:
+    return count(request.get("thinking"), "budget_tokens")
 
 
 # The statuses with which a server turns down a request to go on.
@@ -179,25 +193,37 @@ WOULD_REPEAT_EFFECT = GiveUp(
     "It was not retried, since a server-side tool that may have changed something would run again.",
     "allow_server_tool_rerun",
 )
+NO_ROOM = GiveUp("The answer has used its max_answer_tokens.")
 
 
 class RecoveryPlanner:
-    def __init__(self, spec: CallSpec) -> None:
+    def __init__(self, spec: CallSpec, log: Log) -> None:
         self.continuation: Continuation | None = None
         """What the next request asks for; `None` for the whole answer."""
-        self._spec = spec
-        # Nobody has seen part of an answer that is not streamed, so it can always start again.
-        self._mode = spec.recovery if spec.streamed else "restart"
+        self._spec, self._log = spec, log
+        self._mode = spec.recovery
         self._doubts = 0
         self._calls_begun: Counter[str] = Counter()
         self.kept_length = 0
         self._container_id: str | None = None
         self._is_follow_up = False
+        self._token_was_refused = False
+        self._max_tokens: int | None = None
+        """Of the next request, once the answer has passed the caller's own."""
+        self._own_max_tokens = most if isinstance(most := spec.body.get("max_tokens"), int) else 0
+        self._model_limit = spec.max_answer_tokens or 0
+        """The most that the model may take as `max_tokens`, going by its refusals."""
 
     def next_spec(self, spec: CallSpec) -> CallSpec:
-        if (plan := self.continuation) is None:
-            return spec.with_body(spec.body, follow_up="restart") if self._is_follow_up else spec
-        body = continued(spec.body, plan, self.kept_length)
+        plan, body = self.continuation, spec.body
+        if not (plan or self._is_follow_up):
+            return spec
+        if plan:
+            body = _resumed(body, plan) if plan.token else continued(body, plan, self.kept_length)
+        if self._max_tokens:
+            body = body.changed({"max_tokens": self._max_tokens})
+        if not plan:
+            return spec.with_body(body, follow_up="restart")
         if self._container_id and not isinstance(given := body.get("container"), str):
             with_id = as_object(given) | {"id": self._container_id}
             body = body.changed({"container": with_id if given else self._container_id})
@@ -215,53 +241,108 @@ class RecoveryPlanner:
         """Whether it was the way of going on that failed. One that keeps failing is given up."""
         error = failure.error
         bad_request = isinstance(error, APIStatusError) and error.response.status_code in _REFUSALS
-        refused = failure.kind == "final" and (bad_request or type(error) is ContextOverflowError)
+        overflows = type(error) is ContextOverflowError
+        refused = failure.kind == "final" and (bad_request or overflows)
+        asked = self._max_tokens or 0
+        if refused and asked > self._own_max_tokens and (overflows or "max_tokens" in error.cause):
+            self._model_limit = asked // 2
+            return True
+        if overflows and self._spec.may_shorten:
+            return False
+        if refused and asked and not self.continuation:  # no other way of going on is left
+            self._model_limit = 0
+            return True
         if not (self.continuation and (refused or failure.kind == "ambiguous_reply")):
             return False
-        if refused and self.continuation.strategy == "prefill":
+        if self.continuation.token:
+            self._token_was_refused = True
+        elif refused and self.continuation.strategy == "prefill":
             self._mode = "continue"
         else:
             self._doubts += _MOST_DOUBTS if refused else 1
         return True
 
     def plan(
-        self, blocks: list[BlockBuilder], unseen: list[Json], begun: bool, failure: Failure
+        self, blocks: list[BlockBuilder], unseen: list[Json], begun: bool, failure: Failure | None
     ) -> GiveUp | None:
         """Set `continuation`, or say why no further request may be sent.
 
         `blocks` is the answer so far, and `unseen` the blocks of a reply that was turned down.
-        `begun` is whether any response has begun.
+        `begun` is whether any response has begun. Without a `failure`, `max_tokens` was reached.
         """
-        if self._mode == "off" and any(map(has_content, blocks)):
+        short = self._log.stopped_short
+        is_as_it_stopped = short is not None and short.extent == extent_of(blocks)
+        is_cut = self._spec.streamed and not is_as_it_stopped and any(map(has_content, blocks))
+        if self._mode == "off" and is_cut:
             return GiveUp('It was not retried, since recovery is "off".')
         self._is_follow_up = begun
         # The calls of a follow-up replace those before them, which are due all the same.
         self._calls_begun |= calls_in(blocks)
         self.continuation = self._choose(blocks)
+        if (
+            short
+            and (token := self._usable_token())
+            and (is_as_it_stopped or not self.continuation)
+        ):
+            self.continuation = _resumption(blocks[: short.extent[0]], token)
         guards_effects = not self._spec.retry.rerun_server_tools
         if self.continuation and guards_effects and may_cause_effects(self._spec.body):
             self.continuation = self.continuation._replace(may_have_effects=True)
         keep = self.continuation.keep if self.continuation else 0
         self.kept_length = length_of(blocks[:keep])
+        if short and not self._make_room(short, length_of(blocks[keep:])):
+            return NO_ROOM
         kept = [block.fields for block in blocks[:keep]]
-        lost = [*(block.fields for block in blocks[keep:]), *unseen]
+        # A call that the server is to resume has not run yet.
+        is_resumed = is_as_it_stopped and self.continuation and self.continuation.token
+        lost = [*(block.fields for block in blocks[keep:] if not is_resumed), *unseen]
         may_repeat = guards_effects and self._may_repeat_effect(kept, lost, failure)
         return WOULD_REPEAT_EFFECT if may_repeat else None
 
+    def _usable_token(self) -> str | None:
+        return None if self._token_was_refused else self._log.token
+
+    def _make_room(self, short: StoppedShort, lost_length: int) -> bool:
+        """Choose the next request's `max_tokens`. Returns whether it can get the answer further."""
+        own, thinking = self._own_max_tokens, thinking_budget(self._spec.body)
+        left = (self._spec.max_answer_tokens or 0) - sum(map(self._output, self._log.attempts))
+        strategy = self.continuation.strategy if self.continuation else "restart"
+        if strategy == "token":
+            self._max_tokens, needed = min(own, left), 0
+        elif strategy in ("anchor", "prefill") and not (self._doubts or short.hides_block):
+            usual = max(own, thinking + _LEAST_MAX_TOKENS)
+            self._max_tokens, needed = min(usual, left, self._model_limit), 0
+        else:  # what is written again must fit into one response, so it gets all the room there is
+            self._max_tokens, needed = (
+                min(left, self._model_limit),
+                lost_length // CHARACTERS_PER_TOKEN,
+            )
+            if strategy == "restart" or short.max_tokens > own:
+                needed = max(needed, short.max_tokens)
+        return self._max_tokens > max(needed, thinking)
+
+    def _output(self, attempt: Attempt) -> int:
+        """A gateway may repeat the count from `message_start`, which would never add up."""
+        tokens = count(billed_usage(attempt), "output_tokens")
+        return self._own_max_tokens if attempt.outcome == "complete" and tokens <= 1 else tokens
+
     def _choose(self, blocks: list[BlockBuilder]) -> Continuation | None:
         request = self._spec.body
-        if self._mode in ("restart", "off") or self._doubts >= _MOST_DOUBTS or not blocks:
+        if self._mode == "restart" or self._doubts >= _MOST_DOUBTS or not blocks:
             return None
-        if can_only_restart(request):
+        # Nobody has seen part of a response that is not streamed, so it can simply start again.
+        if not (self._spec.streamed or self._log.stopped_short) or can_only_restart(request):
             return None
         thinks = request.get_object("thinking").get("type", "disabled") != "disabled"
         return continuation(blocks, self._calls_begun, self._mode == "prefill" and not thinks)
 
-    def _may_repeat_effect(self, kept: list[Json], lost: list[Json], failure: Failure) -> bool:
+    def _may_repeat_effect(
+        self, kept: list[Json], lost: list[Json], failure: Failure | None
+    ) -> bool:
         """Whether the next request may make the server run a tool with effects once more."""
         request = self._spec.body
-        if failure.may_have_run:
-            if not self._spec.streamed and _declares_effects(request):
+        if failure is None or failure.may_have_run:
+            if failure and not self._spec.streamed and _declares_effects(request):
                 return True  # nothing shows what it ran
             lost = [*lost, *_unanswered_server_calls(request, kept)]
         return any(_may_have_effects(block, request) for block in lost)

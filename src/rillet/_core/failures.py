@@ -124,11 +124,11 @@ def timeout_error(limit: Limit, url: str, timeouts: Timeouts) -> APITimeoutError
     return APITimeoutError(cause, remedy=remedy)
 
 
-def interruption(last: Attempt) -> Failure:
-    """For an answer that an earlier owner of the run left unfinished, after the request `last`."""
+def interruption(last: Attempt, error: Error | None) -> Failure:
+    """For an answer that `error`, or an earlier owner, left unfinished after the request `last`."""
     was_refused = (last.status_code or 0) // 100 in (3, 4) or last.status_code == 529
     outcome = "unreachable" if was_refused else last.outcome
-    return Failure("network", outcome, APIConnectionError("The run was interrupted."))
+    return Failure("network", outcome, error or APIConnectionError("The run was interrupted."))
 
 
 def credentials_failure(
@@ -274,6 +274,8 @@ class RecoveryOutlook(NamedTuple):
     """The fault lay in our request to go on, or in the reply to it, and not in the service."""
     obstacle: GiveUp | None = None
     """Why another request must not be sent, even if it could succeed."""
+    is_over: bool = False
+    """The answer has used its `max_answer_tokens`, and ends where it is. That is no failure."""
 
 
 class Streak(NamedTuple):

@@ -73,6 +73,28 @@ def unreported_attempt(sent: RequestSent, estimate: Json, start: Json) -> Attemp
     return Attempt(None, "interrupted", usage, None, start.get("id"), estimate=estimate, **where)
 
 
+class StoppedShort(Note):
+    """A response has stopped for `max_tokens`. The answer's last block is left open."""
+
+    closing: Json
+    """The `message_delta` with which the answer ends, if it gets no further."""
+    is_withdrawn: bool
+    """Whether the server has called the last block incomplete."""
+    hides_block: bool
+    """Whether such a block was left out altogether, as from a response that is not streamed."""
+    token: str | None
+    extent: list[int]
+    """How far the answer had got."""
+    max_tokens: int
+
+
+class SideAttempt(Note):
+    """A request for a summary, which is part of no answer.
+
+    It is noted as "interrupted" when it is sent, and the note at its end replaces that one.
+    """
+
+
 class CallEnded(Note):
     error: BaseException | None
     """`GeneratorExit` if the call was closed."""
@@ -128,6 +150,9 @@ class Log:
         self.earlier_attempts: list[Attempt] = []
         self.opening: Json | None = None
         """The current message, as its first `message_start` has it."""
+        self.stopped_short: StoppedShort | None = None
+        self.token: str | None = None
+        """For resuming the current answer. It is void once the rest is asked for in another way."""
         self.mends: list[Json] = []
         self.open_request: RequestSent | None = None
         self.call_is_open = False
@@ -194,8 +219,16 @@ class Log:
         if type(event) is CallStarted:
             self.earlier_attempts += self.attempts
             self.attempts, self.opening, self.call_is_open = [], None, True
+            self.stopped_short = self.token = None
         elif isinstance(event, RequestSent):
             self.open_request = event
+            self.token = self.token if event.follow_up == "token" else None
+        elif isinstance(event, StoppedShort):
+            self.stopped_short, self.token = event, event.token
+        elif isinstance(event, SideAttempt):
+            if (attempt := Attempt.from_dict(event["attempt"])).outcome != "interrupted":
+                self.earlier_attempts.pop()
+            self.earlier_attempts.append(attempt)
         elif isinstance(event, ResponseBegan):
             self.response = event.response
             self.opened |= event.response.status_code // 100 == 2

@@ -14,6 +14,7 @@ from .._json import Json, as_object, dump_json
 from .._types.blocks import THINKING_TYPES
 from .._types.errors import APIStatusError, Error
 from .._types.events import NoticeEvent
+from .caching import without_request_for_marks
 from .spec import CallSpec, RequestBody, blocks_in
 
 _LEAST_THINKING_BUDGET = 1024
@@ -153,6 +154,14 @@ _MENDS = {
         _with_valid_call_ids,
         "The server refused the ids of earlier tool calls, so they are sent under new ones.",
     ),
+    # A gateway may not say which field it does not know, or may give no reason in the API's form.
+    "cache_mark_left_out": _Mend(
+        r"cache.?control|cach(e|ing)\b.{0,30}support|prompt.cach|^HTTP 4(00|22)( from [^:]+)?:"
+        r"|(unknown|unrecognized|unexpected|unsupported|extra\w*|additional|invalid)( \w+)? "
+        r"(field|param|argument|inputs|propert)",
+        lambda spec, mend: spec.body if spec.is_relayed else without_request_for_marks(spec.body),
+        "The server may not take rillet's mark for the prompt cache, so that is left out.",
+    ),
 }
 
 
@@ -168,14 +177,15 @@ def possible_mends(sent: CallSpec, error: Error, route: int) -> Iterator[NoticeE
     """Those that answer `error`, and would change the request `sent`."""
     if not (isinstance(error, APIStatusError) and error.response.status_code >= 400):
         return
-    if error.status_code not in (400, 404, 409, 422) or not sent.body.encoded_turns:
+    if error.status_code not in (400, 403, 404, 409, 422) or not sent.body.encoded_turns:
         return
     for kind, row in _MENDS.items():
         if re.search(row.refusal, error.cause, re.I) and (route or not row.only_on_fallback):
             mend: Json = {"kind": kind, "route": route}
             if row.change is _without_thinking:
                 mend["blocks"] = _refused_thinking(sent.body, error.cause)
-            if sent.thread_body or _differ(row.change(sent, mend), sent.body):
+            leaves_thread = sent.thread_body and kind != "cache_mark_left_out"
+            if leaves_thread or _differ(row.change(sent, mend), sent.body):
                 fields = {"type": "notice", "kind": kind, "message": row.message}
                 yield NoticeEvent(fields | {"mend": mend})
 

@@ -124,6 +124,8 @@ class Routes:
     def succeeded(self) -> None:
         if self.current.is_passed_over:
             self.current.pass_over(seconds=0)
+        # If the answer goes on, it does so with all its retries.
+        self._requests, self.current.streak, self.current.error = 0, Streak(), None
 
     def may_send_more(self) -> bool:
         """Count a request that has failed."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
@@ -107,8 +108,13 @@ class CallSpec(msgspec.Struct, frozen=True):
     """The seconds that each request may wait for its turn under a rate limit."""
     thread_body: RequestBody | None = None
     """The same request with only its new turns, for a server that holds the rest in a thread."""
-    follow_up: Literal["anchor", "prefill", "calls", "restart"] | None = None
+    follow_up: Literal["anchor", "prefill", "calls", "token", "restart"] | None = None
     """In an attempt that follows a cut: how it asks for the rest of the answer."""
+    max_answer_tokens: int | None = None
+    max_cost: Decimal | None = None
+    """For all the requests in the call's log."""
+    may_shorten: bool = False
+    """Whether the caller shortens the history after a `ContextOverflowError`, and then goes on."""
 
     @property
     def model(self) -> str | None:
@@ -145,6 +151,10 @@ class Endpoint(Protocol):
     @property
     def provider(self) -> str:
         """Its name in OpenTelemetry's conventions."""
+
+    @property
+    def takes_top_level_mark(self) -> bool:
+        """Otherwise it wants `cache_control` on blocks."""
 
     @property
     def secrets(self) -> Secrets:

@@ -8,6 +8,7 @@ from collections import Counter
 
 from .._types.blocks import THINKING_TYPES
 from .._types.events import (
+    NO_INDEX,
     DeltaEvent,
     Event,
     MessageStartEvent,
@@ -17,6 +18,8 @@ from .._types.events import (
     TextDelta,
     block_start,
     block_stop,
+    delta_event,
+    index_of,
     rewind,
     text_of,
     with_index,
@@ -27,6 +30,7 @@ from .log import Log
 
 # In place of an index, for a block of the reply that has no block of its own in the answer.
 _DROPPED, _RESUMED = -1, -2
+_GROWING = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _CITED = "the reply has citations where it joins the answer"
 
 
@@ -46,8 +50,8 @@ class Splice:
     def _feed(self, event: Event) -> None:
         raise NotImplementedError
 
-    def finish(self, stop_reason: str) -> None:
-        """The response is whole."""
+    def finish(self, stop_reason: str, is_whole: bool) -> None:
+        """The response has ended. Unless the answer `is_whole`, its last block stays open."""
 
     def interrupt(self) -> None:
         """The response has been cut."""
@@ -73,8 +77,80 @@ class RestartSplice(Splice):
             if self._log.ahead().blocks:
                 self._log.append(rewind(0))
 
-    def finish(self, stop_reason: str) -> None:
+    def finish(self, stop_reason: str, is_whole: bool) -> None:
         self._join()
+
+
+class ResumeSplice(Splice):
+    """The reply to a resumption token follows the `keep` complete blocks.
+
+    It gives the block that was cut again, from its start. What the reader has of that is skipped,
+    and is taken back only if the reply differs from it.
+    """
+
+    def __init__(self, log: Log, keep: int) -> None:
+        super().__init__(log)
+        self._keep = keep
+        self._stale = [block.copy() for block in log.ahead().blocks[keep:]]
+        self._held: list[Event] = []
+        self._matched = 0
+        self._repeated_citations = 0
+
+    def _feed(self, event: Event) -> None:
+        if event.type == "rewind":
+            self._replace()
+            self._log.append(rewind(event.index + self._keep, bool(event.withdrawn)))
+        elif (index := index_of(event)) != NO_INDEX:
+            if type(event) is DeltaEvent:  # whatever gets through is new to the reader
+                event = delta_event({"delta": event["delta"]}, index)
+            event = with_index(event, index + self._keep)
+            if self.joined:
+                self._pass(event)
+            else:
+                self._held.append(event)
+                self._compare(event)
+        elif event.type != "message_start":
+            self._log.append(event)
+
+    def _compare(self, event: Event) -> None:
+        cut = self._stale[0] if len(self._stale) == 1 and not self._stale[0].closed else None
+        if cut is None or event.type == "content_block_stop":
+            return self._replace()
+        new = ""
+        if event.type == "content_block_start":
+            if any(event.content_block.get(key) != cut.fields.get(key) for key in ("type", "id")):
+                return self._replace()
+        elif event.type == "content_block_delta" and (field := _GROWING.get(event.delta.type)):
+            piece = event.delta[field]
+            expected = cut.text[self._matched : self._matched + len(piece)]
+            if not piece.startswith(expected):
+                return self._replace()
+            self._matched, new = self._matched + len(expected), piece[len(expected) :]
+        if self._matched == len(cut.text):
+            self.joined, self._repeated_citations = True, len(cut.citations)
+            for held in self._held:
+                if held.type == "content_block_delta" and held.delta.type not in _GROWING:
+                    self._pass(held)
+            if new:
+                delta = event["delta"] | {str(field): new}
+                self._log.append(delta_event({"delta": delta}, self._keep))
+        return None
+
+    def _pass(self, event: Event) -> None:
+        is_citation = event.type == "content_block_delta" and event.delta.type == "citations_delta"
+        if is_citation and self._repeated_citations and index_of(event) == self._keep:
+            self._repeated_citations -= 1
+        else:
+            self._log.append(event)
+
+    def _replace(self) -> None:
+        if not self.joined:
+            self.joined = True
+            self._log.extend([rewind(self._keep), *self._held] if self._stale else self._held)
+
+    def finish(self, stop_reason: str, is_whole: bool) -> None:
+        if is_whole:
+            self._replace()
 
 
 class ContinueSplice(Splice):
@@ -199,24 +275,25 @@ class ContinueSplice(Splice):
             stale: list[Event] = [rewind(self._plan.keep)] if self._has_stale_blocks else []
             self._log.extend(stale + self._held)
 
-    def finish(self, stop_reason: str) -> None:
+    def finish(self, stop_reason: str, is_whole: bool) -> None:
         if self.doubt:
             raise self.doubt
         if stop_reason != "refusal":
-            self._check_whole()
+            self._check_ending(is_whole)
         elif not self.joined:  # a refusal is final, and what came with it is to be discarded
             self._held = [block_stop(self._plan.keep - 1)] if self._cut_in_text else []
             self._resumed_is_open = False
-        self._close_resumed()
+        if is_whole:
+            self._close_resumed()
         self._join()
 
-    def _check_whole(self) -> None:
+    def _check_ending(self, is_whole: bool) -> None:
         if self._matcher:
             self._resume(self._matcher.end(None))
         if not self.joined:
             self._plan.check.judge()
         made = calls_in(self._log.ahead().blocks) if self.joined else Counter()
-        if missing := self._plan.calls - made:
+        if is_whole and (missing := self._plan.calls - made):
             raise AmbiguousContinuation(f"the reply lacks {missing.total()} of the calls begun")
         more_was_due = self._cut_in_text or self._has_stale_blocks
         if more_was_due and not self.joined and self._plan.check.says_nothing:

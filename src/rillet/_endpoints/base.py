@@ -39,6 +39,7 @@ class BaseEndpoint:
     """An `Endpoint`, but for `prepare`. Its hooks suit a server like Anthropic's."""
 
     provider = "anthropic"
+    takes_top_level_mark = True
     added_path = "/v1(/messages)?"
     """What users often leave at the end of a base URL, although we add it ourselves."""
 

@@ -211,6 +211,7 @@ def _region(given: str | None, profile: str | None) -> str:
 class BedrockEndpoint(PlatformEndpoint[Bedrock]):
     name = "Bedrock"
     provider = "aws.bedrock"
+    takes_top_level_mark = False
     own_headers: Mapping[str, str] = {"accept": "application/json"}
 
     def _identity(self) -> Iterable[object]:

@@ -31,7 +31,7 @@ class Tracing:
 
     def __init__(self, log: Log, now: Callable[[], float], counts_tokens: bool) -> None:
         self._tracer = trace.get_tracer("rillet", __version__)
-        self._parent = otel_context.get_current()
+        self.parent = otel_context.get_current()
         self._log, self._now, self._counts_tokens = log, now, counts_tokens
         # A retry may follow no request at all, as when credentials could not be fetched.
         self._unreported: Attempt | None = None
@@ -42,7 +42,7 @@ class Tracing:
     def start(self, operation: str, subject: object, fields: Json, is_client: bool) -> trace.Span:
         return self._tracer.start_span(
             f"{operation} {subject}" if subject else operation,
-            self._parent,
+            self.parent,
             trace.SpanKind.CLIENT if is_client else trace.SpanKind.INTERNAL,
             without_nulls({"gen_ai.operation.name": operation, **fields}),
         )
@@ -54,7 +54,7 @@ class Tracing:
         """`flow` in a span, which becomes the parent. The tokens are on its calls' spans."""
         fields = {"gen_ai.provider.name": provider, "gen_ai.request.model": model}
         span = self.start("invoke_agent", None, fields, is_client=False)
-        self._parent = trace.set_span_in_context(span, self._parent)
+        self.parent = trace.set_span_in_context(span, self.parent)
         with _ending(span):
             return (yield from flow)
 

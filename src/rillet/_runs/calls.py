@@ -37,6 +37,9 @@ def message(
 def tool_loop(settings: Settings, arguments: Arguments, **options: Any) -> "ToolLoop":
     from .._tools.loop import RunOptions, ToolLoop
 
+    arguments = dict(arguments)
+    if is_given(most := arguments.pop("max_answer_tokens", None)):
+        options["max_answer_tokens"] = most
     if not _has_run_id(arguments):
         return ToolLoop(settings, arguments, RunOptions(**options))
     from .loop import JournaledLoop
@@ -45,12 +48,12 @@ def tool_loop(settings: Settings, arguments: Arguments, **options: Any) -> "Tool
 
 
 def resume(settings: Settings, run_id: str, arguments: Arguments, can_overlap: bool) -> "ToolLoop":
-    from .._tools.loop import RunOptions
+    from .._tools.loop import CALLERS_OPTIONS, RunOptions
     from .loop import JournaledLoop
 
     given = {name: value for name, value in arguments.items() if is_given(value)}
-    left_out = frozenset({"tools", "max_turns", "sequential"} - given.keys())
-    names = ("approve", "max_turns", "sequential")
+    left_out = frozenset({"tools", *CALLERS_OPTIONS} - given.keys())
+    names = ("approve", *CALLERS_OPTIONS)
     options = RunOptions(**{n: given.pop(n) for n in names if n in given}, can_overlap=can_overlap)
     return JournaledLoop(_worker(settings), settings, given | {"run_id": run_id}, options, left_out)
 

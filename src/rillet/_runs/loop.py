@@ -21,7 +21,7 @@ from .._journal.worker import Lease, LeaseLost, Worker
 from .._json import Json, as_object, load_json, objects_in
 from .._tools.execution import RunTools, ToolExecution
 from .._tools.history import HistoryEdited, RequestChanged, StartWithdrawn
-from .._tools.loop import RunOptions, ToolLoop, functions_in
+from .._tools.loop import CALLERS_OPTIONS, RunOptions, ToolLoop, functions_in
 from .._types.blocks import ToolUseBlock
 from .._types.errors import ApprovalPending, BadRequestError, NotFoundError, OutputError, UsageError
 from .._types.events import Event
@@ -97,10 +97,8 @@ class JournaledLoop(ToolLoop):
             "guarded": self._guarded_now(),
             "runs_tools": options.runs_tools,
             "approves_all": self._approves_all,
-            "max_turns": options.max_turns,
-            "sequential": options.sequential,
         }
-        return RunStarted(fields)
+        return RunStarted(fields | {name: getattr(options, name) for name in CALLERS_OPTIONS})
 
     def _on_start(self, start: RunStarted) -> None:
         run_id, messages = self._follower.run_id, start["messages"]

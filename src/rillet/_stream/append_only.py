@@ -98,7 +98,10 @@ class AppendOnly(EventStream):
             return None
         if event.type == "message_stop":
             # With a token, the next request replays the text.
-            if self._to_skip and not resumption_token(event.message):
+            is_kept = (
+                event.message.text.endswith(self._to_skip) and event.message.incomplete_content
+            )
+            if self._to_skip and not (is_kept or resumption_token(event.message)):
                 raise self._fail("ends before the text already delivered does")
             self._offset = 0
             self._skip_no_more()

@@ -10,7 +10,8 @@ from .._types.events import Event, Note, Restarted, RewindEvent, index_of
 from .._types.message import Message
 
 RESTARTED = "The answer had to start again, and the new one"
-NEVER_HELD = ("retry", "notice")
+# A history may be shortened in the middle of an answer, which goes on only once that is read.
+NEVER_HELD = ("retry", "notice", "compaction", "rillet.HistoryEdited")
 
 
 class Holdback:

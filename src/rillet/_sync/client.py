@@ -1,6 +1,7 @@
 """The blocking client."""
 
 from collections.abc import Callable
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from .._client import calls
@@ -62,6 +63,8 @@ class Messages(Resource[ClientPool]):
         approve: Callable[[ToolUseBlock], Any] | None = None,
         max_turns: int | None = DEFAULT_MAX_TURNS,
         sequential: bool | None = None,
+        compact_at: int | None = None,
+        max_cost: float | Decimal | None = None,
         output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
     ) -> "Run[Output]":
@@ -71,11 +74,19 @@ class Messages(Resource[ClientPool]):
         the model why, refuses it. Past `max_turns`, reading raises `TurnLimitError`.
         A turn's calls run in order. `AsyncClient` runs neighbouring `read_only` calls together;
         with `sequential=True` it runs none together, and with `sequential=False` all.
+
+        Past `compact_at` input tokens, the older turns are summarised. Once the run has cost
+        `max_cost` US dollars, reading raises `BudgetError`.
         """
         from .run import Run
 
         arguments = {**params, "output_format": output_format} if output_format else params
-        options = {"approve": approve, "max_turns": max_turns, "sequential": sequential}
+        options: dict[str, Any] = {
+            "approve": approve,
+            "max_turns": max_turns,
+            "sequential": sequential,
+        }
+        options |= {"compact_at": compact_at, "max_cost": max_cost}
         return Run(runs.tool_loop(self._settings, arguments, **options), self._pool)
 
     def count_tokens(

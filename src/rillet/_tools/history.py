@@ -8,16 +8,19 @@ from msgspec import Raw
 
 from .._client.arguments import InterruptedTurn, encode
 from .._core.log import CallStarted, RequestSent
-from .._core.spec import RequestBody, blocks_in, encoded
+from .._core.spec import RequestBody, blocks_in, encoded, estimated_tokens
 from .._json import Json, as_object, load_json
 from .._types.blocks import ToolUseBlock
 from .._types.errors import UsageError
 from .._types.events import Event, Note
 from .._types.message import DISCARDED, Message, resumption_token, sendable
+from .._types.prices import all_input
+from .._types.record import wire_of
 
 EFFECT_UNKNOWN = "It may or may not have had its effect."
 INTERRUPTED = f"The tool was interrupted. {EFFECT_UNKNOWN}"
 NOT_RUN = "The call was not run: the run ended first."
+COMPACTION_FAILED = "compaction_failed"
 # A thread keeps these from the request that created it.
 _CREATE_ONLY = frozenset({"system", "tools"})
 
@@ -26,6 +29,7 @@ class HistoryEdited(Note):
     """The history's turns from number `keep` on are replaced."""
 
     keep: int
+    is_compaction: bool | None
 
 
 class RequestChanged(Note):
@@ -64,6 +68,9 @@ class History:
         """The message whose turn the current call is to finish."""
         self._thread = _Thread()
         self._answers_calls = True
+        self.asked_for_summary = False
+        """Whether the current call has the API's own `compaction` field."""
+        self.size = _Size()
 
     def begin(self, turns: list[Raw], answers_calls: bool) -> None:
         self._answers_calls = answers_calls
@@ -98,13 +105,18 @@ class History:
 
     def apply(self, event: Event) -> None:
         """Also tells the event what it refers to, which a stored one does not hold."""
+        self.size.apply(event, len(self.turns))
         if isinstance(event, CallStarted):
             self._finishing = self._unfinished()
             self.answer, self.calls, self.turn_has_ended = None, {}, False
+            self.asked_for_summary = "asks_for_summary" in event
         elif isinstance(event, RequestSent):
             self._thread.was_left = event.follow_up not in (None, "restart")
         elif isinstance(event, HistoryEdited):
+            length = len(self.turns)
             self._replace(event.keep, [*map(encoded, event["turns"])])
+            if event.is_compaction:  # a new question stays one
+                self._length_at_turn_end += len(self.turns) - length
         elif isinstance(event, RequestChanged):
             self._thread.has_changed |= bool({*event["changed"], *event["removed"]} & _CREATE_ONLY)
         elif isinstance(event, StartWithdrawn):
@@ -138,6 +150,9 @@ class History:
 
     def _add(self, message: Message) -> None:
         self.answer, content = message, []
+        if self.asked_for_summary and message.stop_reason == "compaction":
+            self._take_servers_summary(message)
+            return
         if message.stop_reason not in DISCARDED:
             is_resumed = self._finishing and resumption_token(self._finishing)
             begun = self._turn_so_far if is_resumed else self._closing_blocks()
@@ -159,6 +174,12 @@ class History:
             if self._messages is not None:
                 self._messages.append(self._open_results)
 
+    def _take_servers_summary(self, message: Message) -> None:
+        """It stands first, in place of all that was sent. One that is empty has failed."""
+        blocks = [block.to_param() for block in message.content]
+        if any(block.get("content") or block.get("encrypted_content") for block in blocks):
+            self._replace(0, [encoded({"role": "assistant", "content": blocks})])
+
     def add_interrupted(self, shown: Message) -> None:
         """The run was closed in the middle of an answer."""
         if shown.text.strip():
@@ -178,7 +199,7 @@ class History:
             self._messages[len(self._messages) - replaced :] = [load_json(self.turns[-1])]
 
     def _note_tool_changes(self, turn: object) -> None:
-        for change in _tool_changes(as_object(turn)):
+        for change in tool_changes(as_object(turn)):
             match change:
                 case {
                     "type": "tool_removal",
@@ -210,6 +231,7 @@ class History:
         body = RequestBody({**fields.fields, "messages": [*self.turns]})
         if not self._answers_calls:
             return body, None
+        body = for_summary(body) if body.get("compaction") else body
         unfinished = self._unfinished() if self.answer else self._finishing
         if unfinished and (token := resumption_token(unfinished)):
             turn = (
@@ -223,13 +245,65 @@ class History:
         return self._thread.requests(body, self.turns)
 
 
-def _tool_changes(turn: Json) -> Iterator[object]:
+def for_summary(body: RequestBody) -> RequestBody:
+    """Without what shapes an answer, and would spoil a summary or be refused beside one."""
+    without = ["stop_sequences", "output_format"]
+    if body.get_object("tool_choice").get("type") in ("any", "tool"):
+        without.append("tool_choice")
+    if body.get("compaction"):
+        without.append("context_management")
+    config = body.get_object("output_config")
+    if config.pop("format", None):
+        body = body.changed({"output_config": config})
+        without += [] if config else ["output_config"]
+    return body.changed(without=without)
+
+
+def tool_changes(turn: Json) -> Iterator[object]:
     """A compaction block holds those of the system messages that it replaces."""
     for block in blocks_in(turn):
         if turn.get("role") == "system":
             yield block
         elif turn.get("role") == "assistant" and block.get("type") == "compaction":
             yield from block.get("tool_changes") or ()
+
+
+class _Size:
+    """How many input tokens the history has, and what compaction has done about that."""
+
+    def __init__(self) -> None:
+        self.has_tried = False
+        """Whether there has been a compaction since the last answer, or one that failed."""
+        self.is_compacted = False
+        self._reported = self._at_start = 0
+        self._counted = 0
+        """How many turns the report covers."""
+        self._estimated = self._after_last_try = 0
+
+    def apply(self, event: Event, length: int) -> None:
+        if event.type == "message_start":  # the final count adds up the rounds of server-side tools
+            self._at_start = all_input(wire_of(event.message.usage))
+        elif event.type == "message_stop":
+            self._reported = self._at_start or all_input(wire_of(event.message.usage))
+            self._counted = length if event.message.stop_reason != "compaction" else 0
+        elif isinstance(event, HistoryEdited) and event.keep < self._counted:
+            self._counted = 0
+        if event.type == "message_stop" and self.has_tried:
+            self.has_tried = self.is_compacted = False
+            self._after_last_try = self._reported or self._estimated
+        elif event.type == "compaction":
+            self.has_tried = self.is_compacted = True
+        elif event.type == "notice" and event.kind == COMPACTION_FAILED:
+            self.has_tried = True
+
+    def has_passed(self, limit: int, request: RequestBody) -> bool:
+        """Where a try has gained little, the next waits for more turns to work on."""
+        if self._reported and self._counted:
+            new = request.encoded_turns[self._counted :]
+            tokens = self._reported + sum(map(estimated_tokens, new))
+        else:
+            tokens = self._estimated = estimated_tokens(request.encode())
+        return not self.has_tried and tokens > max(limit, self._after_last_try + limit // 4)
 
 
 class _Thread:

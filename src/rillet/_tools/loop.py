@@ -5,24 +5,27 @@ state of its own: it looks at the `History`, does what comes next, and appends e
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from decimal import Decimal
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from .._client.arguments import call_spec, json_copy
+from .._client.arguments import call_spec, checked_count, json_copy
 from .._client.calls import client_context, output_format
 from .._client.settings import Settings
-from .._core.call import create_message
+from .._core.caching import AUTO
+from .._core.call import check_budget, create_message
+from .._core.routes import CallContext
 from .._core.spec import CallSpec
 from .._core.steps import Flow, Invoke, WaitForReader
 from .._json import Json, as_object
 from .._options import DEFAULT_MAX_TURNS
 from .._stream.state import StreamState
 from .._types.blocks import ToolUseBlock
-from .._types.errors import OutputError, TurnLimitError, UsageError
+from .._types.errors import ContextOverflowError, OutputError, TurnLimitError, UsageError
 from .._types.events import Event, ToolStartEvent, TurnEndEvent
 from .._types.message import (
     CALLS_RUN,
@@ -33,6 +36,8 @@ from .._types.message import (
     total_cost,
     total_usage,
 )
+from .._types.prices import price
+from .compaction import Compaction
 from .execution import RunTools, ToolExecution, wait_for_writers
 from .history import Call, History
 from .tool import Tool, check_fields, refusal_in
@@ -41,6 +46,8 @@ if TYPE_CHECKING:
     from .._schema.output import OutputFormat
 
 MAX_UNPARSED_TURNS = 3
+CALLERS_OPTIONS = ("max_turns", "sequential", "compact_at", "max_cost", "max_answer_tokens")
+"""Each owner of a stored run gives its own. The first one's are the defaults for `resume`."""
 
 Tools = dict[str, Tool[..., Any]]
 
@@ -49,6 +56,9 @@ class RunOptions(NamedTuple):
     approve: Callable[[ToolUseBlock], Any] | None = None
     max_turns: int | None = DEFAULT_MAX_TURNS
     sequential: bool | None = None
+    compact_at: int | None = None
+    max_cost: float | Decimal | str | None = None
+    max_answer_tokens: int | None = None
     can_overlap: bool = False
     """Whether the shell can run two tools at once."""
     runs_tools: bool = True
@@ -67,6 +77,8 @@ class ToolLoop:
             raise UsageError(f"max_turns must be 1 or more, or None, not {options.max_turns}.")
         if not (options.approve is None or callable(options.approve)):
             raise UsageError("approve= takes a function of the call, such as lambda call: False.")
+        checked_count("compact_at", options.compact_at)
+        _dollars(options.max_cost)
         self.params = _own_params(arguments)
         self.stopped = False
         self._settings, self._options = settings, options
@@ -74,6 +86,7 @@ class ToolLoop:
         self.log = self._context.log
         self.log.on_read = self._on_read
         self._invalid_output: OutputError | None = None
+        self._overflow: ContextOverflowError | None = None
         self._unparsed_turns = 0
         self._announced: set[ToolExecution] = set()
         self._timed_out: list[ToolExecution] = []
@@ -87,6 +100,7 @@ class ToolLoop:
 
     def _open(self) -> None:
         self._read_params(self.params.pop("messages", []))
+        self._check_prices()
         self.history.begin(self._spec.body.encoded_turns, self._options.runs_tools)
         if self._options.runs_tools and (unanswered := self.history.unanswered_calls):
             raise UsageError(
@@ -103,11 +117,31 @@ class ToolLoop:
             definitions = [_as_tool(item) for item in definitions]
             self._tools = functions_in(definitions)
             self._check_approver()
-        fields = self.params | {"messages": messages, "tools": definitions}
+        fields: Json = {"max_answer_tokens": self._options.max_answer_tokens} | self.params
+        fields |= {"messages": messages, "tools": definitions}
         if not definitions:
             del fields["tools"]
         fields, self._output = output_format(fields)
         self._spec = call_spec(self._settings, "messages", fields, self._options.streamed)
+        if (
+            self._options.compact_at
+            and self._spec.body.get_object("thread").get("type") == "continue"
+        ):
+            raise UsageError(
+                "compact_at needs the whole history, and the server holds this thread."
+            )
+
+    def _check_prices(self) -> None:
+        if self._options.max_cost is None:
+            return
+        context, own = self._context, self._spec.model
+        fallbacks = [(route.model or own, route.endpoint) for route in context.failover]
+        for model, endpoint in [(own, context.endpoint), *fallbacks]:
+            if price({"input_tokens": 1}, model, endpoint.provider) is None:
+                raise UsageError(
+                    f"max_cost needs the price of {model!r}, which is unknown. "
+                    'The latest prices come with: pip install -U "rillet[cost]" genai-prices'
+                )
 
     def _check_approver(self) -> None:
         guarded = [name for name, tool in self._tools.items() if tool.requires_approval]
@@ -174,10 +208,54 @@ class ToolLoop:
         assert self.history.answer
         return self.history.answer
 
-    def _ask(self) -> Flow[Message]:
-        body, thread_body = self.history.next_request(self._spec.body)
-        spec = msgspec.structs.replace(self._spec, body=body, thread_body=thread_body)
-        return create_message(spec, self._context)
+    def _ask(self) -> Flow[None]:
+        """Get the next answer, or shorten the history so that it can be had."""
+        history, compact_at, fields = self.history, self._options.compact_at, self._spec.body
+        if self._options.runs_tools and "cache_control" not in fields.fields:
+            fields = fields.changed({"cache_control": AUTO})
+        elif self._options.runs_tools and fields.get("cache_control") is None:
+            fields = fields.changed(without=["cache_control"])
+        body, thread_body = history.next_request(fields)
+        is_bound = body.get_object("resumption").get("token") or body.get("compaction")
+        may_shorten = bool(compact_at) and not (history.size.is_compacted or is_bound)
+        spec = msgspec.structs.replace(
+            self._spec,
+            body=body,
+            thread_body=thread_body,
+            max_cost=_dollars(self._options.max_cost),
+            may_shorten=may_shorten and len(history.turns) > 2,
+        )
+        self._check_prices()
+        if not self.log.call_is_open:
+            check_budget(spec, self.log)
+            is_due = compact_at and spec.may_shorten and history.size.has_passed(compact_at, body)
+            if is_due and (compaction := self._compaction(spec)):
+                yield from compaction
+                return
+        try:
+            after, self._overflow = self._overflow, None
+            yield from create_message(spec, self._context, after=after)
+        except ContextOverflowError as overflow:
+            if not (spec.may_shorten and (compaction := self._compaction(spec))):
+                raise
+            if why_not := (yield from compaction):
+                overflow._extended(why_not)
+                raise
+            self._overflow = overflow
+
+    def _compaction(self, spec: CallSpec) -> Flow[str | None] | None:
+        """`None` if the history has no older turns."""
+        compaction = Compaction(self.history.turns, spec, self.log, self._options.compact_at or 0)
+        if not compaction.is_possible:
+            return None
+        self.log.opened = True  # entering a `with` block reads no event, and this one must be read
+        return compaction.run(self._context_for_summary)
+
+    def _context_for_summary(self) -> CallContext:
+        context, tracing = client_context(self._settings, self.params)
+        if tracing and self._tracing:
+            tracing.parent = self._tracing.parent
+        return context
 
     def _answer_calls(self, message: Message) -> Flow[None]:
         withdrawn = self.history.withdrawn_tools
@@ -291,6 +369,8 @@ class ToolLoop:
             self.params["container"] = {**as_object(given), "id": container} if given else container
         if as_object(self.params.get("resumption")).get("token"):
             self.params["resumption"] = {"type": "enabled"}
+        if self.history.asked_for_summary:
+            self.params.pop("compaction", None)
         self._read_params()
 
 
@@ -332,9 +412,19 @@ def _own_params(arguments: Mapping[str, Any]) -> Json:
     params = dict(arguments, tools=list(arguments.get("tools") or ()))
     if extra := dict(params.get("extra_body") or {}):
         # Left in `extra_body`, these would overrule what the loop sets for each turn.
-        params |= {name: extra.pop(name) for name in ("thread", "resumption") if name in extra}
+        names = ("thread", "resumption", "compaction")
+        params |= {name: extra.pop(name) for name in names if name in extra}
         params["extra_body"] = extra
     return params
+
+
+def _dollars(max_cost: object) -> Decimal | None:
+    if max_cost is None:
+        return None
+    with suppress(InvalidOperation):
+        if (dollars := Decimal(str(max_cost))).is_finite() and dollars >= 0:
+            return dollars
+    raise UsageError(f"max_cost must be a number of US dollars, or None, not {max_cost!r}.")
 
 
 def _make_lasting(params: Json) -> None:

@@ -69,6 +69,13 @@ class BlockBuilder:
             wire["citations"] = (earlier if isinstance(earlier, list) else []) + self.citations
         return block_class(wire)(wire, **local)
 
+    def as_incomplete(self) -> Json:
+        """As the API shows a block that it did not finish, in `incomplete_content`."""
+        item = self.build().to_dict() | {"type": f"incomplete_{self.type}"}
+        if takes_input(self.fields):
+            item |= {"tool_use_id": item.get("id"), "partial_json": self.text}
+        return {key: item[key] for key in item if key not in ("id", "input", "signature")}
+
     def _parse_input(self, may_lack_input: bool, finished: bool) -> ToolInput:
         if self.text and not self.text.isspace():
             return parse_tool_input(self.text) if finished else ToolInput(self.text)

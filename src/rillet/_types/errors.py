@@ -36,6 +36,7 @@ Remedy = Literal[
     "pass_key_on_purpose",
     "raise_connect_timeout",
     "raise_file_limit",
+    "raise_max_cost",
     "raise_max_tokens",
     "raise_max_turns",
     "raise_max_wait",
@@ -108,6 +109,7 @@ ADVICE: dict[Remedy, str] = {
     ),
     "raise_connect_timeout": "Try again, or raise Timeouts(connect=...).",
     "raise_file_limit": "Raise the limit on open files (ulimit -n), or make fewer calls at once.",
+    "raise_max_cost": "Go on under a higher max_cost, from run.messages or with the same run_id.",
     "raise_max_tokens": "Raise max_tokens.",
     "raise_max_turns": "Raise max_turns, or go on from run.messages.",
     "raise_max_wait": "Try again later, or raise Retry(max_wait=...).",
@@ -216,6 +218,10 @@ class RewindError(Error):
 
 class TurnLimitError(Error):
     """The tool loop reached `max_turns`, or its calls' input failed to parse turn after turn."""
+
+
+class BudgetError(Error):
+    """The run has cost its `max_cost`, so it sends no further request."""
 
 
 class OutputError(Error):

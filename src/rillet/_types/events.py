@@ -1,4 +1,4 @@
-"""Stream events: the API's, rillet's own three, the tool loop's three, and the log's notes."""
+"""Stream events: the API's, rillet's own three, the tool loop's four, and the log's notes."""
 
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -215,6 +215,14 @@ class TurnEndEvent(_EventRecord):
     message: Message
 
 
+class CompactionEvent(_EventRecord):
+    """In `run.messages`, `summary` has taken the place of a number of messages, `replaced`."""
+
+    type: Literal["compaction"]
+    summary: str
+    replaced: int
+
+
 class UnknownEvent(_EventRecord):
     """An event of a type that rillet does not know, kept whole."""
 
@@ -252,6 +260,7 @@ Event = (
     | ToolStartEvent
     | ToolResultEvent
     | TurnEndEvent
+    | CompactionEvent
     | UnknownEvent
 )
 
@@ -268,6 +277,7 @@ _CLASSES: dict[str, Any] = {
     "tool_start": ToolStartEvent,
     "tool_result": ToolResultEvent,
     "turn_end": TurnEndEvent,
+    "compaction": CompactionEvent,
 }
 
 

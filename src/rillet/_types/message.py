@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 import msgspec
 
-from .._json import Json, as_object
+from .._json import Json, as_object, objects_in
 from .blocks import (
     THINKING_TYPES,
     Block,
@@ -131,6 +131,7 @@ class Message(Record, Generic[Output]):
     diagnostics: Any
     context_management: Any
     incomplete_content: Any
+    """With `resumption` enabled, a list of the block that the server did not finish."""
     input_transformations: Any
     parsed_output: Output
     """The answer as a value of the call's `output_format`; `None` until there is one."""
@@ -163,8 +164,12 @@ class Message(Record, Generic[Output]):
 
     @cached_property
     def text(self) -> str:
-        """The text blocks, joined."""
-        return "".join(block.text for block in self.content if isinstance(block, TextBlock))
+        """The text blocks, joined, with one that `max_tokens` has left in `incomplete_content`."""
+        texts = [block.text for block in self.content if isinstance(block, TextBlock)]
+        if self.stop_reason == "max_tokens":
+            cut = objects_in(self._wire.get("incomplete_content"))
+            texts += [text for item in cut if isinstance(text := item.get("text"), str)]
+        return "".join(texts)
 
     @property
     def tool_calls(self) -> list[ToolUseBlock]:
@@ -267,7 +272,7 @@ def _is_blank(block: Block) -> bool:
     return isinstance(block, TextBlock) and not block.text.strip()
 
 
-def resumption_token(message: Message) -> str | None:
+def resumption_token(message: Message | Json) -> str | None:
     """The token with which the server offers to go on from where this message stopped."""
     offer = as_object(as_object(message.get("stop_details")).get("resumption"))
     return offer.get("token") if offer.get("type") == "available" else None

@@ -28,7 +28,7 @@ _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 _GUARDRAIL = "amazon-bedrock-guardrailAction"
 _NO_ROUTE: tuple[int, type | None, int, list[str] | None] = (NO_INDEX, None, NO_INDEX, None)
 _OUR_TYPES = (
-    *("retry", "rewind", "notice", "tool_start", "tool_result", "turn_end"),
+    *("retry", "rewind", "notice", "tool_start", "tool_result", "turn_end", "compaction"),
     *("text", "thinking", "input_json", "citation", "signature"),
 )
 
@@ -253,7 +253,7 @@ class Normalizer:
             event = {"type": "unknown", "event": event}
         self.events.append(UnknownEvent(event))
 
-    def finish(self) -> str:
+    def finish(self, follows_a_call: bool = False) -> str:
         """Close what is open and return the stop reason, or raise `IncompleteResponse`."""
         reason = self.stop_reason
         if reason is None:
@@ -261,7 +261,7 @@ class Normalizer:
         if reason in _FAILED_STOPS:
             raise IncompleteResponse(f"the gateway stopped the response with {reason!r}")
         has_call = any(block.start["type"] == "tool_use" for block in self.router.blocks)
-        if reason == "tool_use" and not has_call:
+        if reason == "tool_use" and not (has_call or follows_a_call):
             raise IncompleteResponse("the response stopped for a tool call that it does not hold")
         if not self.stop_fields:
             self.notice("no_message_stop", "There was no message_stop after the stop reason.")

@@ -13,6 +13,7 @@ from .._core.call import create_message
 from .._core.continuation import Continuation, RecoveryPlanner, continuation, text_in
 from .._core.failures import Failure, GiveUp
 from .._core.join import unique_anchor
+from .._core.log import Log, StoppedShort
 from .._core.spec import CallSpec
 from .._integrations.recorder import RecordedResponse, split_recording
 from .._json import Json
@@ -27,7 +28,12 @@ from ._old_recordings import Format2Check, format_1_continuation
 # What `curl -i` puts before the body. A proxy or a 100 Continue makes more than one.
 _HEAD = re.compile(rb"HTTP/[\d.]+ (\d{3})[^\n]*\n(?:[^\r\n][^\n]*\n)*+\r?\n")
 _CHUNK = 1 << 16
-_REQUEST = {"model": "unknown", "max_tokens": 1, "messages": [{"role": "user", "content": "?"}]}
+_REQUEST = {
+    "model": "unknown",
+    "max_tokens": 1,
+    "max_answer_tokens": 1,
+    "messages": [{"role": "user", "content": "?"}],
+}
 
 
 def replay(recording: bytes) -> Iterator[Stream]:
@@ -52,7 +58,7 @@ def replay(recording: bytes) -> Iterator[Stream]:
             client = Client(api_key="-", base_url="http://recording", http_client=http, retry=retry)
             spec = call_spec(client._settings, "messages", _REQUEST, streamed=True)
             context, _ = client_context(client._settings, _REQUEST)
-            flow = create_message(spec, context, _RecordedPlanner(spec, responses))
+            flow = create_message(spec, context, _RecordedPlanner(spec, context.log, responses))
             yield Stream(StreamState(context.log, flow), client._pool)
             if len(responses) == left:  # the stream was never read
                 return
@@ -61,22 +67,29 @@ def replay(recording: bytes) -> Iterator[Stream]:
 class _RecordedPlanner(RecoveryPlanner):
     """Asks for whatever the recording's next response is the reply to."""
 
-    def __init__(self, spec: CallSpec, responses: deque[RecordedResponse]) -> None:
-        super().__init__(spec)
+    def __init__(self, spec: CallSpec, log: Log, responses: deque[RecordedResponse]) -> None:
+        super().__init__(spec, log)
         self._responses = responses
 
     def plan(
-        self, blocks: list[BlockBuilder], unseen: list[Json], begun: bool, failure: Failure
+        self, blocks: list[BlockBuilder], unseen: list[Json], begun: bool, failure: Failure | None
     ) -> GiveUp | None:
-        if not self._responses or self._responses[0].request == "new":
+        asked = self._responses[0].request if self._responses else "new"
+        if asked == "new" or (asked is None and failure is None):
             return GiveUp()
         return super().plan(blocks, unseen, begun, failure)
+
+    def _usable_token(self) -> str | None:
+        return self._log.token if self._responses[0].request == "token" else None
+
+    def _make_room(self, short: StoppedShort, lost_length: int) -> bool:
+        return True
 
     def _choose(self, blocks: list[BlockBuilder]) -> Continuation | None:
         asked = self._responses[0].request
         if asked is None:
             return None if self._doubts else format_1_continuation(blocks)
-        if asked == "restart":
+        if asked in ("restart", "token"):
             return None
         plan = continuation(blocks, self._calls_begun, prefill=asked == "prefill")
         if plan and plan.strategy == "anchor" and self._responses[0].format == 2:
