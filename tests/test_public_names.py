@@ -19,6 +19,7 @@ PROMISED = """
     Bedrock Foundry Vertex Limiter Route
     Transport AsyncTransport
     Journal JournalError ApprovalPending UnknownRunError RunSummary StoredRun
+    BudgetError CompactionEvent
 """
 PROMISED_FOR_TESTS = """
     Cut ErrorEvent FakeServer Raw Reply Request Stall Status Thinking ToolCall replay
@@ -42,5 +43,5 @@ def test_importing_loads_no_library_of_the_command_or_of_an_extra():
     assert "rillet" in loaded
     unwanted = {"click", "rich", "prompt_toolkit", "pygments", "markdown_it", "aiohttp", "pydantic"}
     unwanted |= {"jsonschema", "docstring_parser", "mcp", "opentelemetry", "rillet._tools"}
-    unwanted |= {"botocore", "google.auth", "redis", "sqlite3", "rillet._journal"}
+    unwanted |= {"botocore", "google.auth", "redis", "sqlite3", "rillet._journal", "genai_prices"}
     assert not unwanted & set(loaded)

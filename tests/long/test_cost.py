@@ -1,5 +1,6 @@
 """What requests cost, and a run's budget. The prices per million tokens are Anthropic's."""
 
+import sys
 from decimal import Decimal
 
 import pytest
@@ -123,3 +124,72 @@ def test_sums_of_usage_can_be_added_up(server):
     assert (whole.total_usage + cut.total_usage).incomplete
     with pytest.raises(TypeError):
         whole.usage + 1
+
+
+CALL = Reply(ToolCall("look"), usage=used(100_000, 1))  # 30 cents
+
+
+def test_a_run_that_has_reached_its_budget_can_go_on(server, connect):
+    server.add(CALL, CALL, Reply("Done"))
+    run = connect().messages.run_tools(**REQUEST, tools=[look], max_cost=0.5)
+    with pytest.raises(rillet.BudgetError, match=r"\$0\.6000.*\$0\.5\b") as raised:
+        run.until_done()
+    assert (len(server.requests), raised.value.remedy) == (2, "raise_max_cost")
+    again = REQUEST | {"messages": run.messages, "tools": [look], "max_cost": Decimal(1)}
+    assert connect().messages.run_tools(**again).get_final_text() == "Done"
+
+
+@pytest.mark.parametrize("fault", [[Cut(after="hills")], []], ids=["cut", "max_tokens"])
+def test_the_budget_stops_an_answer_from_going_on(server, fault):
+    server.add(*fault, Reply(STORY, stop_reason="max_tokens", usage=used(100_000, 5)))
+    run, events = (
+        server.client().messages.run_tools(**REQUEST, max_cost=0.1, max_answer_tokens=999),
+        [],
+    )
+    with pytest.raises(rillet.BudgetError) as raised:
+        events.extend(run.events())
+    assert len(server.requests) == 1 and "retry" not in [event.type for event in events]
+    assert raised.value.partial.text.startswith("The river left the hills")
+
+
+def test_a_summary_counts_toward_the_budget(server):
+    server.add(CALL, CALL, Reply("A summary", usage=used(100_000, 1)))
+    run = server.client().messages.run_tools(**REQUEST, tools=[look], compact_at=1000, max_cost=0.7)
+    with pytest.raises(rillet.BudgetError):
+        run.until_done()
+    assert run.cost == Decimal("0.900045") and "A summary" in str(run.messages)
+
+
+def test_what_earlier_owners_spent_counts(server, tmp_path):
+    server.add(CALL, CALL, CALL, Reply("Done"))
+    first, second = (server.client(journal=rillet.Journal(tmp_path / "db")) for _ in range(2))
+    with first.messages.run_tools(**REQUEST, tools=[look], max_cost=0.5, run_id="a") as run:
+        next(run.turns())
+    for _ in range(2):
+        with pytest.raises(rillet.BudgetError):
+            second.runs.resume("a", tools=[look]).until_done()
+    assert second.runs.get("a").cost == Decimal("0.60003") and len(server.requests) == 2
+    assert second.runs.resume("a", tools=[look], max_cost=1).get_final_text() == "Done"
+
+
+@pytest.mark.parametrize(
+    ("fields", "options"),
+    [({"model": "m"}, {}), ({}, {"failover": [rillet.Route(model="m")]})],
+)
+def test_a_budget_needs_every_price(server, fields, options):
+    with pytest.raises(rillet.UsageError, match="price of 'm'"):
+        server.client(**options).messages.run_tools(**REQUEST | fields, max_cost=1)
+
+
+def test_without_the_extra_a_budget_says_how_to_install_it(server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "genai_prices", None)
+    server.add(Reply("Hi"))
+    assert server.client().messages.create(**REQUEST).cost is None
+    with pytest.raises(rillet.UsageError, match=r"pip install.*rillet\[cost\]"):
+        server.client().messages.run_tools(**REQUEST, max_cost=1)
+
+
+@pytest.mark.parametrize("value", [-1, float("nan"), float("inf"), "much", True])
+def test_a_budget_that_is_no_amount_is_refused(server, value):
+    with pytest.raises(rillet.UsageError, match="max_cost"):
+        server.client().messages.run_tools(**REQUEST, max_cost=value)

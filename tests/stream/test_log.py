@@ -28,11 +28,13 @@ def restored(event):
 def test_every_kind_of_event_comes_back_from_its_json(server):
     unsupported = Status(400, error_code="thread_unsupported_request")
     server.add(unsupported, Raw(sse(*EVERYTHING)), Cut(), Reply(STORY, ToolCall("Read", "{")))
-    server.add(Reply("Done"))
+    server.add(Reply("A summary"), Reply(STORY, stop_reason="max_tokens"), Reply("Done"))
     run = server.client(recovery="restart").messages.run_tools(
         **ASK,
         tools=[rillet.Tool(lambda path: ["A line", {"n": 1}], name="Read")],
         thread={"type": "create"},
+        compact_at=200,
+        max_answer_tokens=1000,
         recorder=rillet.Recorder(io.BytesIO()),
     )
     run._state.log.observers.append((events := []).append)

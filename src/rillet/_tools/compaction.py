@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 
 from msgspec import Raw
 
@@ -44,11 +45,12 @@ class Compaction:
     def __init__(self, turns: list[Raw], spec: CallSpec, log: Log, compact_at: int) -> None:
         self._turns, self._spec, self._log = [*turns], spec, log
         self._start = next((at + 1 for at, turn in enumerate(turns) if _role(turn) == "user"), 0)
-        sizes = [*map(estimated_tokens, turns)]
-        self._size = min(compact_at, max(sum(sizes), all_input(log.latest_input())))
+        *before, total = accumulate(map(estimated_tokens, turns), initial=0)
+        self._size = min(compact_at, max(total, all_input(log.latest_input())))
         self._cuts = [cut for cut in _safe_cuts(turns) if cut > self._start]
-        room = min(compact_at, sum(sizes)) // _KEPT_SHARE
-        while self._cuts[1:] and sum(sizes[self._cuts[-2] :]) <= room:
+        """Where a summary may end. The turns after the last of these are kept."""
+        room = min(compact_at, total) // _KEPT_SHARE
+        while len(self._cuts) > 1 and total - before[self._cuts[-2]] <= room:
             self._cuts.pop()
 
     @property

@@ -7,23 +7,32 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from .._json import Json, dump_json
+from .._json import Json, as_object, dump_json
+from .._types.builder import BlockBuilder
 from .._types.errors import STATUS_OF_TYPE
 from .._wire.sse import encode_frame
+from ._cache import BYTES_PER_TOKEN, count_tokens
 from ._script import Cut, ErrorEvent, Fault, Part, Raw, Reply, Stall, Status, Thinking, ToolCall
 
-_BYTES_PER_TOKEN = 4
 
-
-def count_tokens(value: object) -> int:
-    """A rough count, by size."""
-    return max(1, len(dump_json(value)) // _BYTES_PER_TOKEN)
+class Limit(NamedTuple):
+    tokens: int
+    stop_reason: str
 
 
 class RenderedReply:
-    def __init__(self, reply: Reply, request: Json, number: int) -> None:
-        """`number` is the request's, and makes the ids."""
-        self.reply = reply
+    def __init__(
+        self,
+        reply: Reply,
+        request: Json,
+        number: int,
+        input_usage: Json | None = None,
+        limit: Limit | None = None,
+        replayed: int = 0,
+    ) -> None:
+        """`number` is the request's, and makes the ids. `replayed` is how many characters of the
+        first part an earlier response has sent."""
+        self.reply, self._replayed = reply, replayed
         self._parts = [
             replace(part, id=f"toolu_fake_{number}_{position}")
             if isinstance(part, ToolCall) and part.id is None
@@ -38,13 +47,45 @@ class RenderedReply:
         }
         self._stop: Json = {"stop_reason": reply.stop_reason, "stop_sequence": None, **reply.fields}
         self.blocks = list(map(_block, self._parts))
-        self._usage: Json = self._stop.pop("usage", None) or {
-            "input_tokens": count_tokens(request["messages"]),
-            "output_tokens": count_tokens(self.blocks),
-        }
+        self.rest: list[Part] = []
+        """If the reply has met its `limit`: the part that was cut, and those after it."""
+        self.cut_at = 0
+        self.token: str | None = None
+        self._incomplete: list[Json] = []
+        output = max(count_tokens(self.blocks) - replayed // BYTES_PER_TOKEN, 1)
+        if limit:
+            self._cut(limit, as_object(request.get("resumption")).get("type") == "enabled")
+            output = limit.tokens if self.rest else min(output, limit.tokens)
+        usage = input_usage or {"input_tokens": count_tokens(request["messages"])}
+        self._usage: Json = self._stop.pop("usage", None) or usage | {"output_tokens": output}
+
+    def _cut(self, limit: Limit, may_resume: bool) -> None:
+        left = limit.tokens * BYTES_PER_TOKEN + self._replayed
+        lengths = [len(_streamed(part)[3]) for part in self._parts]
+        at = next((at for at, end in enumerate(accumulate(lengths)) if end > left), None)
+        if at is None:
+            return
+        self.rest, self.cut_at = self._parts[at:], left - sum(lengths[:at])
+        said = _streamed(part := self._parts[at])[3][: self.cut_at]
+        if isinstance(part, ToolCall):
+            part = replace(part, input=said)
+        else:
+            part = replace(part, text=said) if isinstance(part, Thinking) else said
+        self._parts[at:] = [part]
+        self.blocks[at:] = [_block(part) | ({"input": {}} if isinstance(part, ToolCall) else {})]
+        self._stop["stop_reason"] = limit.stop_reason
+        if may_resume and limit.stop_reason == "max_tokens":
+            self.token = f"resume_{self._header['id']}"
+            self._stop["stop_details"] = {"resumption": {"type": "available", "token": self.token}}
+            cut = BlockBuilder(self.blocks.pop())
+            cut.pieces.append(said)
+            self._incomplete = [cut.as_incomplete()]
 
     def message(self) -> Json:
-        return self._header | {"content": self.blocks, "usage": self._usage} | self._stop
+        incomplete = {"incomplete_content": self._incomplete} if self._incomplete else {}
+        return (
+            self._header | {"content": self.blocks, "usage": self._usage} | incomplete | self._stop
+        )
 
     def events(self) -> Iterator[tuple[Json, str]]:
         """Each event, and the text, thinking or tool input that it adds."""
@@ -54,18 +95,21 @@ class RenderedReply:
             "usage": self._usage | {"output_tokens": 1},
         }
         yield {"type": "message_start", "message": self._header | start}, ""
-        for index, (part, block) in enumerate(zip(self._parts, self.blocks, strict=True)):
+        for index, part in enumerate(self._parts):
             emptied, kind, field, whole = _streamed(part)
             at = {"index": index}
-            yield {"type": "content_block_start", **at, "content_block": block | emptied}, ""
-            size = self.reply.delta_size
-            for piece in (whole[offset : offset + size] for offset in range(0, len(whole), size)):
-                delta = {"type": kind, field: piece}
-                yield {"type": "content_block_delta", **at, "delta": delta}, piece
-            if isinstance(part, Thinking):
+            yield {"type": "content_block_start", **at, "content_block": _block(part) | emptied}, ""
+            old, size = 0 if index else self._replayed, self.reply.delta_size
+            for text, flag in ((whole[:old], {"replayed": True}), (whole[old:], {})):
+                for piece in (text[offset : offset + size] for offset in range(0, len(text), size)):
+                    delta = {"type": kind, field: piece}
+                    yield {"type": "content_block_delta", **at, "delta": delta, **flag}, piece
+            is_incomplete = index == len(self.blocks)
+            if isinstance(part, Thinking) and not is_incomplete:
                 delta = {"type": "signature_delta", "signature": part.signature}
                 yield {"type": "content_block_delta", **at, "delta": delta}, ""
-            yield {"type": "content_block_stop", **at}, ""
+            flag = {"incomplete": True} if is_incomplete else {}
+            yield {"type": "content_block_stop", **at, **flag}, ""
         yield {"type": "message_delta", "delta": self._stop, "usage": self._usage}, ""
         yield {"type": "message_stop"}, ""
 

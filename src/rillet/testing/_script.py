@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from .._json import Json, as_object, dump_json
-from ._validation import blocks_of
+from .._json import Json, as_object
+from ._validation import blocks_of, conversation_key
 
 
 @dataclass(frozen=True)
@@ -159,6 +159,8 @@ class FakeModel:
         self._unfinished: dict[bytes, Reply] = {}
         self._disobeyed: set[bytes] = set()
         self._paced: dict[bytes, Reply] = {}
+        self._stopped: dict[bytes, tuple[Reply, Json]] = {}
+        """Those that have met a limit, each with the request that it was for."""
 
     def note_paced(self, reply: Reply, request: Json) -> None:
         self._paced[self._question(request)] = reply
@@ -168,6 +170,26 @@ class FakeModel:
         follow_up = _follow_up(request) if self._paced else None
         asks = follow_up and (follow_up.anchor or follow_up.wants_calls)
         return self._paced.get(follow_up.question) if follow_up and asks else None
+
+    def note_stopped(self, reply: Reply, request: Json) -> None:
+        question = self._question(request)
+        if question == conversation_key(request["messages"]) and question in self._stopped:
+            reply = reply.on_restart or reply
+        self._stopped[question] = reply, self._stopped.get(question, (reply, request))[1]
+        if reply.on_continue or reply.on_restart:
+            self._unfinished[question] = reply
+
+    def note_finished(self, request: Json) -> None:
+        if self._stopped:
+            self._stopped.pop(self._question(request), None)
+
+    def stopped_reply(self, request: Json) -> Reply | None:
+        """The reply that met a limit, if `request` asks for its rest or gives it more room."""
+        if not self._stopped or (question := self._question(request)) not in self._stopped:
+            return None
+        reply, first = self._stopped[question]
+        has_more_room = request.get("max_tokens", 0) > first.get("max_tokens", 0)
+        return reply if has_more_room or question != conversation_key(request["messages"]) else None
 
     def unsettled_reply(self, request: Json) -> Reply | None:
         """The reply that `request` asks for again, if the model disobeyed when it last did."""
@@ -191,14 +213,14 @@ class FakeModel:
             self._disobeyed.add(question)
             return wayward if isinstance(wayward, Reply) else wayward(follow_up.anchor, text)
         obedient, text = copy.copy(reply), follow_up.anchor + text
-        obedient.content = (*[text] * bool(text), *later)
+        obedient.content = (text, *later) if text else tuple(later)
         return obedient
 
     def _question(self, request: Json) -> bytes:
         follow_up = _follow_up(request)
-        if follow_up and follow_up.question in self._unfinished | self._paced:
+        if follow_up and follow_up.question in self._unfinished | self._paced | self._stopped:
             return follow_up.question
-        return dump_json(request["messages"])
+        return conversation_key(request["messages"])
 
 
 def _follow_up(request: Json) -> _FollowUp | None:
@@ -206,10 +228,10 @@ def _follow_up(request: Json) -> _FollowUp | None:
         return None
     *earlier, last = map(as_object, request["messages"])
     if last["role"] == "assistant":
-        return _FollowUp(dump_json(earlier), _text_of(last))
+        return _FollowUp(conversation_key(earlier), _text_of(last))
     if not (earlier and earlier[-1]["role"] == "assistant"):
         return None
-    question, said, asked = dump_json(earlier[:-1]), _text_of(earlier[-1]), _text_of(last)
+    question, said, asked = conversation_key(earlier[:-1]), _text_of(earlier[-1]), _text_of(last)
     if anchor := _ANCHOR.search(asked):
         return _FollowUp(question, said, anchor[1])
     return _FollowUp(question, said, wants_calls=True) if _ASKS_FOR_CALLS in asked else None

@@ -1,20 +1,22 @@
 """The fake server: which step of the script answers which request."""
 
+import copy
 import ssl
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from urllib.parse import parse_qsl, urlsplit
 
 from .._json import Json, as_object
 from .._options import Retry
 from .._sync.client import Client
 from . import _responses
+from ._cache import Prompt, PromptCache
 from ._http import Listener
-from ._responses import Playback, RenderedReply, count_tokens
+from ._responses import Limit, Playback, RenderedReply
 from ._script import Answer, FakeModel, Fault, Raw, Reply, Request, Stall, Status, Step
-from ._validation import SentThinking, validation_error
+from ._validation import SentThinking, turns_of, unmarked, validation_error
 
 if TYPE_CHECKING:
     from .._async.client import AsyncClient
@@ -31,6 +33,10 @@ class FakeServer:
 
     Past the script's end, `respond` is asked for each answer: a
     step, or a fault and a reply as a pair. A history that the API would refuse gets a 400.
+
+    A prompt larger than `context_window` is refused, and a reply stops when it fills the window.
+    With `cuts_at_max_tokens`, a reply stops at the request's `max_tokens` too, with a resumption
+    token if the request has enabled those. Four bytes are a token.
     """
 
     def __init__(
@@ -39,6 +45,8 @@ class FakeServer:
         respond: Callable[[Request], Answer] | None = None,
         models: Sequence[str] = ("fake-model",),
         tls: ssl.SSLContext | None = None,
+        context_window: int | None = None,
+        cuts_at_max_tokens: bool = False,
     ) -> None:
         self.requests: list[Request] = []
         self._script = deque(script)
@@ -47,6 +55,9 @@ class FakeServer:
         self._lock = threading.Lock()
         self._model = FakeModel()
         self._thinking = SentThinking()
+        self._window, self._cuts_at_max_tokens = context_window, cuts_at_max_tokens
+        self._cache = PromptCache()
+        self._tokens: dict[str, _Resumable] = {}
         self._clients: list[Client] = []
         self._listener = Listener(self._playback, tls)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._listener.port}"
@@ -109,6 +120,9 @@ class FakeServer:
         is_message = url.path.endswith("/v1/messages")
         if is_message and (problem := self._validation_error(request.body)):
             return _responses.status(Status(400, problem))
+        prompt = Prompt(request.body if is_message else {"messages": []})
+        if is_message and (refusal := self._refusal(request.body, prompt)):
+            return _responses.status(refusal)
         match self._next_answer(request, is_message):
             case Status() as step:
                 return _responses.status(step)
@@ -116,11 +130,11 @@ class FakeServer:
                 self._thinking.takes_unsigned = True  # what the bytes hold is not known
                 return _responses.raw(step)
             case Reply() as step if is_message:
-                return self._reply(step, None, request.body, number)
+                return self._reply(step, None, request.body, prompt, number)
             case (fault, step) if is_message:
-                return self._reply(step, fault, request.body, number)
+                return self._reply(step, fault, request.body, prompt, number)
         if url.path.endswith("/v1/messages/count_tokens"):
-            return _responses.document({"input_tokens": count_tokens(request.body["messages"])})
+            return _responses.document({"input_tokens": Prompt(request.body).tokens})
         if url.path.endswith("/v1/models"):
             return _responses.document(self._page(dict(parse_qsl(url.query))))
         if is_message:
@@ -134,10 +148,50 @@ class FakeServer:
         with self._lock:
             return validation_error(body) or self._thinking.validation_error(body)
 
-    def _reply(self, reply: Reply, fault: Fault | None, body: Json, number: int) -> Playback:
+    def _refusal(self, body: Json, prompt: Prompt) -> Status | None:
+        if self._window and prompt.tokens > self._window:
+            sizes = f"{prompt.tokens} tokens > {self._window} maximum"
+            return Status(400, f"prompt is too long: {sizes}")
+        if prompt.has_too_many_marks:
+            return Status(400, "A maximum of 4 blocks with cache_control may be provided.")
+        if (stopped := self._resumed_by(body)) and stopped.request != _resumed_request(body, []):
+            why = "The request is not the one that the token was given for."
+            return Status(400, why, error_code="resumption_request_changed")
+        return None
+
+    def _resumed_by(self, body: Json) -> "_Resumable | None":
+        return self._tokens.get(str(as_object(body.get("resumption")).get("token")))
+
+    def _limit(self, body: Json, prompt: Prompt) -> Limit | None:
+        limits = [Limit(body["max_tokens"], "max_tokens")] if self._cuts_at_max_tokens else []
+        if self._window:
+            limits.append(Limit(self._window - prompt.tokens, "model_context_window_exceeded"))
+        return min(limits, default=None)
+
+    def _render(
+        self, reply: Reply, fault: Fault | None, body: Json, prompt: Prompt, number: int
+    ) -> RenderedReply:
+        if stopped := self._resumed_by(body):
+            reply, said, replayed = stopped.reply, copy.copy(stopped.reply), stopped.sent.cut_at
+            said.content = tuple(stopped.sent.rest)
+        else:
+            said, replayed = self._model.answer(reply, body, not _is_sent_whole(fault)), 0
+        usage, limit = self._cache.input_usage(prompt), self._limit(body, prompt)
+        rendered = RenderedReply(said, body, number, usage, limit, replayed)
+        if rendered.token:
+            request = _resumed_request(body, rendered.blocks)
+            self._tokens[rendered.token] = _Resumable(reply, rendered, request)
+        if rendered.rest:
+            self._model.note_stopped(reply, body)
+        elif _is_sent_whole(fault):
+            self._model.note_finished(body)
+        return rendered
+
+    def _reply(
+        self, reply: Reply, fault: Fault | None, body: Json, prompt: Prompt, number: int
+    ) -> Playback:
         with self._lock:
-            said = self._model.answer(reply, body, will_be_cut=not _is_sent_whole(fault))
-            rendered = RenderedReply(said, body, number)
+            rendered = self._render(reply, fault, body, prompt, number)
             self._thinking.remember(body, rendered.blocks)
             if reply.delay and not (fault or self._respond):
                 self._model.note_paced(reply, body)
@@ -149,12 +203,22 @@ class FakeServer:
                 return reply
             if is_message and (reply := self._model.abandoned_reply(request.body)):
                 return reply
+            if is_message and not self._respond and (reply := self._stopped_reply(request.body)):
+                step = self._script[0] if self._script else reply
+                if isinstance(step, Reply):
+                    return reply
+                self._script.popleft()
+                return (step, reply) if isinstance(step, Fault) else step
             if self._script:
                 if not (is_message or isinstance(self._script[0], Status | Raw)):
                     return None
                 step = self._script.popleft()
                 return (step, self._reply_after(step)) if isinstance(step, Fault) else step
         return self._respond(request) if self._respond else None
+
+    def _stopped_reply(self, body: Json) -> Reply | None:
+        stopped = self._resumed_by(body)
+        return stopped.reply if stopped else self._model.stopped_reply(body)
 
     def _reply_after(self, fault: Fault) -> Reply:
         reply = next((step for step in self._script if isinstance(step, Reply)), None)
@@ -174,6 +238,21 @@ class FakeServer:
             "first_id": names[0] if names else None,
             "last_id": names[-1] if names else None,
         }
+
+
+class _Resumable(NamedTuple):
+    reply: Reply
+    sent: RenderedReply
+    request: object
+    """What the request with its token must be."""
+
+
+def _resumed_request(body: Json, blocks: list[Json]) -> object:
+    """`body` and then the assistant's `blocks`, less what may change when a turn is resumed."""
+    may_change = ("messages", "resumption", "max_tokens", "stream", "cache_control", "container")
+    said = [(turn.role, unmarked(block)) for turn in turns_of(body) for block in turn.blocks]
+    said += [("assistant", block) for block in blocks]
+    return {name: body[name] for name in body if name not in may_change}, said
 
 
 def _is_sent_whole(fault: Fault | None) -> bool:

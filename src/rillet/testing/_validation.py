@@ -79,6 +79,15 @@ def blocks_of(message: Json) -> list[Json]:
     return list(map(as_object, content)) if isinstance(content, list) else []
 
 
+def unmarked(block: Json) -> Json:
+    return {key: value for key, value in block.items() if key != "cache_control"}
+
+
+def conversation_key(messages: list[Json]) -> bytes:
+    """The same wherever a request has put its marks for the cache."""
+    return dump_json([(m.get("role"), [*map(unmarked, blocks_of(m))]) for m in messages])
+
+
 def turns_of(body: Json) -> list[Turn]:
     """The messages, with neighbours of one role merged, as the API reads them."""
     turns: list[Turn] = []
