@@ -23,6 +23,17 @@ def test_each_piped_line_is_a_turn(server, run):
     assert last_sent(server) == ["one", "A", "two"]
 
 
+def test_a_chat_is_marked_for_the_cache_and_its_file_is_not(server, run, tmp_path):
+    server.add(Reply("A"), Reply("B"), Reply("C"), Reply("D"))
+    run("chat", "--conversation", "c.json", stdin=b"one\ntwo")
+    assert "cache_control" not in (tmp_path / "c.json").read_text()
+    run("One question")
+    (tmp_path / "r.json").write_text('{"cache_control": null}')
+    run("chat", "--request", "r.json", stdin=b"one")
+    marks = [request.body.get("cache_control") for request in server.requests]
+    assert marks == [{"type": "ephemeral"}] * 2 + [None] * 2
+
+
 @pytest.mark.slow
 def test_a_piped_chat_saves_each_turn_and_ends_at_a_failure(server, start, tmp_path):
     server.add(Reply("A"), Status(400))

@@ -30,7 +30,7 @@ def test_dry_run_prints_what_would_be_sent_and_writes_nothing(server, run, dry_r
     assert printed["output_config"] == {"effort": "low", "format": schema}
     server.add(Reply('{"n": 1}'))
     assert run(*arguments).stdout == '{"n": 1}\n'
-    assert server.requests[0].body == printed
+    assert server.requests[0].body == printed | {"cache_control": {"type": "ephemeral"}}
 
 
 def test_a_value_is_json_if_it_parses_and_otherwise_text(dry_run):

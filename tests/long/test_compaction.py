@@ -1,6 +1,8 @@
 """A history that grows too long has its older turns summarised."""
 
+import io
 import json
+from decimal import Decimal
 
 import pytest
 from support.long_runs import (
@@ -17,7 +19,7 @@ from support.platforms import PlatformServer, platform
 from support.wire import FOUND, STORY, of_type
 
 import rillet
-from rillet.testing import Cut, FakeServer, Reply, Status, ToolCall
+from rillet.testing import Cut, FakeServer, Raw, Reply, Status, ToolCall
 
 QUESTION = JOB["messages"][0]
 
@@ -79,7 +81,7 @@ def test_an_overflow_is_compacted_too(hold):
     with FakeServer(respond=reader(12), context_window=5000) as server:
         run = start(server, 150_000, server.client(hold=hold, max_retries=0))
         assert "".join(run.text_stream).endswith(ENDING)
-    assert len(summaries(server)) == 3
+    assert list(map(pages_read, summaries(server))) == [4, 8]  # the fifth page overflows
 
 
 @pytest.mark.parametrize("hold", ["auto", "all"])
@@ -237,6 +239,47 @@ def test_a_thread_begins_anew_after_it():
         assert kinds == ["create", "continue", None, "create"]
         with pytest.raises(rillet.UsageError, match="whole history"):
             start(server, thread={"type": "continue", "previous_message_id": "m"})
+
+
+def test_without_the_option_an_overflow_can_be_shortened_and_sent_again(connect):
+    with FakeServer(respond=reader(9), context_window=7000) as server:
+        run = start(server, None, connect(server))
+        with pytest.raises(rillet.ContextOverflowError) as raised:
+            run.until_done()
+        assert raised.value.remedy == "shorten_conversation" and not summaries(server)
+        shorter = [QUESTION, *run.messages[-2:]]
+        assert start(server, None, messages=shorter).get_final_text() == ENDING
+
+
+def test_an_overflow_in_a_gateways_words_does_not_cost_the_cache():
+    overflow = Raw(b"This model's maximum context length is 4096 tokens.", status=400)
+    respond, left = reader(5), [overflow]
+    with FakeServer(
+        respond=lambda sent: left.pop() if left and pages_read(sent) == 3 else respond(sent)
+    ) as server:
+        events = list(start(server, 150_000).events())
+    assert len(of_type(events, "compaction")) == 1
+    assert all("cache_control" in request.body for request in server.requests)
+
+
+@pytest.mark.parametrize("compact_at", [3000, 150_000])
+def test_a_run_that_compacts_can_be_recorded(compact_at):
+    with FakeServer(respond=reader(6), context_window=5000) as server:
+        run = start(server, compact_at, recorder=rillet.Recorder(file := io.BytesIO()))
+        assert run.get_final_text() == ENDING
+    assert file.getvalue().count(b"event: message_stop") == 7 + len(summaries(server))
+
+
+@pytest.mark.parametrize("compact_at", [5000, 150_000])
+def test_another_owner_goes_on_from_the_summary(tmp_path, compact_at):
+    with FakeServer(respond=reader(9), context_window=7000) as server:
+        first, second = (server.client(journal=rillet.Journal(tmp_path / "db")) for _ in range(2))
+        with start(server, compact_at, first, run_id="book", max_cost=Decimal(5)) as run:
+            next(event for event in run.events() if event.type == "compaction")
+        assert second.runs.get("book").cost == run.cost > 0
+        sent, resumed = len(server.requests), second.runs.resume("book", tools=[read])
+        assert resumed.get_final_text() == ENDING and resumed.cost > run.cost
+    assert server.requests[sent].body["messages"] == run.messages
 
 
 def test_a_stored_run_that_overflowed_goes_on_with_compact_at(tmp_path):

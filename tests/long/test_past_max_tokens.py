@@ -59,8 +59,9 @@ def test_every_reader_gets_one_whole_answer(server, connect, way, hold):
     request = GOES_ON | way
     assert "".join(messages.stream(**request).text_stream) == LONG
     assert "".join(event.text for event in of_type(messages.stream(**request), "text")) == LONG
-    for events in (messages.stream(**request).events(), messages.create(**request, stream=True)):
-        assert_one_stream(events := list(events), blocks=2)
+    revisable = list(messages.stream(**request).events())
+    for events in (revisable, list(messages.create(**request, stream=True))):
+        assert_one_stream(events, blocks=2)
         assert folded_text(events) == LONG
     message = messages.create(**request)
     assert (message.text, message.stop_reason) == (LONG, "end_turn")
@@ -285,6 +286,18 @@ def test_another_owner_has_the_token(server, tmp_path):
     message = second.runs.resume("a").get_final_message()
     assert (message.content[0].thinking, message.text) == (LONG, "End.")
     assert tokens(server) == [False, True, True, True, True]
+
+
+@either_way
+def test_a_stored_answer_that_the_budget_stopped_goes_on_under_a_higher_one(server, tmp_path, way):
+    server.add(Reply(LONG))
+    client = server.client(journal=rillet.Journal(tmp_path / "db"))
+    request = GOES_ON | way | {"model": "claude-sonnet-4-6", "run_id": "a"}
+    with pytest.raises(rillet.BudgetError):
+        client.messages.run_tools(**request, max_cost=0.001).until_done()
+    assert len(server.requests) == 1
+    assert "".join(client.runs.resume("a", max_cost=1).text_stream) == LONG
+    assert "".join(client.runs.events("a").text_stream) == LONG
 
 
 @pytest.mark.parametrize("value", [0, -1, 1.5, "9", True])

@@ -33,6 +33,13 @@ def test_a_cut_turn_reaches_the_sdk_whole(server, way, cut):
     assert len(server.requests) == 2
 
 
+def test_no_mark_for_the_cache_is_added(server, way):
+    server.add(Status(529), Cut(after="hills"), TURN)
+    with way.sdk().messages.stream(**ASK) as answer:
+        answer.until_done()
+    assert ["cache_control" in str(request.body) for request in server.requests] == [False] * 3
+
+
 def test_the_stream_is_the_apis_own_with_each_block_once(server, way):
     server.add(Status(529), *(Cut(after=place) for place in CUTS.values()), TURN)
     events, is_whole = stream(way.http())

@@ -23,7 +23,8 @@ Watcher = Callable[[rillet.Stream, Display], AbstractContextManager[object]]
 
 
 class Answerer:
-    def __init__(self, options: Options, conversation: Conversation) -> None:
+    def __init__(self, options: Options, conversation: Conversation, caches: bool = False) -> None:
+        self._defaults: Json = {"cache_control": "auto"} if caches else {}
         self._options = options
         self._conversation = conversation
         self._recording: RecordingFile | None = None
@@ -95,7 +96,7 @@ class Answerer:
 
     def _arguments(self, messages: list[Json]) -> Json:
         # As `extra_body`, no field of a file can be taken for one of the library's own keywords.
-        fields = self._conversation.request(messages)
+        fields = self._defaults | self._conversation.request(messages)
         required = {name: fields.pop(name) for name in ("model", "max_tokens", "messages")}
         return required | {"extra_body": fields, "recorder": self._recorder}
 

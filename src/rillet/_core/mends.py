@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .._json import Json, as_object, dump_json
 from .._types.blocks import THINKING_TYPES
-from .._types.errors import APIStatusError, Error
+from .._types.errors import APIStatusError, ContextOverflowError, Error
 from .._types.events import NoticeEvent
 from .caching import without_request_for_marks
 from .spec import CallSpec, RequestBody, blocks_in
@@ -178,6 +178,8 @@ def possible_mends(sent: CallSpec, error: Error, route: int) -> Iterator[NoticeE
     if not (isinstance(error, APIStatusError) and error.response.status_code >= 400):
         return
     if error.status_code not in (400, 403, 404, 409, 422) or not sent.body.encoded_turns:
+        return
+    if isinstance(error, ContextOverflowError):  # a mend would outlast the overflow, and not help
         return
     for kind, row in _MENDS.items():
         if re.search(row.refusal, error.cause, re.I) and (route or not row.only_on_fallback):

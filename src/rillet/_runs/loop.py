@@ -110,7 +110,7 @@ class JournaledLoop(ToolLoop):
             began = "run_tools" if start["runs_tools"] else "stream, create or parse"
             raise UsageError(f"The run {run_id!r} was begun by {began}, so it needs that too.")
         stored = {"runs_tools", *(self._left_out or ())} - {"tools"}
-        self._options = self._options._replace(**{name: start[name] for name in stored})
+        self._options = self._options._replace(**{name: start.get(name) for name in stored})
         self._approves_all |= start["approves_all"]
         self._guarded |= {*start["guarded"]}
         self._stored_functions, self._request = start["functions"], start["request"]

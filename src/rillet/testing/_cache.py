@@ -1,8 +1,8 @@
 """The size of a request's prompt, and the part of it that a prompt cache would hold."""
 
-import time
 from collections.abc import Iterator
 from hashlib import sha256
+from time import monotonic
 from typing import NamedTuple
 
 from .._json import Json, as_object, dump_json, objects_in
@@ -60,7 +60,7 @@ class PromptCache:
 
     def input_usage(self, prompt: Prompt) -> Json:
         """Reads the longest prefix that is within reach of a mark, and writes one at each mark."""
-        prefixes, now = prompt.prefixes, time.monotonic()
+        prefixes, now = prompt.prefixes, monotonic()
         marks = [at for at, prefix in enumerate(prefixes) if prefix.mark]
         marks = [at for at in marks if prefixes[at].tokens >= _LEAST_TOKENS]
         if not marks:

@@ -52,7 +52,7 @@ def chat(words: tuple[str, ...], **given: Any) -> None:
     if STDIN in (options.request, options.schema, *options.attach):
         raise CommandError("A chat reads its questions from standard input, so - cannot be a file.")
     conversation, first = Conversation(options), prompt_text(words, options.attach)
-    with Answerer(options, conversation) as answerer:
+    with Answerer(options, conversation, caches=True) as answerer:
         answerer.check_credentials()
         if sys.stdin.isatty():
             _Chat(conversation, answerer).run(first, options.markdown)
