@@ -32,6 +32,7 @@ _TURNS = (
     ("The order is settled: both payments went through, and the parcel leaves on Monday.",),
 )
 _OTHER_ENDING = "Both payments are made, so the parcel will be on its way early next week."
+_SUMMARY = "Word for word: "
 
 
 class Killed(BaseException):
@@ -39,8 +40,8 @@ class Killed(BaseException):
 
 
 class World:
-    def __init__(self, seed, path):
-        self.rng, self.now = random.Random(seed), 0.0
+    def __init__(self, seed, path, compact_at):
+        self.rng, self.now, self.compact_at = random.Random(seed), 0.0, compact_at
         self.store = SQLiteStore(path, lambda: self.now)
         self.run_id = f"run-{seed}"
         self.store_is_slow = self.rng.choice((0.1, 0.5, 0.9))
@@ -56,8 +57,12 @@ class World:
     def reply(self, body):
         require(not validation_error(body), f"the API would refuse: {validation_error(body)}")
         self.requests += 1
-        turn = json.dumps(body["messages"]).count('"role": "user", "content": [{"type": "tool_r')
-        parts = [self._part(part) for part in _TURNS[turn]]
+        said = json.dumps(_unsummarised(body["messages"]))
+        if "your summary of it" in said:
+            turn, parts = "summary", [_SUMMARY + json.dumps(body["messages"][1:3])]
+        else:
+            turn = said.count('"role": "user", "content": [{"type": "tool_r')
+            parts = [self._part(part) for part in _TURNS[turn]]
         reply = FakeModel().answer(Reply(*parts, delta_size=16), body, will_be_cut=False)
         self.asked[turn] += 1
         if self.model_disobeys and turn == len(_TURNS) - 1 and self.asked[turn] > 1:
@@ -117,7 +122,9 @@ class World:
         require(
             all(self.ran["charge", number] <= 1 for number in (1, 2)), "a card was charged twice"
         )
-        blocks = [block for turn in history["messages"][1:] for block in turn["content"]]
+        turns = _unsummarised(history["messages"])
+        require((turns != history["messages"]) == bool(self.compact_at), "the summary was lost")
+        blocks = [block for turn in turns[1:] for block in turn["content"]]
         results = [block["content"] for block in blocks if block["type"] == "tool_result"]
         require(results[1] == "Bergen", "an idempotent tool was not run again")
         for number, result in ((1, results[0]), (2, results[2])):
@@ -127,8 +134,17 @@ class World:
         self.processes, requests, ran = [*self.processes, checker], self.requests, self.ran.total()
         self.play(self.all_have_ended)
         require((requests, ran) == (self.requests, self.ran.total()), "a finished run did more")
+        require(len(checker.loop.log.all_attempts) >= requests, "a request is not in the cost")
         for process in self.processes:
             process.check(checker, "".join(block.get("text", "") for block in blocks))
+
+
+def _unsummarised(messages):
+    """A summary holds the two messages that it replaces, and a request to go on follows it."""
+    text = messages[1]["content"][0].get("text", "") if len(messages) > 1 else ""
+    if _SUMMARY not in text:
+        return messages
+    return [messages[0], *json.loads(text.partition(_SUMMARY)[2]), *messages[3:]]
 
 
 class _Store:
@@ -170,7 +186,9 @@ class Process:
             _Store(self), LEASE, None, lambda: world.now
         )
         request = {"model": "m", "max_tokens": 999, "messages": [_QUESTION], "tools": world.tools()}
-        self.loop = calls.tool_loop(settings, request | {"run_id": world.run_id})
+        self.loop = calls.tool_loop(
+            settings, request | {"run_id": world.run_id}, compact_at=world.compact_at
+        )
         self.state = self.loop.state
         self.state.attach(self._on_journal_change)
         views = self.state.views
@@ -241,9 +259,9 @@ class Process:
             require("".join(self.items) == text, "a reader got other text than the answer's")
 
 
-def simulate(seed, path, fault=None, racers=1):
+def simulate(seed, path, fault=None, racers=1, compact_at=None):
     """Raises `Broken`."""
-    world = World(seed, path)
+    world = World(seed, path, compact_at)
     world.run_id, world.fault = f"{seed} {fault} {racers}", fault
     try:
         for _ in range(racers):

@@ -19,11 +19,11 @@ def path(tmp_path, caplog):
     return tmp_path / "runs.db"
 
 
-def at_every_write(path, seeds, kind):
+def at_every_write(path, seeds, kind, compact_at=None):
     for seed in seeds:
-        writes = simulate(seed, path).writes
+        writes = simulate(seed, path, compact_at=compact_at).writes
         for write, when in product(range(1, writes + 1), ("before", "after")):
-            yield simulate(seed, path, (write, when, kind))
+            yield simulate(seed, path, (write, when, kind), compact_at=compact_at)
 
 
 @pytest.mark.parametrize("kind", ["kill", "stall"])
@@ -38,6 +38,15 @@ def test_an_owner_is_lost_at_every_write(path, seeds, kind):
         met["looked up twice"] += world.ran["look_up", 1] > 1
         met["rewound"] += any(process.met_rewind for process in world.processes)
     assert all(met.values()), met
+
+
+@pytest.mark.parametrize("kind", ["kill", "stall"])
+@pytest.mark.parametrize(
+    "seeds", [range(1), pytest.param(range(1, 6), marks=pytest.mark.slow)], ids=["few", "many"]
+)
+def test_an_owner_that_compacts_is_lost_at_every_write(path, seeds, kind):
+    summaries = {world.asked["summary"] for world in at_every_write(path, seeds, kind, 1)}
+    assert {1, 2} <= summaries
 
 
 def test_owners_race(path):
