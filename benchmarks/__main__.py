@@ -10,6 +10,7 @@ from .rows.continued import CONTINUED
 from .rows.delay import DELAY
 from .rows.journal import JOURNAL
 from .rows.limits import LIMITS
+from .rows.long_run import LONG_RUN
 from .rows.memory import BACKPRESSURE, MANY_STREAMS, PEAK
 from .rows.proxy import PROXY
 from .rows.scaling import SCALING
@@ -24,6 +25,7 @@ TABLES = (
     BACKPRESSURE,
     DELAY,
     JOURNAL,
+    LONG_RUN,
     PROXY,
     LIMITS,
 )
