@@ -28,10 +28,9 @@ def test_a_chat_is_marked_for_the_cache_and_its_file_is_not(server, run, tmp_pat
     run("chat", "--conversation", "c.json", stdin=b"one\ntwo")
     assert "cache_control" not in (tmp_path / "c.json").read_text()
     run("One question")
-    (tmp_path / "r.json").write_text('{"cache_control": null}')
-    run("chat", "--request", "r.json", stdin=b"one")
-    marks = [request.body.get("cache_control") for request in server.requests]
-    assert marks == [{"type": "ephemeral"}] * 2 + [None] * 2
+    run("chat", "-o", "cache_control", "null", stdin=b"one")
+    marks = [request.body.get("cache_control", "none") for request in server.requests]
+    assert marks == [{"type": "ephemeral"}] * 2 + ["none"] * 2
 
 
 @pytest.mark.slow

@@ -50,6 +50,8 @@ def _has_own_mark(body: RequestBody) -> bool:
 def marked(spec: CallSpec, endpoint: Endpoint) -> CallSpec:
     """With its marks where `endpoint` takes them, and where the next request can use them."""
     body, is_ours = spec.body, wants_marks(spec)
+    if not spec.is_relayed and "cache_control" in body.fields and body.get("cache_control") is None:
+        return spec.with_body(body.changed(without=["cache_control"]))  # some refuse even a null
     mark = _MARK if is_ours else body.get_object("cache_control")
     # A top-level mark stands for the last block, and no later request will end in turns of ours.
     added = _ADDED_TURNS.get(spec.follow_up, 0)

@@ -213,8 +213,6 @@ class ToolLoop:
         history, compact_at, fields = self.history, self._options.compact_at, self._spec.body
         if self._options.runs_tools and "cache_control" not in fields.fields:
             fields = fields.changed({"cache_control": AUTO})
-        elif self._options.runs_tools and fields.get("cache_control") is None:
-            fields = fields.changed(without=["cache_control"])
         body, thread_body = history.next_request(fields)
         is_bound = body.get_object("resumption").get("token") or body.get("compaction")
         may_shorten = bool(compact_at) and not (history.size.is_compacted or is_bound)
