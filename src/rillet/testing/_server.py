@@ -120,7 +120,7 @@ class FakeServer:
         is_message = url.path.endswith("/v1/messages")
         if is_message and (problem := self._validation_error(request.body)):
             return _responses.status(Status(400, problem))
-        prompt = Prompt(request.body if is_message else {"messages": []})
+        prompt = Prompt(request.body if is_message else {})
         if is_message and (refusal := self._refusal(request.body, prompt)):
             return _responses.status(refusal)
         match self._next_answer(request, is_message):

@@ -8,7 +8,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from .._json import Json, as_object, dump_json
+from .._json import Json, as_object, dump_json, objects_in
 from .._schema.rewrite import PROPERTY_NAME, map_parts
 from .._tools.results import MAX_IMAGE_SIDE, MAX_MEDIA_BYTES, image_size, media_type_of
 from .._types.blocks import THINKING_TYPES
@@ -91,7 +91,7 @@ def conversation_key(messages: list[Json]) -> bytes:
 def turns_of(body: Json) -> list[Turn]:
     """The messages, with neighbours of one role merged, as the API reads them."""
     turns: list[Turn] = []
-    for position, message in enumerate(map(as_object, body["messages"])):
+    for position, message in enumerate(objects_in(body.get("messages"))):
         if not turns or turns[-1].role != message.get("role"):
             turns.append(Turn(position, message.get("role"), []))
         turns[-1].blocks.extend(blocks_of(message))
