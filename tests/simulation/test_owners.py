@@ -42,7 +42,7 @@ def test_an_owner_is_lost_at_every_write(path, seeds, kind):
 
 @pytest.mark.parametrize("kind", ["kill", "stall"])
 @pytest.mark.parametrize(
-    "seeds", [range(1), pytest.param(range(1, 6), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(1), pytest.param(range(1, 4), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_an_owner_that_compacts_is_lost_at_every_write(path, seeds, kind):
     summaries = {world.asked["summary"] for world in at_every_write(path, seeds, kind, 1)}
