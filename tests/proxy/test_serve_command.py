@@ -1,7 +1,11 @@
 """How `rillet serve` starts and stops."""
 
+import io
+import logging
 import re
+import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import click
@@ -13,6 +17,7 @@ from support.shells import eventually, in_thread
 from support.wire import ASK, STORY
 
 import rillet
+from rillet._cli import serve_log
 from rillet._cli.commands.serve import serve
 from rillet._cli.errors import CommandError
 from rillet._proxy.server import choose_upstream, listen
@@ -30,7 +35,7 @@ def start(monkeypatch):
     """Runs the command up to where it would begin to serve, and gives what it would serve with."""
     given = []
     monkeypatch.setattr("rillet._proxy.server.run", lambda *arguments: given.extend(arguments))
-    monkeypatch.setattr("rillet._cli.commands.serve._log_to_stderr", lambda log: None)
+    monkeypatch.setattr("rillet._cli.commands.serve.log_to_stderr", lambda log: None)
 
     def start(flags):
         serve.main(["--port", "0", *flags.split()], standalone_mode=False)
@@ -53,7 +58,7 @@ def test_the_flags_reach_the_calls(start):
 
 
 def test_every_flag_has_a_variable_that_does_the_same(monkeypatch):
-    monkeypatch.setattr("rillet._cli.commands.serve._log_to_stderr", lambda given: given)
+    monkeypatch.setattr("rillet._cli.commands.serve.log_to_stderr", lambda given: given)
     numbers = "port body-budget max-retries max-requests max-wait timeout total-timeout grace"
     values = dict.fromkeys([*numbers.split(), "requests-per-minute"], "7")
     values |= dict.fromkeys(["tls-cert", "tls-key"], __file__)
@@ -202,3 +207,40 @@ def test_a_call_that_may_have_run_a_server_tool_is_not_to_be_retried_after_a_sto
     eventually(lambda: server.requests)
     way.stop()
     assert (call.result().status_code, call.result().headers["x-should-retry"]) == (503, "false")
+
+
+@pytest.mark.parametrize("value", ['"a,b"', "'a b'", '["a", "b"]', "[a, b]"])
+def test_quotes_in_a_variable_are_no_part_of_a_model(monkeypatch, value):
+    monkeypatch.setattr("rillet._cli.commands.serve.log_to_stderr", lambda log: None)
+    monkeypatch.setenv("RILLET_FAILOVER", value)
+    assert serve.make_context("serve", []).params["failover"] == ("a", "b")
+
+
+def test_a_log_that_nobody_reads_stalls_neither_calls_nor_the_exit(server):
+    arguments = [sys.executable, "-m", "rillet", "serve", "--port", "0", "--upstream", server.url]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, pipesize=4096) as proxy:
+        try:
+            url = re.search(r"http://[\d.:]+", proxy.stderr.readline())[0]
+            with httpx2.Client(base_url=url, timeout=20) as http:
+                for _ in range(60):
+                    assert http.get(f"/a/%2e%2e/{'x' * 200}").status_code == 400
+            proxy.terminate()
+            assert proxy.wait(30) == 0
+        finally:
+            proxy.kill()
+
+
+def test_the_log_says_how_many_lines_it_dropped(monkeypatch):
+    monkeypatch.setattr(serve_log, "MAX_WAITING_LINES", 2)
+    writing, read, stream = threading.Event(), threading.Event(), io.StringIO()
+    stream.flush = lambda: (writing.set(), read.wait())
+    handler = serve_log.QueuedHandler(stream)
+    for line in "abcde":
+        handler.emit(logging.makeLogRecord({"msg": line}))
+        writing.wait()
+    read.set()
+    handler.flush()
+    handler.emit(logging.makeLogRecord({"msg": "f"}))
+    handler.flush()
+    loss = "2 lines were dropped while nothing read the log."
+    assert stream.getvalue().splitlines() == ["a", "b", "c", loss, "f"]

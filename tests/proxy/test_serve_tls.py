@@ -1,8 +1,10 @@
 """`rillet serve` with --tls-cert and --tls-key."""
 
+import base64
 import ssl
 from pathlib import Path
 
+import click
 import httpx2
 import pytest
 import trustme
@@ -13,6 +15,7 @@ from support.shells import eventually
 from support.wire import ASK, STORY
 
 import rillet
+from rillet._cli.commands.serve import serve
 from rillet._proxy.server import tls_context
 from rillet.testing import Cut, Raw, Reply, Status
 
@@ -107,3 +110,13 @@ def test_a_bad_file_is_named_with_its_fault(files, certificate, key, problem):
     with pytest.raises(rillet.UsageError, match=problem) as raised:
         tls_context(files.get(certificate), files.get(key))
     assert Path(files["key"]).read_text().splitlines()[1] not in str(raised.value)
+
+
+@pytest.mark.parametrize("encode", [bytes, base64.b64encode], ids=["pem", "base64"])
+@pytest.mark.parametrize("variable", ["RILLET_TLS_CERT", "RILLET_TLS_KEY"])
+def test_a_key_in_place_of_its_path_is_not_shown(files, monkeypatch, variable, encode):
+    monkeypatch.setattr("rillet._cli.commands.serve.log_to_stderr", lambda log: None)
+    monkeypatch.setenv(variable, content := encode(Path(files["key"]).read_bytes()).decode())
+    with pytest.raises(click.BadParameter, match="not its content") as raised:
+        serve.make_context("serve", [])
+    assert content[40:60] not in raised.value.format_message()

@@ -198,6 +198,7 @@ class Proxy:
                 await driver.close()
         except Error as error:
             if isinstance(error, StreamClosedError):
+                client.note("failed", "the proxy stopped")
                 if client.response is None:
                     may_retry = not relay.may_have_run_a_tool(error)
                     raise Refusal(503, _SHUTTING_DOWN, may_retry) from None
@@ -258,6 +259,7 @@ class Proxy:
             elif isinstance(error.__cause__, Refusal):  # from the client's upload
                 await client.refuse(error.__cause__.response)
             else:
+                client.note("failed", type(error).__name__)
                 status = 504 if isinstance(error, TimeoutError) else 502
                 message = f"The request to {address.origin()} failed ({type(error).__name__})."
                 await client.refuse(Refusal(status, message, may_retry=True).response)

@@ -94,8 +94,12 @@ class Reporter:
             "time_to_first_output_seconds", "Pings are no output", ["model", "streamed"], **ours
         )
         self._queue_wait = Histogram("queue_wait_seconds", "Of a whole call", ["model"], **ours)
+        self._start_at_zero(OTHER)
+
+    def _start_at_zero(self, model: str) -> None:
+        """Prometheus's `increase` misses the step from no series to 1."""
         for outcome in ("ok", "recovered", "failed", "abandoned"):
-            self._calls.labels("messages", OTHER, outcome)
+            self._calls.labels("messages", model, outcome)
 
     def _count_queued(self) -> int:
         return sum(call.relay.watcher.is_queued for call in self.open_calls if call.relay)
@@ -124,7 +128,7 @@ class Reporter:
         for attempt in attempts:
             if attempt.message_id or attempt.outcome == "complete":
                 self._models.note_answer(_shown(attempt.model, secrets))
-        model = label(relay.model if relay else None)
+        self._start_at_zero(model := label(relay.model if relay else None))
         self._calls.labels("messages" if call.creates_message else OTHER, model, call.outcome).inc()
         for failed in attempts[:-1]:
             is_odd = failed.outcome.startswith("status_") and failed.outcome not in _NAMED_STATUSES

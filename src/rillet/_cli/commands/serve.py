@@ -1,13 +1,9 @@
 """`rillet serve`: a local proxy that gives any client retries and recovery."""
 
-import io
-import json
-import logging
+import os
 import re
-import sys
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from importlib.util import find_spec
 from typing import Any
 
@@ -17,6 +13,7 @@ import rillet
 
 from ..errors import CommandError
 from ..options import routes_to
+from ..serve_log import log_to_stderr
 
 DEFAULT_PORT = 7455
 # Below the 30 s after which Kubernetes and ECS kill a process.
@@ -26,7 +23,8 @@ DEFAULT_BODY_BUDGET_MIB = 384
 
 _SECONDS = click.FloatRange(min=0, max=1e6)
 _TIMEOUT = click.FloatRange(min=0, max=1e6, min_open=True)
-_FILE = click.Path(exists=True, dir_okay=False)
+# The shortest private key is longer in base64.
+_LONGEST_NAME = 150
 _RETRY_FIELDS = ("max_retries", "max_requests", "max_wait", "rerun_server_tools")
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:\d+)?")
 
@@ -39,7 +37,19 @@ class _Port(click.IntRange):
 
 class _Words(click.types.StringParamType):
     def split_envvar_value(self, rv: str) -> list[str]:
-        return rv.replace(",", " ").split()
+        """Docker's --env-file keeps quotes, and a wrong fallback would show only in an outage."""
+        return re.findall(r"""[^\s,"']+""", re.sub(r"^\s*\[(.*)\]\s*$", r"\1", rv))
+
+
+class _PemFile(click.Path):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        """The usual error would quote the value, which may be the private key itself."""
+        if not os.path.isfile(value) and ("-----" in value or len(value) > _LONGEST_NAME):
+            self.fail("Give the path of a file, and not its content.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+_FILE = _PemFile(exists=True, dir_okay=False)
 
 
 def _origin(given: str) -> str:
@@ -48,38 +58,6 @@ def _origin(given: str) -> str:
     if not _ORIGIN.fullmatch(origin):
         raise click.BadParameter(f"{given!r} is not an origin, such as https://app.example.com.")
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
-
-
-class _JsonFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        fields = getattr(record, "fields", None) or {"message": record.getMessage()}
-        return json.dumps({"time": time, "level": record.levelname.lower(), **fields})
-
-
-class _JsonStderr(io.TextIOBase):
-    """Makes an object of each line that bypasses the log: an error, a warning or a traceback."""
-
-    def __init__(self) -> None:
-        self._stderr, self._unfinished = sys.stderr, ""
-
-    def write(self, text: str) -> int:
-        *lines, self._unfinished = (self._unfinished + text).split("\n")
-        for line in filter(None, lines):
-            record = logging.makeLogRecord({"msg": line, "levelname": "ERROR"})
-            self._stderr.write(f"{_JsonFormatter().format(record)}\n")
-        return len(text)
-
-
-def _log_to_stderr(log_format: str) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    if log_format == "json":
-        handler.setFormatter(_JsonFormatter())
-        sys.stderr = _JsonStderr()
-    for log in map(logging.getLogger, ("rillet.serve", "rillet.redis")):
-        log.addHandler(handler)
-        log.setLevel(logging.INFO)
 
 
 def _option(usage: str, help: str, **settings: Any) -> Callable[[Any], Any]:
@@ -193,7 +171,7 @@ def _option(usage: str, help: str, **settings: Any) -> Callable[[Any], Any]:
     type=click.Choice(["text", "json"]),
     default="text",
     is_eager=True,  # so that an error in another flag is in this format too
-    callback=lambda context, option, given: _log_to_stderr(given),
+    callback=lambda context, option, given: log_to_stderr(given),
 )
 @_option(
     "--caller-salt SECRET",
