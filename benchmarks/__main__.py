@@ -15,6 +15,7 @@ from .rows.memory import BACKPRESSURE, MANY_STREAMS, PEAK
 from .rows.proxy import PROXY
 from .rows.scaling import SCALING
 from .rows.speed import SPEED
+from .rows.web import WEB
 
 TABLES = (
     SPEED,
@@ -26,6 +27,7 @@ TABLES = (
     DELAY,
     JOURNAL,
     LONG_RUN,
+    WEB,
     PROXY,
     LIMITS,
 )

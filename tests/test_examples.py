@@ -3,18 +3,15 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
-import httpx2
 import pytest
 from support.platforms import PlatformServer
-from support.shells import eventually
-from support.wire import ASK, STORY, saying, sse
+from support.wire import ASK, STORY
 
-from rillet.testing import Cut, Raw, Reply, Stall, Status, ToolCall
+from rillet.testing import Reply, ToolCall
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
@@ -55,44 +52,6 @@ def test_the_file_agent(server, tmp_path):
 def test_the_test_of_an_agent(server, tmp_path):
     arguments = "-m", "pytest", "-p", "no:cacheprovider", EXAMPLES / "test_file_agent.py"
     assert "2 passed" in python(server, tmp_path, *arguments)
-
-
-@pytest.fixture
-def browser(server):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, "web_route:app"]
-        command += ["--fd", str(listener.fileno())]
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        with (
-            subprocess.Popen(command, env=pointed_at(server), pass_fds=[listener.fileno()]) as web,
-            httpx2.Client(base_url=url, timeout=60) as http,
-        ):
-            yield http
-            web.kill()
-
-
-def shown(response):
-    """The text that the page ends with."""
-    text = ""
-    for name, data in re.findall("(?:event: (.*)\n)?data: (.*)", response.text):
-        text = json.loads(data) if name == "replace" else text + json.loads(data)
-    return text
-
-
-def test_the_web_route(server, browser):
-    assert 'addEventListener("replace"' in browser.get("/").text
-    server.add(Cut(after="hills"), Reply(STORY))
-    assert shown(browser.get("/ask?q=story")) == STORY
-    server.add(Raw(sse(*saying(STORY)[:3]), ending="drop"), Status(400), Reply("Another story."))
-    assert shown(browser.get("/ask?q=story")) == "Another story."
-    server.add(Status(401), Stall(after="hills"), Reply(STORY))
-    assert browser.get("/ask?q=story").text.startswith("event: failed")
-
-    with browser.stream("GET", "/ask?q=story") as response:
-        lines = response.iter_lines()
-        assert STORY[:8] in next(lines)
-        assert server.open_connections == 1
-    eventually(lambda: not server.open_connections)
 
 
 def obliging_model(request):
@@ -147,7 +106,7 @@ def test_mypy_passes_the_examples_and_the_pages(tmp_path):
     """`tests/types/slips.py` goes with them, as mypy is slow to start."""
     for page in PAGES:
         (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(program_of(page))
-    checked = [*tmp_path.iterdir(), *EXAMPLES.glob("*.py"), ROOT / "tests/types/slips.py"]
+    checked = [*tmp_path.iterdir(), *EXAMPLES.rglob("*.py"), ROOT / "tests/types/slips.py"]
     options = ["--check-untyped-defs", "--warn-unused-ignores", "--strict-equality"]
     command = [sys.executable, "-m", "mypy", "--config-file=", *options, *checked]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

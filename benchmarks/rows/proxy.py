@@ -61,7 +61,7 @@ def _cpu_seconds(pid: int) -> float:
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
-def _peak_mebibytes(pid: int) -> float:
+def peak_mebibytes(pid: int) -> float:
     peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     assert peak
     return int(peak[1]) / 1024
@@ -79,7 +79,7 @@ def _measure(harness: Harness, name: str) -> dict[str, list[float]]:
             delays, before = _delays(harness, url), _cpu_seconds(relay.pid)
             asyncio.run(_ask_at_once(url, _MANY, _STREAMS))
             cpu = (_cpu_seconds(relay.pid) - before) / (_STREAMS * _MANY.size) * 1e6
-            memory = _peak_mebibytes(relay.pid)
+            memory = peak_mebibytes(relay.pid)
         finally:
             relay.kill()
         log.join()

@@ -116,6 +116,8 @@ class Log:
         self.unread: deque[Event] = deque()
         self.held: Callable[[], Iterable[Event]] = tuple
         """What the reader's stream has taken from `unread`, but keeps back."""
+        self.follower: object = None
+        """What reads a stored run into this log."""
         self.writer: Writer | None = None
         self.unstored: deque[Event] = deque()
         """With a `writer`, events wait here until they are stored."""

@@ -63,6 +63,15 @@ class Follower:
         self._known = 0
         """The entries that the log has had. They are read again only to be counted."""
         self._nonce: str | None = None
+        self.joined: Future[str] = Future()
+        """The run's nonce, once the run is known to be the caller's and all so far is read."""
+        self.is_reconnecting = False
+        """Whether the caller followed the run before, and so wants its failure, not a new try."""
+        log.follower = self
+
+    def join(self, nonce: str) -> None:
+        if not self.joined.done():
+            self.joined.set_result(nonce)
 
     def go_on_from(self, row: Row | None) -> None:
         """The log has all of `row`'s entries, but has counted events that were never stored."""
@@ -83,7 +92,7 @@ class Follower:
             if row is None and self._nonce is None:
                 return None
             if row is None or self._nonce not in (None, row.head.nonce):
-                raise UnknownRunError(f"The run {self.run_id!r} is no longer in the journal.")
+                raise no_longer_stored(self.run_id)
             if row.length < self._known or (row.length > self._position and not entries):
                 raise JournalError(f"The journal has lost events of the run {self.run_id!r}.")
             self._nonce, self._log.opened, is_news = row.head.nonce, True, None
@@ -104,11 +113,12 @@ class Follower:
             if is_all:
                 for event in events:
                     self._give(event)
+                self.join(self._nonce)
                 return row
 
     def _new_in(self, entry: bytes) -> list[Event]:
         try:
-            events = [_restored(wire) for wire in load_json(entry)]
+            events = events_in(entry)
         except (ValueError, LookupError, TypeError) as error:
             raise JournalError(f"The run {self.run_id!r} is damaged: {error!r}.") from error
         self._position += 1
@@ -142,6 +152,14 @@ class Follower:
             "progress. It may be what kills their processes.",
             remedy="call_again",
         )
+
+
+def no_longer_stored(run_id: str) -> UnknownRunError:
+    return UnknownRunError(f"The run {run_id!r} is no longer in the journal.")
+
+
+def events_in(entry: bytes) -> list[Event]:
+    return [_restored(wire) for wire in load_json(entry)]
 
 
 def _restored(wire: Json) -> Event:

@@ -233,7 +233,7 @@ class JournaledLoop(ToolLoop):
     def _follow(self) -> Flow[tuple[Row | None, bool]]:
         """Until nobody owns the run. Also returns whether anybody did."""
         now, deadline = self._context.clock.now, math.inf
-        row, was_followed = (yield from self._follower.read()), False
+        row, was_followed = (yield from self._follower.read()), self._follower.is_reconnecting
         if row and not self._options.runs_tools:  # in a run, the limit is for each answer
             deadline = now() + (self._spec.timeouts.total or math.inf)
         while row and row.status == "running":
@@ -249,7 +249,7 @@ class JournaledLoop(ToolLoop):
 
     def _check_may_own(self, row: Row | None, was_followed: bool) -> None:
         if row is None:
-            if self._left_out is not None:
+            if self._left_out is not None or self._follower.is_reconnecting:
                 raise self._follower.unknown()
             return
         if row.status == "cancelled":
@@ -278,6 +278,7 @@ class JournaledLoop(ToolLoop):
             log.defer_unread()
         try:
             yield from self._stored(follower.worker.hold(lease))
+            follower.join(head.nonce)
             return (yield from self._run_to_end(lease, row))
         except GeneratorExit:
             log.leaving = self._leave(lease)

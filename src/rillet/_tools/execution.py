@@ -37,7 +37,7 @@ class ToolExecution:
         """Whether it was begun by a process that has since died."""
         self.call_to_approve = call.block
         """With the input that the tool will get, such as an enum's value in its right case."""
-        self.has_begun = self._is_awaited = False
+        self.has_begun = self._is_awaited = self._was_denied = False
         self.result: ToolResultEvent | None = None
         self.may_still_write = False
         """Whether the tool has effects, and was given up on before it returned."""
@@ -109,13 +109,19 @@ class ToolExecution:
             why = INTERRUPTED
         self._settle(capped_text(why, self._max_bytes), is_error=True, error=error)
 
+    def deny(self, why: str) -> None:
+        """Its approval was refused."""
+        self._was_denied = True
+        self.refuse(why)
+
     def _settle(self, content: Any, is_error: bool, error: Exception | None = None) -> None:
         """The first result stands, since the model may have seen it."""
         with self._lock:
             if self.done:
                 return
             fields = {"type": "tool_result", "tool_use_id": self.call.id, "content": content}
-            self.result = ToolResultEvent(fields | {"is_error": is_error}, error=error)
+            denied = {"denied": True} if self._was_denied else {}
+            self.result = ToolResultEvent(fields | denied | {"is_error": is_error}, error=error)
             if self._on_result:
                 self._on_result(self.result)
 

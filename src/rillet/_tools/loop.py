@@ -278,7 +278,7 @@ class ToolLoop:
             if not (execution.done or execution.was_interrupted or self.stopped):
                 verdict = yield from self._verdict(execution)
                 if why := refusal_in(verdict):
-                    execution.refuse(why)
+                    execution.deny(why)
 
     def _verdict(self, execution: ToolExecution) -> Flow[object]:
         if self._options.approve is None:

@@ -202,6 +202,8 @@ class ToolResultEvent(_EventRecord):
     type: Literal["tool_result"]
     tool_use_id: str
     is_error: bool
+    denied: bool | None
+    """True if the call was not run because its approval was refused."""
     content: str | list[Json]
     call: ToolUseBlock
     error: Exception | None

@@ -1,0 +1,220 @@
+"""A run's events as chunks of the AI SDK's UI message stream.
+
+The same events always give the same chunks, which lets any process go on where another has stopped.
+Chunks are built from named fields, so nothing else that an event holds can reach a browser.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from .._json import Json, as_object, objects_in
+from .._types.blocks import Block, CallBlock, ServerToolResultBlock, block_class
+from .._types.builder import BlockBuilder, MessageBuilder
+from .._types.errors import ApprovalPending, StreamClosedError
+from .._types.events import Event, ToolResultEvent
+from .._types.message import CUT_SHORT
+
+Outcome = Literal["done", "waiting", "cancelled", "failed"]
+
+_PROSE = {"text": "text", "thinking": "reasoning"}
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool-calls",
+    "refusal": "content-filter",
+    **dict.fromkeys(CUT_SHORT, "length"),
+}
+_TOOL_FAILED = "The tool failed."
+
+
+def outcome_of(error: Exception | None) -> Outcome:
+    if error is None:
+        return "done"
+    if isinstance(error, ApprovalPending):
+        return "waiting"
+    # A cancel alone is for good, and so has no remedy.
+    return "cancelled" if isinstance(error, StreamClosedError) and not error.remedy else "failed"
+
+
+class Chunks:
+    """Each of the model's answers is one step of the message."""
+
+    def __init__(
+        self, show_tool: Callable[[str], bool], error_text: Callable[[Exception], str]
+    ) -> None:
+        self._show_tool, self._error_text = show_tool, error_text
+        self._step = 0
+        self._message = MessageBuilder()
+        self._sources: set[str] = set()
+        self._earlier_calls: dict[str, bool] = {}
+        self._calls: dict[str, bool] = {}
+        """The ids of this step's calls, and whether each call's input and result are shown."""
+        self._status = "answering"
+
+    def opening(self, message_id: str) -> list[Json]:
+        return [{"type": "start", "messageId": message_id}, self._new_status("waiting")]
+
+    def of(self, event: Event) -> list[Json]:
+        if event.type == "retry":
+            return [self._new_status("retrying", attempt=event.attempt, delay=event.delay)]
+        if event.type == "turn_end":
+            return [self._new_status("waiting")] if self._calls else []
+        if event.type == "tool_result":
+            return self._result(event)
+        self._message.apply(event)
+        chunks = self._content(event)
+        if self._status != "answering" and chunks:
+            chunks.append(self._new_status("answering"))
+        return chunks
+
+    def ending(self, error: Exception | None) -> dict[str, Json]:
+        """The last chunks, each under a name. The very last is under that of the outcome."""
+        outcome = outcome_of(error)
+        if isinstance(error, ApprovalPending):
+            pending = {call.id for call in error.calls}
+            requests = {
+                f"call{place}": {
+                    "type": "tool-approval-request",
+                    "approvalId": id,
+                    "toolCallId": id,
+                }
+                for place, id in enumerate(self._calls)
+                if id in pending
+            }
+            return requests | {outcome: {"type": "finish", "finishReason": "tool-calls"}}
+        if outcome == "cancelled":  # useChat passes an `abort` on to nobody
+            return {"status": self._new_status("stopped"), outcome: {"type": "abort"}}
+        if error:
+            return {outcome: {"type": "error", "errorText": self._error_text(error)}}
+        reason = str(as_object(self._message.fields).get("stop_reason"))
+        return {outcome: {"type": "finish", "finishReason": _FINISH_REASONS.get(reason, "other")}}
+
+    def _new_status(self, state: str, **details: object) -> Json:
+        self._status = state
+        return {"type": "data-status", "data": {"state": state, **details}, "transient": True}
+
+    def _content(self, event: Event) -> list[Json]:
+        if event.type == "content_block_delta":
+            delta = event.delta
+            if delta.type == "text_delta":
+                return self._grown(event.index, delta.text)
+            if delta.type == "thinking_delta":
+                return self._grown(event.index, delta.thinking)
+            if delta.type == "input_json_delta":
+                return self._grown(event.index, delta.partial_json)
+            return self._cited([delta.get("citation")])
+        if event.type == "content_block_start":
+            return self._begun(event.index)
+        if event.type == "content_block_stop":
+            return self._closed(event.index)
+        if event.type == "rewind":
+            return self._again()
+        if event.type == "message_start":
+            self._earlier_calls |= self._calls
+            self._step, self._calls, self._sources = self._step + 1, {}, set()
+            return [{"type": "start-step"}]
+        if event.type == "message_stop":
+            # Only now is a call certain, and a page may act on `tool-input-available`.
+            blocks = enumerate(self._message.blocks)
+            calls = [self._message.build_block(at) for at, b in blocks if b.type == "tool_use"]
+            return [*map(self._input, calls), {"type": "finish-step"}]
+        return []
+
+    def _again(self) -> list[Json]:
+        """The format can only take back a whole step, so the blocks that stay are sent again."""
+        self._calls, self._sources = {}, set()
+        chunks: list[Json] = [{"type": "reset-step"}]
+        for index, block in enumerate(self._message.blocks):
+            chunks += self._begun(index) + self._grown(index, block.text)
+            chunks += self._cited(block.citations) + (self._closed(index) if block.closed else [])
+        return chunks
+
+    def _begun(self, index: int) -> list[Json]:
+        block = self._message.blocks[index]
+        if block.type in _PROSE:
+            return [self._prose(index, "start"), *self._cited(block.fields.get("citations"))]
+        if not _is_call(block):
+            return []
+        call = _about_call(block.fields)
+        self._calls[call["toolCallId"]] = self._show_tool(call["toolName"])
+        return [{"type": "tool-input-start", **call}]
+
+    def _grown(self, index: int, piece: str) -> list[Json]:
+        block = self._message.blocks[index]
+        if piece and block.type in _PROSE:
+            return [self._prose(index, "delta") | {"delta": piece}]
+        if piece and _is_call(block) and self._calls[id := str(block.fields.get("id"))]:
+            return [{"type": "tool-input-delta", "toolCallId": id, "inputTextDelta": piece}]
+        return []
+
+    def _closed(self, index: int) -> list[Json]:
+        block = self._message.blocks[index]
+        if block.type in _PROSE:
+            return [self._prose(index, "end")]
+        if block_class(block.fields) is ServerToolResultBlock:
+            return self._server_result(block.fields)
+        return [self._input(block.build())] if _is_call(block) and block.type != "tool_use" else []
+
+    def _prose(self, index: int, stage: str) -> Json:
+        kind = _PROSE[self._message.blocks[index].type]
+        return {"type": f"{kind}-{stage}", "id": f"{self._step}-{index}"}
+
+    def _input(self, call: Block) -> Json:
+        about, value = _about_call(call.to_dict()), call.get("input")
+        if value is None:
+            problem = "The tool's input is incomplete."
+            return {"type": "tool-input-error", **about, "input": {}, "errorText": problem}
+        is_shown = self._calls[about["toolCallId"]]
+        return {"type": "tool-input-available", **about, "input": value if is_shown else {}}
+
+    def _result(self, event: ToolResultEvent) -> list[Json]:
+        if event.denied:
+            return [{"type": "tool-output-denied", "toolCallId": event.tool_use_id}]
+        return self._output(event.tool_use_id, event["content"], event.is_error)
+
+    def _server_result(self, block: Json) -> list[Json]:
+        content = _readable(block.get("content"))
+        has_failed = block.get("is_error") or str(as_object(content).get("type")).endswith("_error")
+        chunks = self._output(str(block.get("tool_use_id")), content, bool(has_failed))
+        found = chunks[0].get("output") if chunks else None
+        return chunks + self._cited(found if isinstance(found, list) else [found])
+
+    def _output(self, id: str, content: object, has_failed: bool) -> list[Json]:
+        is_shown = self._calls.get(id, self._earlier_calls.get(id))
+        if is_shown is None:  # the call is in an earlier message
+            return []
+        if has_failed:
+            return [{"type": "tool-output-error", "toolCallId": id, "errorText": _TOOL_FAILED}]
+        output = content if is_shown else None
+        return [{"type": "tool-output-available", "toolCallId": id, "output": output}]
+
+    def _cited(self, citations: object) -> list[Json]:
+        chunks = []
+        for citation in objects_in(citations):
+            url, title = str(citation.get("url")), citation.get("title")
+            # A page makes a link of it, and another scheme could run a script.
+            if url.startswith(("https://", "http://")) and url not in self._sources:
+                self._sources.add(url)
+                id = f"{self._step}-source-{len(self._sources)}"
+                named = {"title": title} if isinstance(title, str) else {}
+                chunks.append({"type": "source-url", "sourceId": id, "url": url, **named})
+        return chunks
+
+
+def _is_call(block: BlockBuilder) -> bool:
+    return issubclass(block_class(block.fields), CallBlock)
+
+
+def _about_call(block: Json) -> Json:
+    about: Json = {"toolCallId": str(block.get("id")), "toolName": str(block.get("name"))}
+    return about if block["type"] == "tool_use" else about | {"providerExecuted": True}
+
+
+def _readable(value: Any) -> Any:
+    """A server tool's result, less the fields that only the API can read."""
+    if isinstance(value, list):
+        return [*map(_readable, value)]
+    if not isinstance(value, dict):
+        return value
+    names = (name for name in value if not name.startswith(("encrypted_", "signature")))
+    return {name: _readable(value[name]) for name in names}
