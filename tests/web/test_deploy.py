@@ -6,20 +6,22 @@ from contextlib import ExitStack
 
 import httpx2
 import pytest
-from support.journals import HALF
+from support.journals import HALF, results_in
 from support.shells import eventually
 from support.wire import STORY
 from ui_stream import after, frames_in, frames_of, read_until, text_of
 from workers import HERE, Workers
 
 import rillet
-from rillet.testing import FakeServer, Reply, Stall
+from rillet.testing import FakeServer, Reply, Stall, ToolCall
 
 
 def model(request):
     first, *later = request.body["messages"]
     if "long" in str(first):
         return Reply("word " * 2_000_000, delta_size=100_000)
+    if "nap" in str(first) and not later:
+        return Reply(HALF, ToolCall("nap", {"seconds": int(first["content"].removeprefix("nap"))}))
     if "Hello" in str(first):
         return Stall(after=HALF, seconds=2), Reply(STORY)
     return Reply(STORY) if later else (Stall(after=HALF), Reply(STORY))
@@ -79,6 +81,24 @@ def test_a_run_with_no_reader_is_given_up_too(workers, runs):
     workers.process.send_signal(signal.SIGINT)
     workers.process.wait(30)
     assert runs.get("a").status == "interrupted"
+
+
+def test_a_tool_in_a_thread_gets_a_moment_but_cannot_keep_the_lease(upstream, workers, runs):
+    workers.start()
+    with ExitStack() as stack:
+        begin(stack, workers, "?id=nap3600")
+        eventually(lambda: "Napping" in workers.log)
+        begin(stack, workers, "?id=nap1")
+        eventually(lambda: workers.log.count("Napping") == 2)
+        workers.terminate()
+    assert [run.status for run in runs.list()] == ["interrupted"] * 2
+
+    workers.start()
+    for id in ("nap1", "nap3600"):
+        assert text_of(frames_of(httpx2.get(f"{workers.url}/?id={id}"))) == HALF + STORY
+    quick, endless = (results_in(request.body["messages"]) for request in upstream.requests[2:])
+    assert (quick, "interrupted" in endless[0]) == (["Rested."], True)
+    assert workers.log.count("Napping") == 2
 
 
 def test_a_stalled_reader_does_not_keep_the_worker_alive(workers, runs):

@@ -537,6 +537,12 @@ def test_a_wrong_argument_is_named(server):
     asyncio.run(main())
 
 
+def test_a_message_is_sent_only_from_its_start(server, tmp_path):
+    client = server.async_client(journal=rillet.Journal(tmp_path / "runs.db"))
+    with pytest.raises(rillet.UsageError, match="no after="):
+        RunResponse(client.runs.events("chat", after=3))
+
+
 def test_without_the_extra_the_error_says_what_to_install():
     program = "import sys; sys.modules['starlette'] = None; import rillet.web"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -114,7 +114,9 @@ class AsyncRuns(Resource[ClientPool]):
         return await Driver(runs.list_runs(self._settings, prefix, status), self._pool).result()
 
     def events(self, run_id: str, after: int = 0) -> AsyncStoredEvents:
-        return AsyncStoredEvents(runs.events(self._settings, run_id, after), self._pool)
+        events = AsyncStoredEvents(runs.events(self._settings, run_id, after), self._pool)
+        events._after = after
+        return events
 
     async def approve(self, run_id: str, call_id: str, verdict: bool | str) -> None:
         await Driver(runs.approve(self._settings, run_id, call_id, verdict), self._pool).result()

@@ -335,6 +335,8 @@ class AsyncStream(Driver[Message[Output]]):
 class AsyncStoredEvents(AsyncStream):
     """What `runs.events` returns: iterating gives the events, each with its `number`."""
 
+    _after = 0
+
     def __aiter__(self) -> AsyncIterator[Event]:
         return self.events()
 

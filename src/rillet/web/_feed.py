@@ -13,7 +13,7 @@ from itertools import islice
 
 from .._async.stream import AsyncStoredEvents, AsyncStream
 from .._journal.store import Store
-from .._journal.worker import Worker
+from .._journal.worker import Lease, Worker
 from .._runs.follower import Follower, events_in, no_longer_stored
 from .._types.errors import JournalError
 from .._types.events import Event, Note
@@ -24,6 +24,7 @@ logger = logging.getLogger("uvicorn.error")
 
 EVENTS_KEPT = 512
 _ENTRIES_AT_ONCE = 8
+_SECONDS_FOR_TOOLS = 2.0
 
 # For each stored run, the calls that would go on with it. This also keeps their tasks alive.
 _callers: defaultdict[tuple[Worker, str], set["Feed"]] = defaultdict(set)
@@ -42,6 +43,7 @@ class Feed:
         self.nonce: asyncio.Future[str | None] = asyncio.Future()
         """Done once the call has caught up with its run. `None` if it has failed before that."""
         self._run: AsyncStream | None = run
+        self._is_exiting = False
         self._recent: deque[Event] = deque(maxlen=EVENTS_KEPT)
         self._has_news, self._has_room = asyncio.Event(), asyncio.Event()
         self._closing: asyncio.Task[None] | None = None
@@ -81,6 +83,8 @@ class Feed:
             if not self.nonce.done():
                 self.nonce.set_result(None)
             await (self._closing or run.close())
+            if self._is_exiting and isinstance(lease := run._state.log.writer, Lease):
+                await _give_up(lease)
 
     @property
     def is_drained(self) -> bool:
@@ -117,6 +121,11 @@ class Feed:
         if self._run and not self._run._state.log.writer and len(_callers.get(self._key, ())) > 1:
             self.close()
 
+    def hand_over(self) -> None:
+        """The process is about to end."""
+        self._is_exiting = True
+        self.close()
+
     def close(self) -> None:
         if self._run and not self._closing:
             self._withdraw()
@@ -128,6 +137,14 @@ class Feed:
             _callers[self._key].discard(self)
             if not _callers[self._key]:
                 del _callers[self._key]
+
+
+async def _give_up(lease: Lease) -> None:
+    """A closed run keeps its lease for a tool in a thread, but that will die with the process."""
+    ended = asyncio.wrap_future(lease.ended)
+    await asyncio.wait([ended], timeout=_SECONDS_FOR_TOOLS)
+    lease.end(status="interrupted")
+    await asyncio.shield(ended)
 
 
 async def _stored(

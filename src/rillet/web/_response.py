@@ -11,7 +11,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from .._async.stream import AsyncStream
+from .._async.stream import AsyncStoredEvents, AsyncStream
 from .._json import Json, encode_json
 from .._types import errors
 from .._types.errors import UnknownRunError, UsageError
@@ -78,6 +78,8 @@ class RunResponse(Response):
                 "RunResponse takes what an AsyncClient's stream, run_tools, runs.resume or "
                 f"runs.events returns, not a {type(run).__name__}."
             )
+        if isinstance(run, AsyncStoredEvents) and run._after:
+            raise UsageError("Give runs.events no after=. RunResponse resumes by Last-Event-ID.")
         if not (callable(show_tool) and callable(error_text)):
             raise UsageError("show_tool= and error_text= each take a function.")
         self.status_code, self.background = 200, background

@@ -49,7 +49,7 @@ async def _watch(server: Any) -> None:
         # While it still listens, a browser that is dropped could come straight back.
         if server.should_exit and not any(listener.is_serving() for listener in server.servers):
             for feed in _feeds.values():
-                feed.close()
+                feed.hand_over()
             # Middleware may have copied a scope, but not the values in it.
             ours = {id(scope["asgi"]) for scope in _requests.values()}
             for connection in [*server.server_state.connections]:
