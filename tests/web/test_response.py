@@ -249,6 +249,25 @@ def test_a_restart_replaces_the_text(server, either):
     assert text_of(frames_of(either.http.post("/"))) == "Another story."
 
 
+def test_a_block_that_grows_after_its_stop_is_sent_again_once(server, either):
+    first = [wire.start(0), wire.text(0, "One"), wire.stop(0)]
+    second = [wire.start(1), wire.text(1, " four"), wire.stop(1)]
+    late = [wire.text(0, " two"), wire.text(0, " three"), wire.text(1, ".")]
+    server.add(Raw(wire.sse(wire.START, *first, *second, *late, wire.reason(), wire.STOP)))
+    chunks = chunks_of(either.http.post("/"))
+    again = chunks[types(chunks).index("reset-step") + 1 : -2]
+    assert [(chunk["id"], chunk.get("delta", chunk["type"])) for chunk in again] == [
+        ("1-0", "text-start"),
+        ("1-0", "One two"),
+        ("1-1", "text-start"),
+        ("1-1", " four"),
+        ("1-0", " three"),
+        ("1-1", "."),
+        ("1-0", "text-end"),
+        ("1-1", "text-end"),
+    ]
+
+
 def eventful_run(server, site):
     """A cut takes back a call, and leaves the thinking and the text before it."""
     site.tools = [Deploy().tool]

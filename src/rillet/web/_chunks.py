@@ -50,6 +50,8 @@ class Chunks:
         self._calls: dict[str, bool] = {}
         """The ids of this step's calls, and whether each call's input and result are shown."""
         self._status = "answering"
+        self._keeps_prose_open = False
+        """Until the step ends, once a block has grown after its stop. The format forbids that."""
 
     def opening(self, message_id: str) -> list[Json]:
         return [{"type": "start", "messageId": message_id}, self._new_status("waiting")]
@@ -95,7 +97,10 @@ class Chunks:
 
     def _content(self, event: Event) -> list[Json]:
         if event.type == "content_block_delta":
-            delta = event.delta
+            block, delta = self._message.blocks[event.index], event.delta
+            if block.closed and block.type in _PROSE and not self._keeps_prose_open:
+                self._keeps_prose_open = True
+                return self._again()
             if delta.type == "text_delta":
                 return self._grown(event.index, delta.text)
             if delta.type == "thinking_delta":
@@ -114,11 +119,18 @@ class Chunks:
             self._step, self._calls, self._sources = self._step + 1, {}, set()
             return [{"type": "start-step"}]
         if event.type == "message_stop":
-            # Only now is a call certain, and a page may act on `tool-input-available`.
-            blocks = enumerate(self._message.blocks)
-            calls = [self._message.build_block(at) for at, b in blocks if b.type == "tool_use"]
-            return [*map(self._input, calls), {"type": "finish-step"}]
+            return self._end_step()
         return []
+
+    def _end_step(self) -> list[Json]:
+        chunks = []
+        for index, block in enumerate(self._message.blocks):
+            if block.type == "tool_use":  # only now is a call certain, and a page may act on it
+                chunks.append(self._input(self._message.build_block(index)))
+            elif block.type in _PROSE and self._keeps_prose_open:
+                chunks.append(self._prose(index, "end"))
+        self._keeps_prose_open = False
+        return [*chunks, {"type": "finish-step"}]
 
     def _again(self) -> list[Json]:
         """The format can only take back a whole step, so the blocks that stay are sent again."""
@@ -150,7 +162,7 @@ class Chunks:
     def _closed(self, index: int) -> list[Json]:
         block = self._message.blocks[index]
         if block.type in _PROSE:
-            return [self._prose(index, "end")]
+            return [] if self._keeps_prose_open else [self._prose(index, "end")]
         if block_class(block.fields) is ServerToolResultBlock:
             return self._server_result(block.fields)
         return [self._input(block.build())] if _is_call(block) and block.type != "tool_use" else []
