@@ -50,7 +50,7 @@ def begin(stack, workers, query):
     return read_until(frames, HALF), frames
 
 
-# With two workers each run has one reader, as another might take it over before its own turn to end.
+# With two workers each run has one reader, as a second might take it over before its worker ends.
 @pytest.mark.parametrize(
     ("count", "ids"), [("1", "aabbc"), pytest.param("2", "abcdef", marks=pytest.mark.slow)]
 )
