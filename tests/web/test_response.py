@@ -17,7 +17,7 @@ from starlette.applications import Starlette
 from starlette.background import BackgroundTask
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
-from support import wire
+from support import long_runs, wire
 from support.journals import HALF, REQUEST, Deploy, deploying
 from support.redis_server import RedisServer
 from support.shells import eventually
@@ -25,7 +25,7 @@ from support.wire import STORY
 from ui_stream import after, chunks_of, frames_in, frames_of, read_until, text_of
 
 import rillet
-from rillet.testing import Cut, Raw, Reply, Stall, Status, Thinking, ToolCall
+from rillet.testing import Cut, FakeServer, Raw, Reply, Stall, Status, Thinking, ToolCall
 from rillet.web import RunResponse, _feed, _response
 
 
@@ -297,6 +297,33 @@ def test_every_id_resumes_exactly(server, site, monkeypatch, kept, url):
         assert frames_of(site.http.get(url, headers=after(frame))) == frames[count:]
     assert site.http.get(url, headers=after(frames[-1])).status_code == 204
     assert len(server.requests) == 3
+
+
+def test_a_summary_is_no_part_of_the_message(tmp_path, monkeypatch):
+    monkeypatch.setattr(_feed, "EVENTS_KEPT", 3)
+    with (
+        FakeServer(respond=long_runs.reader(8)) as server,
+        Site(server, tmp_path / "runs.db").served() as site,
+    ):
+        site.tools = [long_runs.read]
+        site.params |= long_runs.JOB | {"compact_at": 5000}
+        frames = frames_of(site.http.post("/"))
+        assert frames_of(site.http.get("/?other", headers=after(frames[3]))) == frames[4:]
+    assert any(map(long_runs.asks_for_summary, server.requests))
+    assert types(chunk for _, chunk in frames).count("start-step") == 9
+    assert text_of(frames).endswith(long_runs.ENDING)
+
+
+def test_an_answer_that_goes_on_past_max_tokens_is_one_text(tmp_path):
+    with (
+        FakeServer(Reply(STORY), cuts_at_max_tokens=True) as server,
+        Site(server, tmp_path / "runs.db").served() as site,
+    ):
+        site.params |= {"max_tokens": len(STORY) // 5, "max_answer_tokens": 1000}
+        frames = frames_of(site.http.post("/"))
+        assert frames_of(site.http.get("/?other")) == frames
+    assert (text_of(frames), frames[-1][1]["finishReason"]) == (STORY, "stop")
+    assert len(server.requests) > 1
 
 
 def test_a_reader_that_falls_behind_on_redis(server, tmp_path, monkeypatch):
