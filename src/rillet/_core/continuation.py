@@ -9,6 +9,7 @@ from .._types.builder import BlockBuilder, length_of
 from .._types.errors import APIStatusError, ContextOverflowError
 from .._types.message import Attempt, billed_usage, sendable
 from .._types.prices import count
+from .effects import may_cause_effects, may_repeat_effect
 from .failures import Failure, GiveUp
 from .join import (
     TAGS,
@@ -187,8 +188,6 @@ def thinking_budget(request: RequestBody) -> int:
 # The statuses with which a server turns down a request to go on.
 _REFUSALS = (400, 413, 422)
 _MOST_DOUBTS = 2
-_SEARCHES = ("web_search", "web_fetch")
-_READ_ONLY_TOOLS = (*_SEARCHES, "tool_search", "advisor")
 WOULD_REPEAT_EFFECT = GiveUp(
     "It was not retried, since a server-side tool that may have changed something would run again.",
     "allow_server_tool_rerun",
@@ -296,7 +295,7 @@ class RecoveryPlanner:
         # A call that the server is to resume has not run yet.
         is_resumed = is_as_it_stopped and self.continuation and self.continuation.token
         lost = [*(block.fields for block in blocks[keep:] if not is_resumed), *unseen]
-        may_repeat = guards_effects and self._may_repeat_effect(kept, lost, failure)
+        may_repeat = guards_effects and may_repeat_effect(self._spec, kept, lost, failure)
         return WOULD_REPEAT_EFFECT if may_repeat else None
 
     def _usable_token(self) -> str | None:
@@ -335,60 +334,6 @@ class RecoveryPlanner:
             return None
         thinks = request.get_object("thinking").get("type", "disabled") != "disabled"
         return continuation(blocks, self._calls_begun, self._mode == "prefill" and not thinks)
-
-    def _may_repeat_effect(
-        self, kept: list[Json], lost: list[Json], failure: Failure | None
-    ) -> bool:
-        """Whether the next request may make the server run a tool with effects once more."""
-        request = self._spec.body
-        if failure is None or failure.may_have_run:
-            if failure and not self._spec.streamed and _declares_effects(request):
-                return True  # nothing shows what it ran
-            lost = [*lost, *_unanswered_server_calls(request, kept)]
-        return any(_may_have_effects(block, request) for block in lost)
-
-
-def may_cause_effects(request: RequestBody) -> bool:
-    """Whether the server may run a tool with effects for `request`."""
-    pending = _unanswered_server_calls(request, [])
-    return _declares_effects(request) or any(_may_have_effects(call, request) for call in pending)
-
-
-def _may_have_effects(block: Json, request: RequestBody) -> bool:
-    """Whether `block` shows a server-side call that is not known to be read-only."""
-    kind = str(block.get("type"))
-    if not kind.endswith(("_tool_use", "_tool_result")):
-        return False
-    name = str(block.get("name")) if kind == "server_tool_use" else kind
-    if name.startswith("code_execution"):  # unless the search tools use it to filter their results
-        return _has_tool(request, "code_execution") or not _has_tool(request, *_SEARCHES)
-    return not name.startswith(_READ_ONLY_TOOLS)
-
-
-def _declares_effects(request: RequestBody) -> bool:
-    is_on_thread = request.get_object("thread").get("type") == "continue"  # which hides its tools
-    return bool(request.get("mcp_servers") or (is_on_thread and request.get("container"))) or (
-        _has_tool(request, "code_execution", "mcp_")
-    )
-
-
-def _has_tool(request: RequestBody, *kinds: str) -> bool:
-    tools = request.get("tools")
-    declared = (as_object(tool).get("type") for tool in tools) if isinstance(tools, list) else ()
-    return any(str(kind).startswith(kinds) for kind in declared)
-
-
-def _unanswered_server_calls(request: RequestBody, kept: list[Json]) -> list[Json]:
-    """Those of the turn in progress. The server runs them as the request begins."""
-    blocks = list(kept)
-    for turn in request.turns_from_last():
-        in_turn = blocks_in(turn)
-        if turn.get("role") == "user" and any(b.get("type") != "tool_result" for b in in_turn):
-            break
-        blocks += in_turn
-    answered = {str(block.get("tool_use_id")) for block in blocks}
-    calls = (block for block in blocks if str(block.get("type")).endswith("_tool_use"))
-    return [call for call in calls if str(call.get("id")) not in answered]
 
 
 def has_content(block: BlockBuilder) -> bool:

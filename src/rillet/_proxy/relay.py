@@ -17,7 +17,7 @@ import msgspec
 from .._client.calls import call_context
 from .._client.settings import EndpointOptions, Policy, Route, fallback_for
 from .._core.call import create_message
-from .._core.continuation import may_cause_effects
+from .._core.effects import may_cause_effects
 from .._core.log import CallEnded, CallStarted, ChunkRead, Log, RequestSent, ResponseBegan
 from .._core.routes import Fallback
 from .._core.spec import CallSpec, RequestBody

@@ -7,7 +7,8 @@ from itertools import accumulate
 from msgspec import Raw
 
 from .._core.call import create_message
-from .._core.continuation import may_cause_effects, thinking_budget
+from .._core.continuation import thinking_budget
+from .._core.effects import may_cause_effects
 from .._core.log import AttemptEnded, Log, RequestSent, SideAttempt, unreported_attempt
 from .._core.routes import CallContext
 from .._core.spec import CallSpec, RequestBody, blocks_in, encoded, estimated_tokens
