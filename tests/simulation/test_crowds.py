@@ -85,16 +85,28 @@ def test_nobody_waits_below_the_limit(limit):
     assert len(server.arrivals) == 101
 
 
-@pytest.mark.parametrize(("probes", "most"), [(False, 5), (True, 9)])
-def test_calls_go_nearly_in_the_order_in_which_they_began(request, probes, most):
-    if not probes:  # a probe goes ahead of older calls
-        request.getfixturevalue("no_probes")
+@pytest.mark.parametrize(
+    ("rate", "burst", "too_many", "retry_after"),
+    [(1, 2, 5, False), (1, 5, 5, True), (2, 20, 5, True), (1, 5, 2, True), (2, 20, 2, False)],
+)
+def test_calls_that_arrive_at_the_servers_rate_starve_no_older_one(
+    rate, burst, too_many, retry_after
+):
+    for seed in range(4):
+        crowd = Crowd(Server(rate, burst, retry_after=retry_after), seed)
+        crowd.calls(burst + too_many)
+        for number in range(1, 30 * rate):
+            crowd.call(at=number / rate)
+        assert crowd.run().failures == []
+
+
+def test_calls_go_nearly_in_the_order_in_which_they_began():
     crowd = Crowd(server := Server(2, 4))
     for number in range(60):
         crowd.call(at=number * 0.05)
     crowd.run()
     answered = [arrival.caller for arrival in server.arrivals if arrival.status == 200]
-    assert max(abs(place - caller) for place, caller in enumerate(answered)) <= most
+    assert max(abs(place - caller) for place, caller in enumerate(answered)) <= 5
     assert sorted(answered) == list(range(60))
 
 

@@ -91,6 +91,17 @@ def test_poisoned_callers_do_not_hold_up_the_rest(count, wait, head_start):
     assert answers_of_eight(alone=False) >= 0.9 * answers_of_eight(alone=True)
 
 
+@pytest.mark.parametrize("wait", [None, 2])
+def test_half_of_the_crowd_may_be_poisoned(wait):
+    def healthy_answers(alone):
+        crowd = Crowd(Server(answers_after=1, refuses=poisoned(8, slow_down(wait))(None)))
+        for name in range(16):
+            crowd.at(0 if name < 8 else 0.2, crowd.keep_calling, name, SECONDS, alone)
+        return crowd.run().answers_by(SECONDS)
+
+    assert healthy_answers(alone=False) >= 0.9 * healthy_answers(alone=True)
+
+
 def test_a_long_pause_that_holds_for_everyone_costs_only_a_few_probes():
     server = Server(refuses=lambda caller, now: now < 20 and slow_down(20))
     crowd = Crowd(server)

@@ -3,7 +3,7 @@
 A request waits for three things: `requests_per_minute`, the buckets that the server's headers
 report, and a `Slowdown`. One 429 proves nothing about other calls, so a slowdown begins only when
 several different calls are refused with no request admitted between them. Even then the fault may
-lie with those calls, so during the pause a call that has not been refused goes ahead as a probe.
+lie with those calls, so during a long pause a call that has not been refused goes ahead as a probe.
 
 A request that has not been refused is taken to be admitted, since a refusal comes quickly and an
 answer may take minutes.
@@ -249,7 +249,6 @@ class Pace(msgspec.Struct):
     """It grows whenever requests are seen to get through."""
     # The number of the latest request of each kind. A retry is one whose call has had a 429.
     first_try_answered: int = 0
-    first_try_refused: int = 0
     retry_answered: int = 0
     refused: dict[int, int] = {}
     """Which call each refused request belonged to, among the latest of this round."""
@@ -364,10 +363,8 @@ class Pace(msgspec.Struct):
     def refuse(self, permit: Permit, call: Refused, asked: float, usual: float, now: float) -> None:
         """`permit` got a 429. The server `asked` for a wait, or else the `usual` one applies."""
         self.fail(permit)
-        if not permit.is_retry:
-            self.first_try_refused = max(self.first_try_refused, permit.number)
-        elif self._is_own_trouble(call):
-            return
+        if permit.is_retry and self.retry_answered <= call.sent_by_then < self.first_try_answered:
+            return  # newer calls get through at once, and waiting has helped no refused call
         if permit.is_last_try or (self.slowdown and permit.number <= self.slowdown.round.after):
             return  # it tells nothing that was not known when this round began
         if permit.is_probe and self.slowdown:
@@ -378,11 +375,6 @@ class Pace(msgspec.Struct):
         self.refused[permit.number] = call.id
         if self._shows_a_shared_limit(permit.number):
             self._slow_down(permit, asked, usual, now)
-
-    def _is_own_trouble(self, call: Refused) -> bool:
-        """Whether newer calls get through at once, while waiting has helped no refused call."""
-        newer_calls_pass = self.first_try_answered > max(call.sent_by_then, self.first_try_refused)
-        return newer_calls_pass and self.retry_answered <= call.sent_by_then
 
     def _shows_a_shared_limit(self, number: int) -> bool:
         first = last = number
@@ -414,7 +406,8 @@ class Pace(msgspec.Struct):
             # The pace does the waiting, and `retry-after` is rounded up to a whole second.
             pause = max(asked - 1, 1 / new.first_rate)
         new.asked, new.rate = asked, new.first_rate
-        new.probe_at, new.paused_if_refused = now, now + pause
+        if pause > 1:  # a probe goes ahead of older calls, which the shortest wait is not worth
+            new.probe_at, new.paused_if_refused = now, now + pause
         new.pause_until(now + pause)
         new.doubling_seconds = max(2 * (now - refused.sent_at), _SLACK_SECONDS)
         self.refused = {}

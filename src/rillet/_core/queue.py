@@ -28,6 +28,8 @@ MAX_LIMITS = 4096
 # A waiting call looks up this often, in case one ahead of it is on an event loop that has stopped.
 LOOK_UP_SECONDS = 5.0
 _OVERDUE_SECONDS = 2.0
+# Enough for one request to arrive before another.
+_HEAD_START_SECONDS = 0.05
 
 
 class Store(Protocol):
@@ -58,6 +60,8 @@ class Limit:
         self.passed_over_until = -math.inf
         """Until when calls prefer another route."""
         self.waiters: list[Waiter] = []
+        self.new_call: Future[None] | None = None
+        """Wakes the calls that wait to go just ahead of the next new one."""
         # Reentrant, since the garbage collector may close a waiting call at any moment.
         self.lock = threading.RLock()
         self._store = store
@@ -128,7 +132,7 @@ class Limits:
         """A forked child has none of its parent's other threads, nor can they free a lock."""
         self._lock = threading.Lock()
         for limit in self._limits.values():
-            limit.waiters, limit.lock = [], threading.RLock()
+            limit.waiters, limit.new_call, limit.lock = [], None, threading.RLock()
 
     def __len__(self) -> int:
         return len(self._limits)
@@ -177,6 +181,7 @@ class Ticket:
         self._number = next(limits.tickets)
         self._answers_seen: int | None = None
         self._refused: Refused | None = None
+        self._refusals = 0
         self.since = clock.now()
         """When the call began, or last got further."""
 
@@ -191,6 +196,8 @@ class Ticket:
     def wait_for_turn(self, deadline: float, should_leave: Callable[[], bool]) -> Flow[bool]:
         """Until a request may go. False if that is past `deadline`, or on `should_leave`."""
         limit, now = self.limit, self._clock.now
+        if (sleep := self._put_older_calls_first(limit)) and sleep.until < deadline:
+            yield sleep
         if not limit.waiters and isinstance((yield from self._ask(limit, deadline)), Permit):
             return True
         # A step is performed only once the reader has had every event. From here on it is waiting
@@ -216,6 +223,25 @@ class Ticket:
             return False
         finally:
             limit.leave(waiter)
+
+    def _put_older_calls_first(self, limit: Limit) -> Sleep | None:
+        """New calls can take each place as it comes free, so that no retry between them finds one.
+
+        A call that would have given up alone therefore goes just ahead of the next new call.
+        Unlike a pause, that costs the others little if the call can never be admitted.
+        """
+        with limit.lock:
+            if self._refused:
+                is_overtaken = limit.pace.first_try_answered > self._refused.sent_by_then
+                is_overdue = self._refusals > self._spec.retry.max_retries
+                if is_overtaken and is_overdue and not limit.waiters:
+                    limit.new_call = limit.new_call or Future()
+                    return Sleep(self._clock.now() + LOOK_UP_SECONDS, limit.new_call)
+            elif wakeup := limit.new_call:
+                limit.new_call = None
+                wakeup.set_result(None)
+                return Sleep(self._clock.now() + _HEAD_START_SECONDS)
+        return None
 
     def _ask(self, limit: Limit, deadline: float) -> Flow[Permit | Wait | None]:
         is_shared, slowdown = self._limits.store is not None, limit.pace.slowdown
@@ -259,7 +285,7 @@ class Ticket:
         permit, usual = self._permit, backoff(self._spec.retry, "rate_limit", 1)
         # The id is random, since the ticket's number is not unique among processes.
         call = self._refused or Refused(int.from_bytes(os.urandom(4)), self.limit.pace.sent)
-        self._refused = call
+        self._refused, self._refusals = call, self._refusals + 1
         self.limit.tell(lambda pace, at: pace.refuse(permit, call, asked, usual, at), self._clock)
 
     def report_other_failure(self) -> None:
