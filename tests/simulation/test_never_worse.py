@@ -92,7 +92,7 @@ def test_poisoned_callers_do_not_hold_up_the_rest(count, wait, head_start):
 
 
 @pytest.mark.parametrize("wait", [None, 2])
-def test_half_of_the_crowd_may_be_poisoned(wait):
+def test_poisoned_callers_start_no_more_pauses_once_newer_calls_pass(wait):
     def healthy_answers(alone):
         crowd = Crowd(Server(answers_after=1, refuses=poisoned(8, slow_down(wait))(None)))
         for name in range(16):
