@@ -122,7 +122,8 @@ async def ask(question: Question, owner: Owner) -> Response:
     text = "".join(part.text for part in asked[-1].parts).strip() if asked else ""
     if not 0 < len(text) <= MAX_QUESTION_LENGTH:
         raise HTTPException(422, f"A question has 1 to {MAX_QUESTION_LENGTH:,} characters.")
-    chat, turn = Chat(question.id, owner), len(asked) - 1
+    chat = Chat(question.id, owner)
+    turn = min(len(asked) - 1, len(await chat.turns()))  # useChat keeps questions that were refused
     run = client.messages.run_tools(
         model=MODEL,
         max_tokens=4096,

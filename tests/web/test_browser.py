@@ -214,6 +214,17 @@ def test_stop_and_then_a_reload(server, page, go_on):
     assert (said[0], said[1][0]["text"]) == ("Tell me a story.", HALF)
 
 
+def test_a_double_click_on_send_does_not_press_stop(server, page, go_on):
+    page.clock.install()
+    page.fill("textarea", "Tell me a story.")
+    page.clock.pause_at("2100-01-01")
+    page.click("#send")
+    shows(page, HALF)
+    assert page.is_visible("#stop") and page.is_disabled("#stop")
+    page.clock.run_for(500)
+    assert page.is_enabled("#stop")
+
+
 def test_an_approval_after_a_restart(server, workers, page):
     markup = "<img src=x onerror=alert(1)><b>Hi</b>"
     server.add(Reply(markup, ToolCall("send_postcard", {"to": markup, "message": "Hello"})))

@@ -62,10 +62,10 @@ def test_each_turn_has_one_question(browser):
     first = frames_of(ask(browser, "A postcard"))
     assert frames_of(ask(browser, "A postcard")) == first
     assert ask(browser, "Something else").status_code == 409
-    assert ask(browser, "Too early", turn=2).status_code == 409
     for bad in ({"text": " "}, {"text": "x" * 20_001}, {"text": "Hi", "id": "one/000000"}):
         assert ask(browser, **bad).status_code == 422
     assert browser.get("/api/chat/a.b").status_code == 422
 
-    assert chunks_of(ask(browser, "Another postcard", turn=1))[-1]["type"] == "finish"
+    # useChat goes on counting the questions that were refused.
+    assert chunks_of(ask(browser, "Another postcard", turn=4))[-1]["type"] == "finish"
     assert turns(browser) == [("A postcard", "cancelled"), ("Another postcard", "waiting")]

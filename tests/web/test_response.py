@@ -593,3 +593,36 @@ def test_without_the_extra_the_error_says_what_to_install():
     program = "import sys; sys.modules['starlette'] = None; import rillet.web"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert 'pip install "rillet[web]"' in done.stderr
+
+
+def test_an_option_that_raises_hides_the_tool_and_keeps_the_ending(server, site, caplog):
+    site.tools = [Deploy().tool]
+    site.options = {"show_tool": {}.__getitem__, "error_text": lambda error: 1 / 0}
+    server.add(deploying("secret"), Status(400))
+    response = site.http.post("/")
+    assert "secret is live" not in response.text and '"target"' not in response.text
+    assert chunks_of(response)[-1]["errorText"] == "The answer could not be finished."
+    assert "ZeroDivisionError" in caplog.text and "KeyError" in caplog.text
+
+
+def test_keys_that_the_ai_sdk_refuses_are_spelled_apart(server, site):
+    given, got = {"__proto__": 1, "__proto__ ": 2, "a": [{"constructor": {"prototype": 3}}]}, []
+
+    def store(data: dict) -> None:
+        got.append(data)
+
+    site.tools = [store]
+    server.add(Reply(ToolCall("store", {"data": given})), Reply("Done."))
+    (shown,) = (c["input"] for c in chunks_of(site.http.post("/")) if "input" in c)
+    safe = {"__proto__  ": 1, "__proto__ ": 2, "a": [{"constructor ": {"prototype": 3}}]}
+    assert (shown, got) == ({"data": safe}, [given])
+
+
+def test_a_tool_that_may_have_had_its_effect_is_no_flat_failure(server, site):
+    finish = threading.Event()
+    site.tools = [Deploy(lambda: finish.wait(30), timeout=0.01).tool]
+    server.add(deploying("web"), Reply("Unknown."))
+    chunks = chunks_of(site.http.post("/"))
+    finish.set()
+    (text,) = (chunk["errorText"] for chunk in chunks if chunk["type"] == "tool-output-error")
+    assert text == "The tool did not finish. It may or may not have had its effect."

@@ -4,6 +4,7 @@ const chatId = location.pathname.split("/").pop();
 const api = `/api/chat/${chatId}`;
 const otherTabs = new BroadcastChannel(chatId);
 const SILENCE_MS = 25_000; // the server sends a comment every ten seconds
+const DOUBLE_CLICK_MS = 500;
 const STATUS = {
   waiting: "Waiting for the model…",
   retrying: "The model was interrupted. Asking again…",
@@ -21,6 +22,7 @@ const input = $("textarea");
 const turns = [];
 let hasLoaded = false;
 let notice = "";
+let wasJustPressed = false;
 
 function add(parent, tag, className, text = "") {
   const element = Object.assign(document.createElement(tag), { className, textContent: text });
@@ -241,13 +243,24 @@ function render() {
   $("#retry").hidden = state !== "failed";
   $("#welcome").hidden = !hasLoaded || turns.length > 0;
   $("#send").hidden = isBusy;
-  $("#send").disabled = !hasLoaded || !input.value.trim();
+  $("#send").disabled = wasJustPressed || !hasLoaded || !input.value.trim();
   $("#stop").hidden = !isBusy;
-  $("#stop").disabled = !turn?.hasBegun;
+  $("#stop").disabled = wasJustPressed || !turn?.hasBegun;
+}
+
+/** Send and Stop take each other's place, so a double click would press both. */
+function notePress() {
+  wasJustPressed = true;
+  render();
+  setTimeout(() => {
+    wasJustPressed = false;
+    render();
+  }, DOUBLE_CLICK_MS);
 }
 
 $("form").onsubmit = (event) => {
   event.preventDefault();
+  notePress();
   ask(input.value);
 };
 input.oninput = render;
@@ -257,7 +270,10 @@ input.onkeydown = (event) => {
   ask(input.value);
 };
 $("#suggestions").onclick = ({ target }) => target.matches("button") && ask(target.textContent);
-$("#stop").onclick = () => act("stop");
+$("#stop").onclick = () => {
+  notePress();
+  act("stop");
+};
 $("#retry").onclick = () => {
   notice = "";
   turns.at(-1).follow({ onStart: () => otherTabs.postMessage("changed") });

@@ -4,16 +4,20 @@ The same events always give the same chunks, which lets any process go on where 
 Chunks are built from named fields, so nothing else that an event holds can reach a browser.
 """
 
+import logging
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from .._json import Json, as_object, objects_in
+from .._tools.history import EFFECT_UNKNOWN
+from .._types import errors
 from .._types.blocks import Block, CallBlock, ServerToolResultBlock, block_class
 from .._types.builder import BlockBuilder, MessageBuilder
 from .._types.errors import ApprovalPending, StreamClosedError
 from .._types.events import Event, ToolResultEvent
 from .._types.message import CUT_SHORT
 
+T = TypeVar("T")
 Outcome = Literal["done", "waiting", "cancelled", "failed"]
 
 _PROSE = {"text": "text", "thinking": "reasoning"}
@@ -24,7 +28,17 @@ _FINISH_REASONS = {
     "refusal": "content-filter",
     **dict.fromkeys(CUT_SHORT, "length"),
 }
-_TOOL_FAILED = "The tool failed."
+
+# Where a route's own exceptions go. The "rillet" logger is silent until logging is set up.
+logger = logging.getLogger("uvicorn.error")
+
+
+def default_error_text(error: Exception) -> str:
+    if isinstance(error, errors.RateLimitError | errors.OverloadedError):
+        return "The model is busy. Try again in a moment."
+    if isinstance(error, errors.ContextOverflowError):
+        return "The conversation is too long for the model."
+    return "The answer could not be finished."
 
 
 def outcome_of(error: Exception | None) -> Outcome:
@@ -87,7 +101,8 @@ class Chunks:
         if outcome == "cancelled":  # useChat passes an `abort` on to nobody
             return {"status": self._new_status("stopped"), outcome: {"type": "abort"}}
         if error:
-            return {outcome: {"type": "error", "errorText": self._error_text(error)}}
+            text = _asked(self._error_text, error, otherwise=default_error_text(error))
+            return {outcome: {"type": "error", "errorText": text}}
         reason = str(as_object(self._message.fields).get("stop_reason"))
         return {outcome: {"type": "finish", "finishReason": _FINISH_REASONS.get(reason, "other")}}
 
@@ -148,7 +163,7 @@ class Chunks:
         if not _is_call(block):
             return []
         call = _about_call(block.fields)
-        self._calls[call["toolCallId"]] = self._show_tool(call["toolName"])
+        self._calls[call["toolCallId"]] = _asked(self._show_tool, call["toolName"], otherwise=False)
         return [{"type": "tool-input-start", **call}]
 
     def _grown(self, index: int, piece: str) -> list[Json]:
@@ -176,8 +191,8 @@ class Chunks:
         if value is None:
             problem = "The tool's input is incomplete."
             return {"type": "tool-input-error", **about, "input": {}, "errorText": problem}
-        is_shown = self._calls[about["toolCallId"]]
-        return {"type": "tool-input-available", **about, "input": value if is_shown else {}}
+        shown = _parsable(value) if self._calls[about["toolCallId"]] else {}
+        return {"type": "tool-input-available", **about, "input": shown}
 
     def _result(self, event: ToolResultEvent) -> list[Json]:
         if event.denied:
@@ -196,8 +211,11 @@ class Chunks:
         if is_shown is None:  # the call is in an earlier message
             return []
         if has_failed:
-            return [{"type": "tool-output-error", "toolCallId": id, "errorText": _TOOL_FAILED}]
-        output = content if is_shown else None
+            # A flat failure would invite the user to repeat what may have been done.
+            is_open = isinstance(content, str) and EFFECT_UNKNOWN in content
+            text = f"The tool did not finish. {EFFECT_UNKNOWN}" if is_open else "The tool failed."
+            return [{"type": "tool-output-error", "toolCallId": id, "errorText": text}]
+        output = _parsable(content) if is_shown else None
         return [{"type": "tool-output-available", "toolCallId": id, "output": output}]
 
     def _cited(self, citations: object) -> list[Json]:
@@ -211,6 +229,30 @@ class Chunks:
                 named = {"title": title} if isinstance(title, str) else {}
                 chunks.append({"type": "source-url", "sourceId": id, "url": url, **named})
         return chunks
+
+
+def _asked(option: Callable[[Any], T], argument: object, otherwise: T) -> T:
+    """An exception would drop the connection, and the browser would come back for the same."""
+    try:
+        return option(argument)
+    except Exception:
+        logger.exception("An option of RunResponse has raised.")
+        return otherwise
+
+
+def _parsable(value: Any) -> Any:
+    """The AI SDK gives up the whole message at a key that could pollute a prototype."""
+    if isinstance(value, list):
+        return [*map(_parsable, value)]
+    if not isinstance(value, dict):
+        return value
+    safe = {}
+    for key, item in value.items():
+        if key == "__proto__" or (key == "constructor" and "prototype" in as_object(item)):
+            while key in value:
+                key += " "
+        safe[key] = _parsable(item)
+    return safe
 
 
 def _is_call(block: BlockBuilder) -> bool:

@@ -4,7 +4,6 @@ A stored run never waits for its response. One that has fallen behind reads the 
 """
 
 import asyncio
-import logging
 import os
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator
@@ -17,10 +16,7 @@ from .._journal.worker import Lease, Worker
 from .._runs.follower import Follower, events_in, no_longer_stored
 from .._types.errors import JournalError
 from .._types.events import Event, Note
-from ._chunks import outcome_of
-
-# Where a route's own exceptions go. The "rillet" logger is silent until logging is set up.
-logger = logging.getLogger("uvicorn.error")
+from ._chunks import logger, outcome_of
 
 EVENTS_KEPT = 512
 _ENTRIES_AT_ONCE = 8

@@ -13,9 +13,8 @@ from starlette.types import Receive, Scope, Send
 
 from .._async.stream import AsyncStoredEvents, AsyncStream
 from .._json import Json, encode_json
-from .._types import errors
 from .._types.errors import UnknownRunError, UsageError
-from ._chunks import Chunks, outcome_of
+from ._chunks import Chunks, default_error_text, outcome_of
 from ._feed import Feed
 from ._shutdown import hand_over_at_shutdown
 
@@ -45,14 +44,6 @@ class _EventId(NamedTuple):
     """
 
 
-def _default_error_text(error: Exception) -> str:
-    if isinstance(error, errors.RateLimitError | errors.OverloadedError):
-        return "The model is busy. Try again in a moment."
-    if isinstance(error, errors.ContextOverflowError):
-        return "The conversation is too long for the model."
-    return "The answer could not be finished."
-
-
 class RunResponse(Response):
     """Sends an `AsyncClient`'s unread stream or run to a browser.
 
@@ -68,7 +59,7 @@ class RunResponse(Response):
         run: AsyncStream[Any],
         *,
         show_tool: Callable[[str], bool] = lambda name: True,
-        error_text: Callable[[Exception], str] = _default_error_text,
+        error_text: Callable[[Exception], str] = default_error_text,
         message_id: str | None = None,
         headers: Mapping[str, str] | None = None,
         background: BackgroundTask | None = None,
