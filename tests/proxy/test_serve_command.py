@@ -242,5 +242,6 @@ def test_the_log_says_how_many_lines_it_dropped(monkeypatch):
     handler.flush()
     handler.emit(logging.makeLogRecord({"msg": "f"}))
     handler.flush()
+    handler.close()
     loss = "2 lines were dropped while nothing read the log."
     assert stream.getvalue().splitlines() == ["a", "b", "c", loss, "f"]

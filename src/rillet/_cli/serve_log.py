@@ -49,6 +49,11 @@ class QueuedHandler(logging.Handler):
         while self._lines.unfinished_tasks and time.monotonic() < deadline:
             time.sleep(0.01)
 
+    def close(self) -> None:
+        with suppress(queue.Full):
+            self._lines.put_nowait("")  # which ends the thread
+        super().close()
+
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
