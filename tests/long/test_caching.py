@@ -152,3 +152,24 @@ def test_the_callers_own_mark_is_never_left_out(server, own):
     with pytest.raises(rillet.BadRequestError, match="Extra inputs"):
         server.client().messages.run_tools(**JOB, **own).until_done()
     assert len(server.requests) == 1
+
+
+HOUR = MARK | {"ttl": "1h"}
+
+
+@pytest.mark.parametrize(("at_once", "count"), [(9, 1), (12, 2)])
+def test_the_callers_top_level_mark_reaches_back_over_a_wide_turn(at_once, count):
+    with FakeServer(respond=reader(4 * at_once, at_once)) as server:
+        run = server.client().messages.run_tools(**JOB, tools=[read], cache_control=HOUR)
+        assert_each_turn_reads_the_last(list(run.turns()))
+        assert marks(server.requests[-1]) == json.dumps(server.requests[-1].body).count('"1h"')
+        assert marks(server.requests[-1]) == count
+        server.client().messages.create(**JOB | {"messages": run.messages[:-1]}, cache_control=HOUR)
+        assert marks(server.requests[-1]) == 1
+
+
+def test_a_wide_turn_gets_no_mark_beside_the_callers_marks_on_blocks():
+    own = {"system": block(cache_control=HOUR) * 3, "cache_control": HOUR}
+    with FakeServer(respond=reader(24, 12)) as server:
+        server.client().messages.run_tools(**JOB, **own, tools=[read]).until_done()
+    assert list(map(marks, server.requests)) == [4] * 3

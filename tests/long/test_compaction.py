@@ -19,7 +19,7 @@ from support.platforms import PlatformServer, platform
 from support.wire import FOUND, STORY, of_type
 
 import rillet
-from rillet.testing import Cut, FakeServer, Raw, Reply, Status, ToolCall
+from rillet.testing import Cut, FakeServer, Raw, Reply, Status, Thinking, ToolCall
 
 QUESTION = JOB["messages"][0]
 
@@ -139,6 +139,8 @@ def test_a_compaction_that_gains_little_is_not_repeated_at_each_turn():
         Reply("Half a summ", stop_reason="max_tokens"),
         Reply("No.", stop_reason="refusal"),
         Reply(" "),
+        Reply("I can't help with that."),
+        Reply("I\u2019m sorry, but there is nothing to sum up."),
         Reply("First this.", ToolCall("read", {"page": 99})),
     ],
 )
@@ -324,3 +326,121 @@ def test_a_run_may_begin_with_the_servers_compaction(server, given):
     run.until_done()
     assert [request.body.get("compaction") for request in server.requests] == [SUMMARIZE, None]
     assert run.messages[0]["content"][0] == BLOCK
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+@pytest.mark.parametrize(
+    "added",
+    [
+        [user("Use metric units.")],
+        [user("Why? " * 400), user("Be brief.")],
+        [{"role": "system", "content": "Be brief."}, user("Why?")],
+    ],
+)
+def test_what_has_no_answer_yet_stays_with_its_call(added):
+    history = [QUESTION, user("The task."), *history_of(6)[1:], *added]
+    with FakeServer(respond=reader(6)) as server:
+        start(server, messages=history).until_done()
+    sent, latest = server.requests[-1].body["messages"], 2 + len(added)
+    assert len(summaries(server)) == 1 and "Page 5. rain" not in str(sent)
+    assert sent[:2] == history[:2] and sent[-latest:] == history[-latest:]
+
+
+def test_a_question_of_two_messages_stays_whole():
+    question = [user("Why? " * 800), user("Be brief.")]
+    history = [*history_of(6), {"role": "assistant", "content": ENDING}, *question]
+    with FakeServer(respond=reader(6)) as server:
+        start(server, messages=history).until_done()
+    assert len(summaries(server)) == 1 and server.requests[-1].body["messages"][2:] == question
+
+
+@pytest.mark.parametrize(
+    ("text", "is_taken"),
+    [
+        ("rain " * 6000, False),
+        ("Unfortunately, I cannot do that.", False),
+        ("I could not open page 3, and read the rest.", True),
+        ("I can't say much yet. " + "Each page is about rain. " * 20, True),
+    ],
+    ids=["too long", "refusal", "past tense", "long"],
+)
+def test_only_a_summary_that_shortens_the_history_is_taken(text, is_taken):
+    with FakeServer(Reply(text), Reply("Done")) as server:
+        events = list(start(server, messages=history_of(6)).events())
+    assert len(of_type(events, "compaction")) == is_taken != len(of_type(events, "notice"))
+    assert ("Page 1. rain" in str(server.requests[-1].body)) != is_taken
+
+
+def test_a_summary_that_is_a_call_is_said_to_be_one():
+    call = Reply("First this.", ToolCall("read", {"page": 99}), stop_reason="end_turn")
+    with FakeServer(call, call, Reply("Done")) as server:
+        (notice,) = of_type(start(server, messages=history_of(6)).events(), "notice")
+    assert "called a tool" in notice.message
+
+
+def test_a_turn_that_has_lost_its_opening_thinking_goes_on_without():
+    enabled = {"type": "enabled", "budget_tokens": 100}
+    opening = Reply(Thinking("Plan."), ToolCall("read", {"page": 1}))
+    with FakeServer(opening, respond=reader(12)) as server:
+        run = start(server, thinking=enabled)
+        events = list(run.events())
+        assert len(of_type(events, "compaction")) > 1 and not of_type(events, "notice")
+        assert "thinking" not in server.requests[-1].body
+        start(server, thinking=enabled, messages=[*run.messages, user("And?")]).until_done()
+        assert server.requests[-1].body["thinking"] == enabled
+
+
+def searched(number):
+    call = {"type": "server_tool_use", "id": f"srv_{number}", "name": "web_search", "input": {}}
+    found = [{"type": "web_search_result", "encrypted_content": "e" * 3000}]
+    return call, {"type": "web_search_tool_result", "tool_use_id": call["id"], "content": found}
+
+
+@pytest.mark.parametrize("compact_at", [3000, 150_000])
+@pytest.mark.parametrize("thinks", [False, True])
+@pytest.mark.parametrize("chain", ["paused", "paused in a call", "beside a client call"])
+def test_a_chain_of_server_side_calls_is_summarised(chain, thinks, compact_at):
+    replies, due = [], []
+    for number in range(15):
+        call, result = searched(number)
+        said = [*due, *([Thinking("Hm.", f"signature-{number}")] if thinks else []), call]
+        due = [] if chain == "paused" else [result]
+        if chain == "beside a client call":
+            replies.append(Reply(*said, ToolCall("look")))
+        else:
+            replies.append(Reply(*said, *([] if due else [result]), stop_reason="pause_turn"))
+    replies.append(Reply(*due, ENDING))
+    respond = lambda sent: summary(sent) if asks_for_summary(sent) else replies.pop(0)  # noqa: E731
+    with FakeServer(respond=respond, context_window=6000) as server:
+        run = start(server, compact_at, tools=[rillet.Tool(lambda: "rain", name="look")])
+        events = list(run.events())
+    assert run.get_final_text() == ENDING
+    assert of_type(events, "compaction") and not of_type(events, "notice")
+    for request in server.requests:
+        sent = json.dumps(request.body)
+        for number in range(15):
+            assert f'"tool_use_id": "srv_{number}"' not in sent or f'"id": "srv_{number}"' in sent
+
+
+def test_an_overflow_says_why_there_is_no_summary():
+    with (
+        FakeServer(respond=reader(3), context_window=500) as server,
+        pytest.raises(rillet.ContextOverflowError, match=r"No summary.*no older turns"),
+    ):
+        start(server).until_done()
+
+
+def test_a_model_that_starts_again_after_a_full_window_is_a_rewind():
+    def respond(sent):
+        lines = (f"Line {number} of report {len(server.requests)}." for number in range(200))
+        return summary(sent) if asks_for_summary(sent) else Reply(" ".join(lines))
+
+    with FakeServer(respond=respond, context_window=5000) as server:
+        with pytest.raises(rillet.RewindError):
+            list(start(server, 150_000, messages=history_of(4)).text_stream)
+        assert "<anchor>" in str(server.requests[2].body["messages"][-1])
+        run = start(server, 150_000, server.client(hold="all"), messages=history_of(4))
+        assert "".join(run.text_stream) == run.get_final_text()

@@ -193,3 +193,15 @@ def test_without_the_extra_a_budget_says_how_to_install_it(server, monkeypatch):
 def test_a_budget_that_is_no_amount_is_refused(server, value):
     with pytest.raises(rillet.UsageError, match="max_cost"):
         server.client().messages.run_tools(**REQUEST, max_cost=value)
+
+
+def test_a_limit_given_to_resume_holds_for_the_next(server, tmp_path):
+    server.add(CALL, CALL, CALL, Reply("Done"))
+    client = server.client(journal=rillet.Journal(tmp_path / "db"))
+    with client.messages.run_tools(**REQUEST, tools=[look], run_id="a") as run:
+        next(run.turns())
+    for limit in ({"max_cost": Decimal("0.5")}, {}, {}):
+        with pytest.raises(rillet.BudgetError):
+            client.runs.resume("a", tools=[look], **limit).until_done()
+    assert len(server.requests) == 2
+    assert client.runs.resume("a", tools=[look], max_cost=None).get_final_text() == "Done"

@@ -4,7 +4,7 @@ import pytest
 from support.wire import ASK
 
 import rillet
-from rillet.testing import FakeServer, Reply
+from rillet.testing import FakeServer, Reply, Thinking, ToolCall
 
 MARK = {"type": "ephemeral"}
 PAGE = {"type": "text", "text": "rain " * 1000}
@@ -67,3 +67,15 @@ def test_a_token_is_bound_to_its_request():
         with pytest.raises(rillet.BadRequestError) as raised:
             create(**ASK, system="Changed", resumption={"type": "enabled", "token": offer.token})
     assert raised.value.error_code == "resumption_request_changed"
+
+
+def test_a_later_step_of_a_turn_cannot_stand_without_its_opening_thinking(server):
+    request = ASK | {"thinking": {"type": "enabled", "budget_tokens": 50}, "tools": []}
+    server.add(Reply(Thinking("Plan."), ToolCall("look")), Reply(ToolCall("look")), Reply("Done"))
+    run = server.client().messages.run_tools(**request)
+    run.until_done()
+    server.add(Reply("Done"))
+    shortened = request | {"messages": ASK["messages"] + run.messages[3:5]}
+    message = server.client().messages.create(**shortened)
+    assert [attempt.status_code for attempt in message.attempts] == [400, 200]
+    assert "thinking" not in server.requests[-1].body

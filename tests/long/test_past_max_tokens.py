@@ -304,3 +304,56 @@ def test_a_stored_answer_that_the_budget_stopped_goes_on_under_a_higher_one(serv
 def test_a_limit_that_is_no_count_is_refused(server, value):
     with pytest.raises(rillet.UsageError, match="max_answer_tokens"):
         server.client().messages.stream(**ASK, max_answer_tokens=value)
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_answer_tokens": 200}])
+def test_a_whole_call_before_the_one_that_was_left_out_runs(server, limit):
+    saved = []
+
+    def save(text: str) -> str:
+        saved.append(text)
+        return "saved"
+
+    reply = Reply(ToolCall("save", {"text": "Short."}), SAVE)
+    server.add(reply, reply, Reply("Done"))
+    messages = server.client().messages
+    (call,) = messages.create(**ASK, **ENABLED, **limit).tool_calls
+    assert (call.status, call.input) == ("complete", {"text": "Short."})
+    next(messages.run_tools(**ASK, **ENABLED, **limit, tools=[save]).turns())
+    assert saved == ["Short."]
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_answer_tokens": 250}])
+def test_text_that_was_left_out_is_in_the_events_and_the_history(server, limit):
+    server.add(Reply("Well.", LONG))
+    run = server.client().messages.run_tools(**ASK, **ENABLED, **limit)
+    events = list(run.events())
+    (cut,) = of_type(events, "message_delta")[0].delta.incomplete_content
+    assert of_type(events, "rewind")[0].withdrawn
+    assert folded_text(events) + cut.text == run.get_final_text()
+    assert [block["text"] for block in run.messages[-1]["content"]] == ["Well.", cut.text]
+    with FakeServer(Reply("Yes."), Reply("Yes.")) as other:
+        for more in ([], [{"role": "user", "content": "Go on."}]):
+            other.client().messages.create(**ASK | {"messages": run.messages + more})
+    assert [len(turns[1]["content"]) for turns in sent(other, "messages")] == [1, 2]
+
+
+@either_way
+@pytest.mark.parametrize("hold", ["auto", "all"])
+def test_text_that_the_budget_stopped_stays_in_the_history(server, way, hold):
+    server.add(Reply(LONG))
+    request = GOES_ON | way | {"model": "claude-sonnet-4-6"}
+    run = server.client(hold=hold).messages.run_tools(**request, max_cost=0.002)
+    with pytest.raises(rillet.BudgetError) as raised:
+        list(run.text_stream)
+    paid = raised.value.partial.text
+    assert len(paid) > 400 and run.messages[1:] == [
+        {"role": "assistant", "content": [{"type": "text", "text": paid}]}
+    ]
+
+
+@either_way
+def test_the_fake_server_finishes_a_scripted_reply_before_it_asks_respond(way):
+    with FakeServer(Reply(LONG), respond=lambda _: Reply("Next"), cuts_at_max_tokens=True) as fake:
+        answers = [fake.client().messages.create(**GOES_ON, **way).text for _ in range(2)]
+    assert answers == [LONG, "Next"]

@@ -55,14 +55,16 @@ def marked(spec: CallSpec, endpoint: Endpoint) -> CallSpec:
     mark = _MARK if is_ours else body.get_object("cache_control")
     # A top-level mark stands for the last block, and no later request will end in turns of ours.
     added = _ADDED_TURNS.get(spec.follow_up, 0)
-    if not (is_ours or (mark and added)):
-        return spec
     end = len(body.encoded_turns) - added
-    if added or not endpoint.takes_top_level_mark:
+    # Without a second mark, a run with wide turns would pay for every write and never read.
+    last_end = _out_of_reach(body, end) if is_ours or (mark and spec.is_turn_of_run) else -1
+    if last_end >= 0 and (is_ours or not _has_own_mark(body)):
+        body = _with_mark(body, last_end, mark)
+    if (mark and added) or (is_ours and not endpoint.takes_top_level_mark):
         body = _with_mark(body.changed(without=["cache_control"]), end - 1, mark)
-    else:
+    elif is_ours:
         body = body.changed({"cache_control": mark})
-    return spec.with_body(_with_mark(body, _out_of_reach(body, end), mark) if is_ours else body)
+    return spec if body is spec.body else spec.with_body(body)
 
 
 def _out_of_reach(body: RequestBody, end: int) -> int:

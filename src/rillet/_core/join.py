@@ -25,10 +25,10 @@ _LONG_BEGINNING_LENGTH = 80
 _TELLING_ANCHOR_LENGTH = 8
 _REMARK_LENGTH = 100
 
-_APOLOGY = r"(?:oops|sorry|(?:my )?apologies|i apologi[sz]e|i(?:'m| am) sorry)\b"
+APOLOGY = r"(?:oops|sorry|(?:my )?apologies|i apologi[sz]e|i(?:'m| am) sorry)\b"
 _WAS_CUT = r"(?:cut[ -]off|cut short|interrupted|truncated)(?! (?:from|by)\b)"
 _REMARK = re.compile(
-    rf"{_APOLOGY}[^\n]{{0,50}}(?:{_WAS_CUT}|interruption(?! (?:to|in|of)\b)|where i left)"
+    rf"{APOLOGY}[^\n]{{0,50}}(?:{_WAS_CUT}|interruption(?! (?:to|in|of)\b)|where i left)"
     r"|(?:(?:it )?(?:looks|seems) (?:like|that) )?my (?:last |previous )?"
     rf"(?:message|response|answer|reply) [^\n.]{{0,25}}{_WAS_CUT}"
     r"|(?:i(?:'ll| will)? |let me )continue (?:writing |with )?my (?:last|previous) "
@@ -161,7 +161,7 @@ class AnchorReplyCheck(ReplyCheck):
         has_capital = words[:1].isupper() and not (gap and words[:2] in ("I ", "I'"))
         is_set_apart = re.search(r"[\n(\[*_]", gap) or (in_sentence and has_capital)
         is_apology = (
-            in_sentence and is_set_apart and re.match(rf"{_APOLOGY}[.!]", words, re.IGNORECASE)
+            in_sentence and is_set_apart and re.match(rf"{APOLOGY}[.!]", words, re.IGNORECASE)
         )
         return bool(
             _REMARK.match(words)

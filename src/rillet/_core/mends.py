@@ -31,7 +31,7 @@ def _without_thinking(spec: CallSpec, mend: Json) -> RequestBody:
             turns.append(turn)
         elif kept:
             turns.append(turn | {"content": kept})
-    return _with_valid_thinking(spec.body.changed({"messages": turns}))
+    return with_valid_thinking(spec.body.changed({"messages": turns}))
 
 
 def _digest_of_thinking(block: Json) -> str | None:
@@ -64,11 +64,11 @@ def _with_other_thinking(spec: CallSpec, mend: Json) -> RequestBody:
     if thinking.get("type") == "adaptive" and has_room and not forces_call:
         budget = max(_LEAST_THINKING_BUDGET, most // 2)
         enabled = {"type": "enabled", "budget_tokens": budget}
-        return _with_valid_thinking(spec.body.changed({"thinking": enabled}))
+        return with_valid_thinking(spec.body.changed({"thinking": enabled}))
     return _thinking_turned_off(spec.body)
 
 
-def _with_valid_thinking(body: RequestBody) -> RequestBody:
+def with_valid_thinking(body: RequestBody) -> RequestBody:
     """With thinking of the type "enabled", a turn that goes on must have begun with some."""
     if body.get_object("thinking").get("type") != "enabled":
         return body

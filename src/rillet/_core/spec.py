@@ -115,6 +115,8 @@ class CallSpec(msgspec.Struct, frozen=True):
     """For all the requests in the call's log."""
     may_shorten: bool = False
     """Whether the caller shortens the history after a `ContextOverflowError`, and then goes on."""
+    is_turn_of_run: bool = False
+    """Whether the request before it is known to be in the prompt cache, if it had a mark."""
 
     @property
     def model(self) -> str | None:

@@ -34,6 +34,8 @@ class Head(msgspec.Struct, frozen=True):
     pending: list[Json] = []
     verdicts: dict[str, bool | str] = {}
     error: Json | None = None
+    options: Json = {}
+    """The limits of the latest owner. If there are none, those in the first event hold."""
     format: int = FORMAT
 
     def changed(self, **fields: object) -> "Head":

@@ -31,7 +31,7 @@ MAX_ID_LENGTH = 256
 
 
 class RunStarted(Note):
-    """A run's first event: its request, and the options that are defaults for `resume`."""
+    """A run's first event: its request, and its first owner's options."""
 
 
 def result_of(future: Future[T]) -> Flow[T]:

@@ -98,7 +98,10 @@ class JournaledLoop(ToolLoop):
             "runs_tools": options.runs_tools,
             "approves_all": self._approves_all,
         }
-        return RunStarted(fields | {name: getattr(options, name) for name in CALLERS_OPTIONS})
+        return RunStarted(fields | self._callers_options())
+
+    def _callers_options(self) -> Json:
+        return {name: getattr(self._options, name) for name in CALLERS_OPTIONS}
 
     def _on_start(self, start: RunStarted) -> None:
         run_id, messages = self._follower.run_id, start["messages"]
@@ -262,7 +265,10 @@ class JournaledLoop(ToolLoop):
     def _own(self, row: Row | None) -> Flow[Message]:
         follower, log = self._follower, self.log
         head = row.head if row else Head(nonce=os.urandom(8).hex())
+        left_out = head.options.keys() & (self._left_out or ())
+        self._options = self._options._replace(**{name: head.options[name] for name in left_out})
         head = head.changed(
+            options=self._callers_options(),
             status="running",
             owner=os.urandom(8).hex(),
             lease=follower.worker.lease_seconds,

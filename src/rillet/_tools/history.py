@@ -9,7 +9,7 @@ from msgspec import Raw
 from .._client.arguments import InterruptedTurn, encode
 from .._core.log import CallStarted, RequestSent
 from .._core.spec import RequestBody, blocks_in, encoded, estimated_tokens
-from .._json import Json, as_object, load_json
+from .._json import Json, as_object, load_json, objects_in
 from .._types.blocks import ToolUseBlock
 from .._types.errors import UsageError
 from .._types.events import Event, Note
@@ -166,6 +166,8 @@ class History:
             toolset = {"toolset_name": block.toolset_name} if block.toolset_name else {}
             result = {"type": "tool_result", "tool_use_id": block.id, **toolset}
             self.calls[block.id] = Call(block, result | {"content": NOT_RUN, "is_error": True})
+        if not self.calls and message.stop_reason == "max_tokens":
+            self._add_unfinished_text(message)
         if self.calls:
             self._open_results = {
                 "role": "user",
@@ -174,6 +176,15 @@ class History:
             if self._messages is not None:
                 self._messages.append(self._open_results)
 
+    def _add_unfinished_text(self, message: Message) -> None:
+        """The server has left it out of the content, but it is part of the answer's text."""
+        cut = objects_in(message.get("incomplete_content"))
+        if (text := "".join(str(block.get("text") or "") for block in cut)).strip():
+            begun = self._turn_so_far
+            turn = {"role": "assistant", "content": [*begun, {"type": "text", "text": text}]}
+            self._end_with(turn)
+            self.messages[-1] = InterruptedTurn(turn, begun)
+
     def _take_servers_summary(self, message: Message) -> None:
         """It stands first, in place of all that was sent. One that is empty has failed."""
         blocks = [block.to_param() for block in message.content]
@@ -181,7 +192,7 @@ class History:
             self._replace(0, [encoded({"role": "assistant", "content": blocks})])
 
     def add_interrupted(self, shown: Message) -> None:
-        """The run was closed in the middle of an answer."""
+        """The run was closed, or has reached its budget, in the middle of an answer."""
         if shown.text.strip():
             begun = self._closing_blocks()
             turn = {"role": "assistant", "content": begun + sendable(shown.content, None)}

@@ -25,7 +25,13 @@ from .._json import Json, as_object
 from .._options import DEFAULT_MAX_TURNS
 from .._stream.state import StreamState
 from .._types.blocks import ToolUseBlock
-from .._types.errors import ContextOverflowError, OutputError, TurnLimitError, UsageError
+from .._types.errors import (
+    BudgetError,
+    ContextOverflowError,
+    OutputError,
+    TurnLimitError,
+    UsageError,
+)
 from .._types.events import Event, ToolStartEvent, TurnEndEvent
 from .._types.message import (
     CALLS_RUN,
@@ -37,7 +43,7 @@ from .._types.message import (
     total_usage,
 )
 from .._types.prices import price
-from .compaction import Compaction
+from .compaction import NO_SUMMARY, Compaction, with_history
 from .execution import RunTools, ToolExecution, wait_for_writers
 from .history import Call, History
 from .tool import Tool, check_fields, refusal_in
@@ -47,7 +53,7 @@ if TYPE_CHECKING:
 
 MAX_UNPARSED_TURNS = 3
 CALLERS_OPTIONS = ("max_turns", "sequential", "compact_at", "max_cost", "max_answer_tokens")
-"""Each owner of a stored run gives its own. The first one's are the defaults for `resume`."""
+"""Each owner of a stored run gives its own. The latest one's are the defaults for `resume`."""
 
 Tools = dict[str, Tool[..., Any]]
 
@@ -171,6 +177,10 @@ class ToolLoop:
         except GeneratorExit:
             self._keep_shown_text()
             raise
+        except BudgetError:
+            if self.log.call_is_open:  # text that a reader was holding back is paid for too
+                self.history.add_interrupted(self.log.shown or self.log.ahead().build())
+            raise
 
     def _keep_shown_text(self) -> None:
         if self.log.whole is None:
@@ -210,7 +220,8 @@ class ToolLoop:
 
     def _ask(self) -> Flow[None]:
         """Get the next answer, or shorten the history so that it can be had."""
-        history, compact_at, fields = self.history, self._options.compact_at, self._spec.body
+        history, compact_at = self.history, self._options.compact_at
+        fields = with_history(self._spec.body, history.turns)
         if self._options.runs_tools and "cache_control" not in fields.fields:
             fields = fields.changed({"cache_control": AUTO})
         body, thread_body = history.next_request(fields)
@@ -221,7 +232,8 @@ class ToolLoop:
             body=body,
             thread_body=thread_body,
             max_cost=_dollars(self._options.max_cost),
-            may_shorten=may_shorten and len(history.turns) > 2,
+            may_shorten=may_shorten and (len(history.turns) > 2 or history.turns_ended > 0),
+            is_turn_of_run=self._options.runs_tools,
         )
         self._check_prices()
         if not self.log.call_is_open:
@@ -234,9 +246,17 @@ class ToolLoop:
             after, self._overflow = self._overflow, None
             yield from create_message(spec, self._context, after=after)
         except ContextOverflowError as overflow:
-            if not (spec.may_shorten and (compaction := self._compaction(spec))):
+            if not compact_at:
                 raise
-            if why_not := (yield from compaction):
+            if history.size.is_compacted:
+                why_not: str | None = "The history has just been summarised."
+            elif is_bound:
+                why_not = f"{NO_SUMMARY}: The server needs it unchanged for this request."
+            elif compaction := self._compaction(spec):
+                why_not = yield from compaction
+            else:
+                why_not = f"{NO_SUMMARY}: It has no older turns that can be replaced."
+            if why_not:
                 overflow._extended(why_not)
                 raise
             self._overflow = overflow

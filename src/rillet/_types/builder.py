@@ -135,7 +135,10 @@ class MessageBuilder:
         later = (self.blocks[at] for at in range(index + 1, len(self.blocks)))
         if not takes_input(block.fields) or any(b.type != "text" or b.text for b in later):
             return block.build()
-        reason = (self.fields or {}).get("stop_reason")
+        fields = self.fields or {}
+        reason = fields.get("stop_reason")
+        if reason and fields.get("incomplete_content"):  # the model was stopped in a later block
+            return block.build()
         whole_stops = ("tool_use", "end_turn", *(["pause_turn"] * (block.type != "tool_use")))
         return block.build(reason not in whole_stops, reason in _TRUNCATING_STOPS)
 

@@ -49,7 +49,10 @@ class FakeServer:
         cuts_at_max_tokens: bool = False,
     ) -> None:
         self.requests: list[Request] = []
-        self._script = deque(script)
+        self._script = deque[Step]()
+        self._scripted: set[Reply | None] = set()
+        """The replies that the server goes on with by itself. The others are up to `respond`."""
+        self.add(*script)
         self._respond = respond
         self._models = list(models)
         self._lock = threading.Lock()
@@ -64,6 +67,8 @@ class FakeServer:
 
     def add(self, *steps: Step) -> None:
         """Lengthen the script."""
+        replies = [step for step in steps if isinstance(step, Reply)]
+        self._scripted.update(replies, (reply.on_restart for reply in replies))
         self._script.extend(steps)
 
     @property
@@ -193,7 +198,7 @@ class FakeServer:
         with self._lock:
             rendered = self._render(reply, fault, body, prompt, number)
             self._thinking.remember(body, rendered.blocks)
-            if reply.delay and not (fault or self._respond):
+            if reply.delay and not fault and self._is_scripted(reply):
                 self._model.note_paced(reply, body)
         return _responses.reply(rendered, fault, bool(body.get("stream")))
 
@@ -203,7 +208,7 @@ class FakeServer:
                 return reply
             if is_message and (reply := self._model.abandoned_reply(request.body)):
                 return reply
-            if is_message and not self._respond and (reply := self._stopped_reply(request.body)):
+            if is_message and (reply := self._stopped_reply(request.body)):
                 step = self._script[0] if self._script else reply
                 if isinstance(step, Reply):
                     return reply
@@ -218,7 +223,11 @@ class FakeServer:
 
     def _stopped_reply(self, body: Json) -> Reply | None:
         stopped = self._resumed_by(body)
-        return stopped.reply if stopped else self._model.stopped_reply(body)
+        reply = stopped.reply if stopped else self._model.stopped_reply(body)
+        return reply if self._is_scripted(reply) else None
+
+    def _is_scripted(self, reply: Reply | None) -> bool:
+        return not self._respond or reply in self._scripted
 
     def _reply_after(self, fault: Fault) -> Reply:
         reply = next((step for step in self._script if isinstance(step, Reply)), None)

@@ -201,7 +201,8 @@ class SentThinking:
             self.takes_unsigned |= not thought.signature
             if thought not in self._known.setdefault(thought.signature, []):
                 self._known[thought.signature].append(thought)
-        if reply and reply[0].get("type") not in THINKING_TYPES:
+        opening = (_turn_being_continued(turns) or turns[-1]).blocks
+        if opening and opening[0].get("type") not in THINKING_TYPES:
             self._called_without_thinking.update(str(block.get("id")) for block in reply)
 
     def validation_error(self, request: Json) -> str | None:
@@ -233,7 +234,7 @@ class SentThinking:
         return None
 
     def _lost_its_thinking(self, turn: Turn) -> bool:
-        """A script that does not think is not held against the program under test."""
+        """A script that begins a turn without thinking is not held against the program."""
         return turn.blocks[0].get("type") not in THINKING_TYPES and any(
             block.get("type") == "tool_use" and block["id"] not in self._called_without_thinking
             for block in turn.blocks
