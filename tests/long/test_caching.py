@@ -173,3 +173,11 @@ def test_a_wide_turn_gets_no_mark_beside_the_callers_marks_on_blocks():
     with FakeServer(respond=reader(24, 12)) as server:
         server.client().messages.run_tools(**JOB, **own, tools=[read]).until_done()
     assert list(map(marks, server.requests)) == [4] * 3
+
+
+def test_a_call_without_a_mark_leaves_its_history_unparsed(server, monkeypatch):
+    monkeypatch.setattr("rillet._core.spec._split_list", lambda turns: pytest.fail("parsed"))
+    server.add(Reply("Hello"))
+    asked = [{"role": "user", "content": "Hi"}]
+    with server.client().messages.stream(model="m", max_tokens=9, messages=asked) as stream:
+        assert stream.get_final_text() == "Hello"

@@ -53,14 +53,16 @@ def marked(spec: CallSpec, endpoint: Endpoint) -> CallSpec:
     if not spec.is_relayed and "cache_control" in body.fields and body.get("cache_control") is None:
         return spec.with_body(body.changed(without=["cache_control"]))  # some refuse even a null
     mark = _MARK if is_ours else body.get_object("cache_control")
+    if not mark:
+        return spec
     # A top-level mark stands for the last block, and no later request will end in turns of ours.
     added = _ADDED_TURNS.get(spec.follow_up, 0)
     end = len(body.encoded_turns) - added
     # Without a second mark, a run with wide turns would pay for every write and never read.
-    last_end = _out_of_reach(body, end) if is_ours or (mark and spec.is_turn_of_run) else -1
+    last_end = _out_of_reach(body, end) if is_ours or spec.is_turn_of_run else -1
     if last_end >= 0 and (is_ours or not _has_own_mark(body)):
         body = _with_mark(body, last_end, mark)
-    if (mark and added) or (is_ours and not endpoint.takes_top_level_mark):
+    if added or (is_ours and not endpoint.takes_top_level_mark):
         body = _with_mark(body.changed(without=["cache_control"]), end - 1, mark)
     elif is_ours:
         body = body.changed({"cache_control": mark})

@@ -50,7 +50,7 @@ _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL")
     if hasattr(socket, name)
 ]
-_SLICE_SIZE = 1 << 17
+_SLICE_SIZE = 1 << 18
 
 
 class SlicedBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):
