@@ -21,7 +21,7 @@ from support.wire import ASK, STORY
 
 import rillet
 from rillet._http import connections
-from rillet.testing import Reply, Stall
+from rillet.testing import Cut, Reply, Stall
 
 TOO_LARGE = {"type": "error", "error": {"type": "request_too_large", "message": "Over the limit"}}
 
@@ -129,6 +129,22 @@ def test_the_bodies_of_failed_requests_do_not_wait_for_a_garbage_collection(list
         tracemalloc.stop()
         gc.enable()
     assert held < 6 * size
+
+
+def test_the_bodies_of_cut_requests_do_not_wait_for_a_garbage_collection(server, connect):
+    size, client = 2_000_000, connect(retry=quick_retry(max_retries=8))
+    server.add(Cut(after="mills"), *[Cut(at=400), Cut(at=400, clean=True)] * 3, Reply(STORY))
+    ours = [tracemalloc.Filter(True, "*/rillet/_core/spec.py")]
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with client.messages.stream(**ASK, system="x" * size) as stream:
+            assert stream.get_final_text() == STORY
+        held = tracemalloc.take_snapshot().filter_traces(ours).traces
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert len(server.requests) == 8 and sum(trace.size > size for trace in held) <= 1
 
 
 @pytest.mark.parametrize("loop", ["own cause", "two causes", "context", "group"])

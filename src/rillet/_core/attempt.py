@@ -203,8 +203,10 @@ class Attempts:
             translator = endpoint.translator(spec, response)
             yield Nested(self._read(self._handler, self._handler.begin_response(), translator))
         except TransportFailure as error:
+            error.__traceback__ = None  # which would keep the body until a garbage collection
             return failures.transport_failure(error, request, spec, deadlines.exceeded())
         except ResponseError as error:
+            error.__traceback__ = None
             return failures.response_failure(error, endpoint, request, response, epoch())
         return None
 
