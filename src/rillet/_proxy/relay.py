@@ -365,8 +365,14 @@ class StreamBody:
     def _take_frames(self) -> bytes:
         """An error waits until the frames before it have been given."""
         events: list[Event] = []
+        unread = self._log.unread
+        lone = unread[0] if len(unread) == 1 else None
         try:
             while not self._error and (event := self.events.next()) is not None:
+                # A live server sends most deltas alone. One that is not held releases nothing else.
+                if event is lone and type(event) is PlainDeltaEvent and not events:
+                    self._last_event = self._now()
+                    return _frame(event)
                 if event.type not in _OWN_EVENTS:
                     events.append(event)
         except Error as error:
