@@ -32,7 +32,7 @@ _TURNS = (
     ("The order is settled: both payments went through, and the parcel leaves on Monday.",),
 )
 _OTHER_ENDING = "Both payments are made, so the parcel will be on its way early next week."
-_SUMMARY = "Word for word: "
+_SUMMARY = "See the notes under number "
 
 
 class Killed(BaseException):
@@ -53,13 +53,23 @@ class World:
         """The number of a write, "before" or "after", and "kill" or "stall"."""
         self.requests = 0
         self.processes = []
+        self.summarised = []
+
+    def _unsummarised(self, messages):
+        """A summary names the two messages that it replaces, and a request to go on follows it."""
+        text = messages[1]["content"][0].get("text", "") if len(messages) > 1 else ""
+        if _SUMMARY not in text:
+            return messages
+        return [messages[0], *self.summarised[int(text.partition(_SUMMARY)[2])], *messages[3:]]
 
     def reply(self, body):
         require(not validation_error(body), f"the API would refuse: {validation_error(body)}")
         self.requests += 1
-        said = json.dumps(_unsummarised(body["messages"]))
+        said = json.dumps(self._unsummarised(body["messages"]))
         if "your summary of it" in said:
-            turn, parts = "summary", [_SUMMARY + json.dumps(body["messages"][1:3])]
+            if (replaced := body["messages"][1:3]) not in self.summarised:
+                self.summarised.append(replaced)
+            turn, parts = "summary", [f"{_SUMMARY}{self.summarised.index(replaced)}"]
         else:
             turn = said.count('"role": "user", "content": [{"type": "tool_r')
             parts = [self._part(part) for part in _TURNS[turn]]
@@ -122,7 +132,7 @@ class World:
         require(
             all(self.ran["charge", number] <= 1 for number in (1, 2)), "a card was charged twice"
         )
-        turns = _unsummarised(history["messages"])
+        turns = self._unsummarised(history["messages"])
         require((turns != history["messages"]) == bool(self.compact_at), "the summary was lost")
         blocks = [block for turn in turns[1:] for block in turn["content"]]
         results = [block["content"] for block in blocks if block["type"] == "tool_result"]
@@ -137,14 +147,6 @@ class World:
         require(len(checker.loop.log.all_attempts) >= requests, "a request is not in the cost")
         for process in self.processes:
             process.check(checker, "".join(block.get("text", "") for block in blocks))
-
-
-def _unsummarised(messages):
-    """A summary holds the two messages that it replaces, and a request to go on follows it."""
-    text = messages[1]["content"][0].get("text", "") if len(messages) > 1 else ""
-    if _SUMMARY not in text:
-        return messages
-    return [messages[0], *json.loads(text.partition(_SUMMARY)[2]), *messages[3:]]
 
 
 class _Store:
