@@ -67,8 +67,8 @@ def test_thinking_from_before_a_change_is_saved_but_not_sent(server, run, tmp_pa
         assert run("hi", "--conversation", "c.json", *flags).returncode == 0
     bodies = [request.body for request in server.requests]
     assert list(map(thoughts, bodies)) == [[], [], ["second"]]
-    assert ("tools" in bodies[2]) == ("--read" in after)
-    assert bodies[2].keys() <= {"model", "max_tokens", "messages", "stream", "system", "tools"}
+    added = bodies[2].keys() - {"model", "max_tokens", "messages", "stream", "system"}
+    assert added == ({"tools", "cache_control"} if "--read" in after else set())
     assert thoughts(json.loads((tmp_path / "c.json").read_bytes())) == ["first", "second", "third"]
 
 

@@ -164,7 +164,7 @@ def test_usage_after_a_failure_counts_each_request_once(server, run, flags):
     server.add(call if "--read" in flags else Status(500, retry_after=0.01), Status(400))
     *_, usage, _ = run("hi", "--usage", *flags).stderr.splitlines()
     assert usage.startswith("usage: 7" if "--read" in flags else "usage: unknown")
-    assert usage.endswith("over 2 requests")
+    assert usage.endswith("over 2 requests, $0.0000")
 
 
 @pytest.mark.slow
