@@ -103,3 +103,12 @@ def test_only_a_credential_is_blanked_out_of_a_recording(server, header, is_blan
     recorder = rillet.Recorder(file := io.BytesIO())
     server.client().messages.create(**ASK, extra_headers={header: "Tolstoy"}, recorder=recorder)
     assert (b"Tolstoy" not in file.getvalue()) == is_blanked
+
+
+@pytest.mark.parametrize("odd", [float("inf"), b"bytes", {b"key": 1}, {(1, 2): 3}, object()])
+def test_what_json_cannot_hold_is_refused_at_any_depth_of_the_history(odd):
+    call = {"type": "tool_use", "id": "a", "name": "f", "input": {"rows": [[1.5, {"cell": odd}]]}}
+    messages = [*ASK["messages"], {"role": "assistant", "content": [call]}]
+
+    with pytest.raises(rillet.UsageError, match="JSON"):
+        rillet.Client(api_key="dummy").messages.stream(**ASK | {"messages": messages})

@@ -1,19 +1,20 @@
 """A call's keywords, as callers write them, to a `CallSpec`."""
 
 import base64
+import gc
 import io
 import math
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from .._core.routes import serves, spec_for
-from .._core.spec import CallSpec, Operation, RequestBody, encoded
-from .._json import Json
+from .._core.spec import CallSpec, Operation, RequestBody
+from .._json import Json, encode_json
 from .._options import NOT_GIVEN, is_given, unstreamed
 from .._types.errors import UsageError
 from .._types.record import Record
@@ -31,6 +32,7 @@ _HEADER_ARGUMENTS = {
 CALL_OPTIONS = (*_HEADER_ARGUMENTS, "extra_headers", "extra_query", "timeout", "recorder")
 """The keywords that are no part of a request's body."""
 _FILES = (os.PathLike, io.IOBase)
+_JSON_TYPES = {dict, list, str, int, float, bool, type(None), Raw}
 _NOT_TAKEN = {
     "compact_at": "It is a keyword of messages.run_tools().",
     "max_cost": "It is a keyword of messages.run_tools().",
@@ -85,7 +87,7 @@ def call_spec(
         fields["stream"] = True
     elif operation == "messages":
         timeouts = unstreamed(timeouts)
-    body = RequestBody({name: encode(value) for name, value in fields.items()})
+    body = _request_body(fields)
     betas = [betas] if isinstance(betas, str) else list(betas)
     policy = settings.retry, timeouts, settings.recovery
     spec = CallSpec(operation, body, *policy, headers, query, betas, max_answer_tokens=most)
@@ -109,29 +111,36 @@ def _without_interrupted_end(turns: list[Any]) -> list[Any]:
     return [*earlier, last | {"content": last.before}] if last.before else earlier
 
 
-def encode(value: object) -> Any:
+def _request_body(fields: Json) -> RequestBody:
+    """The history is written straight into the body's text, so that memory holds it only once."""
+    rest = {name: encode(value) for name, value in fields.items() if name != "messages"}
+    if "messages" not in fields:
+        return RequestBody(rest)
+    if text := _text_if_plain(rest | {"messages": fields["messages"]}):
+        start = len(msgspec.json.encode(rest | {"messages": Raw()})) - len("}")
+        return RequestBody(rest | {"messages": Raw(memoryview(text)[start:-1])}, text)
+    return RequestBody(rest | {"messages": encode(fields["messages"])})
+
+
+def encode(value: object) -> Raw:
     """A field's JSON text, which later changes to the caller's objects do not reach."""
-    with suppress(TypeError, ValueError, RecursionError):
+    return Raw(_text_if_plain(value) or encode_json(json_copy({"": value})[""]))
+
+
+def _text_if_plain(value: object) -> bytes | None:
+    """`None` unless it is all JSON data, since msgspec writes bytes or NaN as something else."""
+    try:
         text = msgspec.json.encode(value)  # first, since it raises for a value that holds itself
-        if _is_plain_json(value):  # msgspec would write bytes or NaN as something else
-            return msgspec.Raw(text)
-    return encoded(json_copy({"": value})[""])
-
-
-def _is_plain_json(value: object) -> bool:
-    found: list[Any] = [value]
-    for item in found:
-        kind = type(item)
-        if kind is str:
-            continue
-        if kind is dict:
-            found += item
-            found += item.values()
-        elif kind is list:
-            found += item
-        elif not (item is None or kind in (int, bool) or (kind is float and math.isfinite(item))):
-            return False
-    return True
+    except (TypeError, ValueError, RecursionError):
+        return None
+    level: list[Any] = [value]
+    while level:
+        kinds = set(map(type, level))
+        floats = [item for item in level if type(item) is float] if float in kinds else []
+        if not (kinds <= _JSON_TYPES and all(map(math.isfinite, floats))):
+            return None
+        level = gc.get_referents(*level)  # the items, and any key that is not a string
+    return text
 
 
 def json_copy(fields: Json) -> Json:

@@ -32,10 +32,10 @@ _split_list = msgspec.json.Decoder(list[Raw]).decode
 class RequestBody:
     """A request's fields, each as its JSON text. Only those that a rule asks about are parsed."""
 
-    def __init__(self, fields: Mapping[str, Raw | list[Raw]], as_received: bytes = b"") -> None:
-        """`as_received` is the text of all the fields, where a relay has it already."""
+    def __init__(self, fields: Mapping[str, Raw | list[Raw]], text: bytes = b"") -> None:
+        """`text` is that of the whole body, where the caller has it already."""
         self.fields = fields
-        self._as_received = as_received
+        self._text = text
 
     @classmethod
     def of(cls, fields: Json) -> "RequestBody":
@@ -72,7 +72,7 @@ class RequestBody:
         return RequestBody({**self.fields, "messages": [*kept, *map(encoded, turns)]})
 
     def encode(self) -> bytes:
-        return self._as_received or msgspec.json.encode(self.fields)
+        return self._text or msgspec.json.encode(self.fields)
 
 
 def encoded(value: object) -> Raw:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from .._core.log import Log
 from .._options import Hold
 from .._types.errors import RewindError
-from .._types.events import Event, Note, Restarted, RewindEvent, index_of
+from .._types.events import Event, Note, PlainDeltaEvent, Restarted, RewindEvent, index_of
 from .._types.message import Message
 
 RESTARTED = "The answer had to start again, and the new one"
@@ -121,7 +121,9 @@ class HoldTurn(Holdback):
         unread, held, ready = self._log.unread, self._held, self.ready
         while unread and not ready:
             event = unread.popleft()
-            if event.type == "message_stop":
+            if type(event) is PlainDeltaEvent:
+                (held if held or self._holds_all else ready).append(event)
+            elif event.type == "message_stop":
                 ready += (*held, event)
                 held.clear()
             elif event.type == "rewind":
