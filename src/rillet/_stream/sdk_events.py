@@ -5,13 +5,15 @@ Their snapshots are built only when they are read.
 
 from typing import Any, ClassVar, Literal
 
+import msgspec
+
 from .._core.log import Log
 from .._json import Json, as_object
 from .._options import Hold
 from .._types.blocks import Block, Citation
 from .._types.builder import BlockBuilder
 from .._types.events import BlockStopEvent, Event
-from .._types.record import Serializable, wire_of
+from .._types.record import Record, Serializable, wire_of
 from .._types.tool_input import Change, InputPreview
 from .revisable import Revisable
 
@@ -37,112 +39,93 @@ class Progress:
         return self._preview, self._changes
 
 
-class HelperEvent(Serializable):
-    __slots__ = ("_count", "_piece", "_progress", "index")
-    _fields: ClassVar[tuple[str, ...]]
+class HelperEvent(msgspec.Struct, Serializable, eq=False):
+    index: int
+    piece: str
+    progress: Progress
+    count: int
+    """The characters, citations or fragments that the block has, with this event."""
+    _field: ClassVar[str]  # the one that holds what is new
 
-    def __init__(self, index: int, piece: str, progress: Progress, count: int) -> None:
-        self.index = index
-        self._piece = piece
-        self._progress = progress
-        self._count = count
-
-    def _as_dict(self) -> Json:
-        return {name: _plain(getattr(self, name)) for name in ("type", *self._fields)}
+    def _as_dict(self) -> Any:
+        fields = {name: getattr(self, name) for name in ("type", self._field, "snapshot")}
+        return msgspec.to_builtins(fields, enc_hook=wire_of)
 
     def __repr__(self) -> str:
-        first = self._fields[0]
-        return f"{type(self).__name__}({first}={getattr(self, first)!r})"
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return value.to_dict() if isinstance(value, Citation) else value
+        return f"{type(self).__name__}({self._field}={getattr(self, self._field)!r})"
 
 
 class _GrowingEvent(HelperEvent):
-    __slots__ = ()
-
     @property
     def snapshot(self) -> str:
         """The block's text up to and with this delta."""
-        return self._progress.block.text[: self._count]
+        return self.progress.block.text[: self.count]
 
 
 class TextEvent(_GrowingEvent):
-    __slots__ = ()
-    _fields = ("text", "snapshot")
     type: ClassVar[Literal["text"]] = "text"
+    _field = "text"
 
     @property
     def text(self) -> str:
-        return self._piece
+        return self.piece
 
 
 class ThinkingEvent(_GrowingEvent):
-    __slots__ = ()
-    _fields = ("thinking", "snapshot")
     type: ClassVar[Literal["thinking"]] = "thinking"
+    _field = "thinking"
 
     @property
     def thinking(self) -> str:
-        return self._piece
+        return self.piece
 
 
-class SignatureEvent(HelperEvent):
-    __slots__ = ()
-    _fields = ("signature",)
-    type: ClassVar[Literal["signature"]] = "signature"
-
-    @property
-    def signature(self) -> str:
-        return self._piece
+class SignatureEvent(Record):
+    type: Literal["signature"]
+    signature: str
+    index: int
 
 
 class CitationEvent(HelperEvent):
-    __slots__ = ()
-    _fields = ("citation", "snapshot")
     type: ClassVar[Literal["citation"]] = "citation"
+    _field = "citation"
 
     @property
     def citation(self) -> Citation:
-        return Citation(as_object(self._progress.block.citations[self._count - 1]))
+        return Citation(as_object(self.progress.block.citations[self.count - 1]))
 
     @property
     def snapshot(self) -> list[Citation]:
-        return [Citation(as_object(item)) for item in self._progress.block.citations[: self._count]]
+        return [Citation(as_object(item)) for item in self.progress.block.citations[: self.count]]
 
 
 class InputJsonEvent(HelperEvent):
     """A fragment of tool input. `changes` and `snapshot` are for display only."""
 
-    __slots__ = ()
-    _fields = ("partial_json", "snapshot")
     type: ClassVar[Literal["input_json"]] = "input_json"
+    _field = "partial_json"
 
     @property
     def partial_json(self) -> str:
-        return self._piece
+        return self.piece
 
     @property
     def changes(self) -> list[Change]:
         """What this fragment added to the input."""
-        return self._progress.preview_after(self._count)[1]
+        return self.progress.preview_after(self.count)[1]
 
     @property
     def snapshot(self) -> Json:
         """The whole input so far, partial strings included."""
-        return self._progress.preview_after(self._count)[0].value or {}
+        return self.progress.preview_after(self.count)[0].value or {}
 
 
 AnyHelperEvent = TextEvent | ThinkingEvent | SignatureEvent | CitationEvent | InputJsonEvent
 StreamEvent = Event | AnyHelperEvent
 
-_GROWING: dict[str, type[AnyHelperEvent]] = {
+_GROWING: dict[str, type[TextEvent | ThinkingEvent]] = {
     "text_delta": TextEvent,
     "thinking_delta": ThinkingEvent,
-    "input_json_delta": InputJsonEvent,
 }
 
 
@@ -194,18 +177,17 @@ class WithHelperEvents(Revisable):
         progress = self._progress.get(index)
         if progress is None or progress.block is not block:
             progress = self._progress[index] = Progress(block)
-        if delta.type == "signature_delta":
-            return SignatureEvent(index, delta.signature, progress, 0)
+        if delta.type in _GROWING:
+            piece = block.pieces[-1]
+            # Another view may have read the block's beginning.
+            progress.length = progress.length + len(piece) if progress.length else len(block.text)
+            return _GROWING[delta.type](index, piece, progress, progress.length)
+        if delta.type == "input_json_delta":
+            progress.fragments = progress.fragments or ["".join(block.pieces[:-1])]
+            progress.fragments.append(delta.partial_json)
+            return InputJsonEvent(index, delta.partial_json, progress, len(progress.fragments))
         if delta.type == "citations_delta":
             return CitationEvent(index, "", progress, len(block.citations))
-        if delta.type not in _GROWING:
-            return None
-        piece = block.pieces[-1]
-        if not progress.fragments:  # another view may have read the block's beginning
-            progress.fragments.append("".join(block.pieces[:-1]))
-            progress.length = len(progress.fragments[0])
-        progress.length += len(piece)
-        if delta.type == "input_json_delta":
-            progress.fragments.append(piece)
-            return InputJsonEvent(index, piece, progress, len(progress.fragments))
-        return _GROWING[delta.type](index, piece, progress, progress.length)
+        if delta.type == "signature_delta":
+            return SignatureEvent({"type": "signature", "signature": delta.signature}, index=index)
+        return None

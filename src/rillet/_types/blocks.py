@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._json import Json, as_object, dump_json
-from .record import Record
+from .record import Record, classes_by_type
 from .tool_input import Status, ToolInput
 
 THINKING_TYPES = ("thinking", "redacted_thinking")
@@ -169,13 +169,7 @@ ContentBlock = (
     | OtherBlock
 )
 
-_CLASSES: dict[str, type[ContentBlock]] = {
-    "text": TextBlock,
-    "thinking": ThinkingBlock,
-    "redacted_thinking": RedactedThinkingBlock,
-    "tool_use": ToolUseBlock,
-    "compaction": CompactionBlock,
-}
+_CLASSES: dict[str, type[ContentBlock]] = classes_by_type(ContentBlock)
 
 
 def block_class(wire: Json) -> type[ContentBlock]:

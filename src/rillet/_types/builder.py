@@ -60,10 +60,8 @@ class BlockBuilder:
             wire[self.type] = self.text
             local["_open"] = not self.closed
         elif takes_input(self.fields):
-            parsed = local["_parsed"] = self._parse_input(
-                may_lack_input, self.closed and not cut_off
-            )
-            wire["input"] = parsed.input
+            parsed = self._parse_input(may_lack_input, finished=self.closed and not cut_off)
+            wire["input"], local["_parsed"] = parsed.input, parsed
         if self.citations:
             earlier = wire.get("citations")
             wire["citations"] = (earlier if isinstance(earlier, list) else []) + self.citations
@@ -139,15 +137,15 @@ class MessageBuilder:
         reason = fields.get("stop_reason")
         if reason and fields.get("incomplete_content"):  # the model was stopped in a later block
             return block.build()
-        whole_stops = ("tool_use", "end_turn", *(["pause_turn"] * (block.type != "tool_use")))
-        return block.build(reason not in whole_stops, reason in _TRUNCATING_STOPS)
+        is_paused = reason == "pause_turn" and block.type != "tool_use"
+        is_whole = is_paused or reason in ("tool_use", "end_turn")
+        return block.build(may_lack_input=not is_whole, cut_off=reason in _TRUNCATING_STOPS)
 
     def build(self, attempts: Sequence[Attempt] = (), headers: Headers | None = None) -> Message:
         fields = dict(self.fields or {"type": "message", "role": "assistant", "stop_reason": None})
         content = [self.build_block(index) for index in range(len(self.blocks))]
         for block in self.blocks:
             if block.type == "fallback":
-                fields["model"] = as_object(block.fields.get("to")).get(
-                    "model", fields.get("model")
-                )
+                successor = as_object(block.fields.get("to"))
+                fields["model"] = successor.get("model", fields.get("model"))
         return Message(fields, content, attempts, headers)

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import msgspec
 
-from .._json import Json, as_object
+from .._json import Json
 from .blocks import Citation, ContentBlock, ToolUseBlock, block_class
 from .message import Attempt, Message, Usage
-from .record import Record, Serializable
+from .record import Record, Serializable, classes_by_type
 
 if TYPE_CHECKING:
     from .errors import Error
@@ -64,10 +64,7 @@ class SignatureDelta(Record):
 
 class CitationsDelta(Record):
     type: Literal["citations_delta"]
-
-    @property
-    def citation(self) -> Citation:
-        return Citation(as_object(self._wire.get("citation")))
+    citation: Citation
 
 
 class CompactionDelta(Record):
@@ -77,16 +74,12 @@ class CompactionDelta(Record):
 
 
 class _ThinkingRecord(Record):
+    type: Literal["thinking_delta"]
     estimated_tokens: int | None
 
 
 OtherDelta = SignatureDelta | CitationsDelta | CompactionDelta
-_DELTA_CLASSES: dict[str, Any] = {
-    "signature_delta": SignatureDelta,
-    "citations_delta": CitationsDelta,
-    "compaction_delta": CompactionDelta,
-    "thinking_delta": _ThinkingRecord,
-}
+_DELTA_CLASSES = classes_by_type(OtherDelta | _ThinkingRecord)
 
 
 class DeltaEvent(_EventRecord):
@@ -105,10 +98,7 @@ class DeltaEvent(_EventRecord):
 
 class MessageStartEvent(_EventRecord):
     type: Literal["message_start"]
-
-    @property
-    def message(self) -> Message:
-        return Message(self._wire["message"], ())
+    message: Message
 
 
 class BlockStartEvent(_EventRecord):
@@ -138,16 +128,10 @@ class MessageDelta(Record):
 
 class MessageDeltaEvent(_EventRecord):
     type: Literal["message_delta"]
+    delta: MessageDelta
+    usage: Usage
     context_management: Any
     input_transformations: Any
-
-    @property
-    def delta(self) -> MessageDelta:
-        return MessageDelta(self._wire["delta"])
-
-    @property
-    def usage(self) -> Usage:
-        return Usage(self._wire["usage"])
 
 
 class MessageStopEvent(_EventRecord):
@@ -243,9 +227,7 @@ class Note(UnknownEvent):
 class Restarted(Note):
     """Another response now gives the answer."""
 
-    @property
-    def start(self) -> MessageStartEvent:
-        return MessageStartEvent(self._wire["start"])
+    start: MessageStartEvent
 
 
 Event = (
@@ -265,22 +247,7 @@ Event = (
     | CompactionEvent
     | UnknownEvent
 )
-
-
-_CLASSES: dict[str, Any] = {
-    "message_start": MessageStartEvent,
-    "content_block_start": BlockStartEvent,
-    "content_block_stop": BlockStopEvent,
-    "message_delta": MessageDeltaEvent,
-    "message_stop": MessageStopEvent,
-    "retry": RetryEvent,
-    "rewind": RewindEvent,
-    "notice": NoticeEvent,
-    "tool_start": ToolStartEvent,
-    "tool_result": ToolResultEvent,
-    "turn_end": TurnEndEvent,
-    "compaction": CompactionEvent,
-}
+_CLASSES = classes_by_type(Event)
 
 
 def event_from_dict(wire: Json) -> Event:

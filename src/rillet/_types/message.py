@@ -304,8 +304,7 @@ def _sum(usages: Sequence[Usage]) -> Usage:
     for usage in usages:
         total = _add(total, wire_of(usage))
         # The API reports the tokens of a compaction or an advisor here alone.
-        iterations = usage.get("iterations")
-        for part in map(as_object, iterations if isinstance(iterations, list) else ()):
+        for part in objects_in(usage.get("iterations")):
             if part.get("type") in ("compaction", "advisor_message"):
                 total = _add(total, {key: part[key] for key in part.keys() - {"type", "model"}})
     return Usage(total, incomplete=any(usage.incomplete for usage in usages))

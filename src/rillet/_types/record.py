@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import KeysView
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, get_args
 
 import msgspec
 
@@ -17,14 +17,15 @@ class Serializable:
 
     __slots__ = ()
 
-    def _as_dict(self) -> Json:
-        copy: Json = msgspec.to_builtins(self)
-        return copy
+    def _as_dict(self) -> Any:
+        return msgspec.to_builtins(self)
 
     def to_dict(self, *, mode: str = "python", exclude_none: bool = False, **_: Any) -> Json:
         """A fresh copy, in the wire's shape. It is JSON data, whatever the `mode`."""
         fields: Json = _without_nulls(self._as_dict()) if exclude_none else self._as_dict()
         return fields
+
+    model_dump = to_dict
 
     def __getitem__(self, key: str) -> Any:
         return self._as_dict()[key]
@@ -36,23 +37,23 @@ class Serializable:
         return self[key] if key in self else default  # noqa: SIM401
 
     def keys(self) -> KeysView[str]:
-        return self._as_dict().keys()
+        return self.to_dict().keys()
 
     def to_json(self, *, indent: int | None = 2, **options: Any) -> str:
         return self.model_dump_json(indent=indent, **options)
 
-    def model_dump(self, *, exclude_none: bool = False, **_: Any) -> Json:
-        return self.to_dict(exclude_none=exclude_none)
-
     def model_dump_json(self, *, indent: int | None = None, **options: Any) -> str:
-        return json.dumps(self.model_dump(**options), indent=indent, ensure_ascii=False)
+        return json.dumps(self.to_dict(**options), indent=indent, ensure_ascii=False)
 
 
 class Record(Serializable):
-    """Fields read as attributes or by key. An annotated field that did not arrive is `None`."""
+    """Fields read as attributes or by key.
+
+    An annotated field that did not arrive is `None`. One annotated as a record has that class.
+    """
 
     _wire: Json
-    _annotated: ClassVar[frozenset[str]] = frozenset()
+    _annotated: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, wire: Json, /, **local: Any) -> None:
         """`local` attributes are our own bookkeeping, which `to_dict()` leaves out."""
@@ -60,7 +61,7 @@ class Record(Serializable):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._annotated |= frozenset(cls.__annotations__)
+        cls._annotated = cls._annotated | cls.__annotations__
 
     def _field(self, name: str) -> Any:
         if not name.startswith("_"):
@@ -69,7 +70,7 @@ class Record(Serializable):
                 value = self._wire[key]
                 if isinstance(value, str | int):  # so that the next read is a plain one
                     self.__dict__[name] = value
-                return _view(value)
+                return _view(value, self._annotated.get(key))
             if key in self._annotated:
                 return None
         raise AttributeError(f"{type(self).__name__} has no field {name!r}")
@@ -77,11 +78,10 @@ class Record(Serializable):
     if not TYPE_CHECKING:  # a type checker that saw it would pass any misspelt name
         __getattr__ = _field
 
-    def __setattr__(self, name: str, value: object) -> NoReturn:
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; change a to_dict() copy")
 
-    def __delattr__(self, name: str) -> NoReturn:
-        self.__setattr__(name, None)
+    __delattr__ = __setattr__
 
     def __getitem__(self, key: str) -> Any:
         return msgspec.to_builtins(self._wire[key])
@@ -96,9 +96,8 @@ class Record(Serializable):
         fields = ", ".join(f"{key}={value!r}" for key, value in self._wire.items())
         return f"{type(self).__name__}({fields})"
 
-    def _as_dict(self) -> Json:
-        copy: Json = msgspec.to_builtins(self._wire)
-        return copy
+    def _as_dict(self) -> Any:
+        return msgspec.to_builtins(self._wire)
 
 
 def _without_nulls(value: Any) -> Any:
@@ -113,9 +112,10 @@ def _without_nulls(value: Any) -> Any:
     }
 
 
-def _view(value: Any) -> Any:
+def _view(value: Any, annotation: Any = None) -> Any:
     if isinstance(value, dict):
-        return Record(value)
+        is_record = isinstance(annotation, type) and issubclass(annotation, Record)
+        return annotation(value) if is_record else Record(value)
     if isinstance(value, list):
         return [_view(item) for item in value]
     return value
@@ -124,3 +124,9 @@ def _view(value: Any) -> Any:
 def wire_of(record: Record) -> Json:
     """The record's own fields, not a copy: for the core, which never changes them."""
     return record._wire
+
+
+def classes_by_type(union: object) -> dict[str, Any]:
+    """The records of a union, under each `type` that their annotations allow."""
+    records = [kind for kind in get_args(union) if issubclass(kind, Record)]
+    return {name: kind for kind in records for name in get_args(kind._annotated["type"])}

@@ -4,10 +4,10 @@ import re
 from codecs import BOM_UTF8
 from contextlib import suppress
 
-from .._json import Json
+from .._json import Json, parse_json
 from .errors import IncompleteResponse, InStreamError, NotAnAPIResponse, TooLarge
 from .normalize import Normalizer
-from .sse import SSEDecoder, decode_document, decode_event, play_message
+from .sse import SSEDecoder, decode_event
 
 MAX_MESSAGE_BYTES = 256 << 20
 # An event that is more than a plain delta takes more memory than its bytes. Charging for that
@@ -15,6 +15,8 @@ MAX_MESSAGE_BYTES = 256 << 20
 _EVENT_OVERHEAD = 512
 _OPENING_BYTES = 4096
 _SSE_FIELD = re.compile(rb"^(?:data|event|id|retry)?:", re.MULTILINE)
+_JSON_LINES = re.compile(rb"\{.*\}\r?\n\{")
+_NEITHER = "is neither an event stream nor a message"
 
 
 class Document:
@@ -27,13 +29,31 @@ class Document:
         _check_size(len(self.data) + len(chunk))
         self.data += chunk
 
+    @property
+    def opening(self) -> bytes:
+        return _significant(bytes(self.data[:_OPENING_BYTES]))
+
     def finish(self, field: str, kind: type) -> Json:
-        opening = _significant(bytes(self.data[:_OPENING_BYTES]))
-        if opening[:1] not in (b"{", b""):
-            raise NotAnAPIResponse("is not a JSON object", opening)
-        document = decode_document(self.data)
+        """The object, which must have a `field` of that `kind`."""
+        document = self.parse()
         if not isinstance(document.get(field), kind):
-            raise NotAnAPIResponse(f"has no {field!r}", opening)
+            raise NotAnAPIResponse(f"has no {field!r}", self.opening)
+        return document
+
+    def parse(self) -> Json:
+        opening = self.opening
+        try:
+            document = parse_json(self.data)
+        except ValueError:
+            if _JSON_LINES.match(opening):
+                raise NotAnAPIResponse("is JSON lines, not a Messages stream", opening) from None
+            if opening[:1] in (b"{", b""):
+                raise IncompleteResponse("the JSON body does not decode", opening) from None
+            document = None
+        if not isinstance(document, dict):
+            raise NotAnAPIResponse("is not a JSON object", opening)
+        if document.get("type") == "error" or document.get("error"):
+            raise InStreamError(document)
         return document
 
 
@@ -72,31 +92,37 @@ class MessageBody:
             if opening.startswith(b"{"):
                 self._document = Document()
                 return earlier + chunk
-            self._is_stream = bool(
-                _SSE_FIELD.search(opening[:_OPENING_BYTES].replace(b"\r", b"\n"))
-            )
+            lines = opening[:_OPENING_BYTES].replace(b"\r", b"\n")
+            self._is_stream = bool(_SSE_FIELD.search(lines))
             if not opening:
                 self._opening = self._opening[: len(BOM_UTF8)]
             elif not self._is_stream and len(opening) >= _OPENING_BYTES:
-                raise self._foreign()
+                raise NotAnAPIResponse(_NEITHER, opening)
         return chunk
 
     def end(self) -> None:
         """The body has ended cleanly."""
+        opening = _significant(self._opening)
         if self._document is not None:
-            if self._streamed:
-                self._normalizer.notice("not_a_stream", "A whole message came in place of events.")
-            self._normalizer.play(play_message(self._document.data))
-        elif not self._is_stream:
-            opening = _significant(self._opening)
-            if not any(field.startswith(opening) for field in (b"event", b"data", b"id", b"retry")):
-                raise self._foreign()
-            raise IncompleteResponse("the response was empty")
-        else:
+            self._play_message(self._document)
+        elif self._is_stream:
             self._check_unfinished_frame()
             # One unknown event may be a gateway's own, before a cut.
             if not self._normalizer.begun and len(self._normalizer.unknown_types) > 1:
-                raise NotAnAPIResponse("is a stream of some other API", _significant(self._opening))
+                raise NotAnAPIResponse("is a stream of some other API", opening)
+        elif any(field.startswith(opening) for field in (b"event", b"data", b"id", b"retry")):
+            raise IncompleteResponse("the response was empty")
+        else:
+            raise NotAnAPIResponse(_NEITHER, opening)
+
+    def _play_message(self, document: Document) -> None:
+        if self._streamed:
+            self._normalizer.notice("not_a_stream", "A whole message came in place of events.")
+        message = document.parse()
+        if message.get("type") != "message" and not isinstance(message.get("content"), list):
+            raise NotAnAPIResponse("is not a message", document.opening)
+        self._normalizer.play({"type": "message_start", "message": message})
+        self._normalizer.play({"type": "message_stop"})
 
     def _check_unfinished_frame(self) -> None:
         """A frame that lacks its blank line is dropped, but an error must not be missed."""
@@ -105,11 +131,6 @@ class MessageBody:
                 event = decode_event(name, data) if data.rstrip().endswith(b"}") else None
                 if event and event["type"] == "error":
                     raise InStreamError(event)
-
-    def _foreign(self) -> NotAnAPIResponse:
-        return NotAnAPIResponse(
-            "is neither an event stream nor a message", _significant(self._opening)
-        )
 
 
 def _significant(opening: bytes) -> bytes:

@@ -7,7 +7,7 @@ ends. No reader is then given anything that would have to be taken back.
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple, TypeGuard
+from functools import cached_property
 
 from .._json import Json, dump_json
 from .._types.blocks import takes_input
@@ -18,6 +18,7 @@ from .._types.events import (
     Event,
     InputJsonDelta,
     PlainDeltaEvent,
+    block_start,
     rewind,
     with_index,
 )
@@ -27,6 +28,7 @@ from .errors import IncompleteResponse
 
 CALL = "call"
 GROWING_FIELD = {"text": "text", "thinking": "thinking", CALL: "partial_json"}
+STARTED_TWICE = "A block was started twice; read as one block."
 
 
 class WireBlock:
@@ -42,6 +44,12 @@ class WireBlock:
         self.started_again = False
         self.fragments: list[str] | None = [] if start["type"] == "tool_use" else None
         """A client call's input so far, to tell a repeat of it from another call."""
+        self.rest: list[str] = []
+        """The input of later blocks that turned out to carry more of this call."""
+        self.original: WireBlock | None = None
+        """Of a possible repeat, the first call with this id and name."""
+        self.continues: WireBlock | None = None
+        """The call whose start this may merely repeat."""
 
     def is_repeated_by(self, start: Json) -> bool:
         if self.closed and self.signed:  # more thinking would void the signature
@@ -66,24 +74,26 @@ class WireBlock:
             return self.fragments[-1].rstrip()[-1:] in ("}", "")
         return bool(self.start.get("input"))
 
+    @cached_property
+    def was_whole(self) -> bool:
+        """Whether its own input parses. Only for a response that has ended."""
+        return bool(self.input_text) and parse_tool_input(self.input_text).input is not None
+
+    def meaning(self) -> bytes:
+        """The same for two calls with the same input, however it is spelled."""
+        parsed = parse_tool_input([self.input_text, *self.rest])
+        return dump_json(parsed.raw_input if parsed.input is None else parsed.input, sort_keys=True)
+
 
 BlockEvent = BlockStartEvent | PlainDeltaEvent | DeltaEvent | BlockStopEvent
-
-
-class _PossibleRepeat(NamedTuple):
-    block: WireBlock
-    original: WireBlock
-    """The first call with this id and name."""
-    may_continue: WireBlock | None
-    """The call whose start this may merely repeat."""
 
 
 class CallFilter:
     """Stands between the router and its output."""
 
     def __init__(self, emit: Callable[[Event], None], notice: Callable[[str, str], None]) -> None:
-        self.repeats: dict[int, _PossibleRepeat] = {}
-        """By index. While there are any, events are held."""
+        self.repeats: dict[int, WireBlock] = {}
+        """The possible repeats, by index. While there are any, events are held."""
         self._emit = emit
         self._notice = notice
         self._held: list[BlockEvent] = []
@@ -98,16 +108,14 @@ class CallFilter:
         call_id, name = start.get("id"), start.get("name")
         if not (name and isinstance(name, str)):
             raise IncompleteResponse("a tool call has no name", dump_json(start))
-        namesakes = self._calls.setdefault(call_id, {}) if _is_id(call_id) else {}
-        if may_continue and may_continue.index in self.repeats:
-            original: WireBlock | None = self.repeats[may_continue.index].original
-        else:
-            original = may_continue or namesakes.get(name)
-        if original:
-            self.repeats[block.index] = _PossibleRepeat(block, original, may_continue)
+        has_id = isinstance(call_id, str) and bool(call_id.strip())
+        namesakes = self._calls.setdefault(str(call_id), {}) if has_id else {}
+        if earlier := may_continue or namesakes.get(name):
+            block.original, block.continues = earlier.original or earlier, may_continue
+            self.repeats[block.index] = block
             return start
         namesakes[name] = block
-        return start if _is_id(call_id) and len(namesakes) == 1 else self._with_new_id(start)
+        return start if has_id and len(namesakes) == 1 else self._with_new_id(start)
 
     def _with_new_id(self, start: Json) -> Json:
         self._notice("call_id", "A tool call had no id of its own; it was given one.")
@@ -129,69 +137,43 @@ class CallFilter:
 
     def release(self) -> None:
         """Decide what each possible repeat is, and pass on what was held."""
-        rests = self._rests()
-        dropped = {part.index for parts in rests.values() for part in parts}
-        dropped |= self._duplicates(rests, dropped)
-        held = [event for event in self._held if event.index not in dropped]
-        for index, parts in rests.items():
-            if index not in dropped and (text := _input_of(parts)):
-                held.append(PlainDeltaEvent(InputJsonDelta(text), index))
-        held.sort(key=lambda event: (event.index, event.type == "content_block_stop"))
         first = next(iter(self.repeats), None)
+        dropped = self._merge_rests() | self._duplicates()
+        held = [event for event in self._held if event.index not in dropped]
+        held.sort(key=lambda event: (event.index, event.type == "content_block_stop"))
         new_index: dict[int, int] = {}
         for event in held:
             if isinstance(event, BlockStartEvent) and first is not None:
                 new_index[event.index] = first + len(new_index)
                 if event.index in self.repeats:
-                    wire = wire_of(event)
-                    start = self._with_new_id(wire["content_block"])
-                    event = BlockStartEvent(wire | {"content_block": start})
+                    start = self._with_new_id(event["content_block"])
+                    event = block_start(event.index, start, wire_of(event))
             self._emit(with_index(event, new_index.get(event.index, event.index)))
         self.repeats, self._held = {}, []
 
-    def _rests(self) -> dict[int, list[WireBlock]]:
-        """For a call's index, the later blocks that only carry more of its input."""
-        rests: dict[int, list[WireBlock]] = {}
-        belongs_to: dict[int, WireBlock] = {}
-        is_whole: dict[int, bool] = {}
-        for block, _, earlier in self.repeats.values():
-            if earlier is None:
+    def _merge_rests(self) -> set[int]:
+        """Join to its call each block that only carries more input. Returns their indexes."""
+        merged: dict[int, WireBlock] = {}
+        for index, block in list(self.repeats.items()):
+            if block.continues is None:
                 continue
-            call = belongs_to.get(earlier.index, earlier)
-            if call.index not in is_whole:
-                text = call.input_text
-                is_whole[call.index] = bool(text) and parse_tool_input(text).input is not None
-            if not (is_whole[call.index] and block.input_text.strip()):
-                self._notice(
-                    "repeated_block_start", "A block was started twice; read as one block."
-                )
-                belongs_to[block.index] = call
-                rests.setdefault(call.index, []).append(block)
-        return rests
+            call = merged.get(block.continues.index, block.continues)
+            if not (call.was_whole and block.input_text.strip()):
+                self._notice("repeated_block_start", STARTED_TWICE)
+                merged[index] = call
+                del self.repeats[index]
+                if text := block.input_text:
+                    call.rest.append(text)
+                    self._held.append(PlainDeltaEvent(InputJsonDelta(text), call.index))
+        return set(merged)
 
-    def _duplicates(self, rests: dict[int, list[WireBlock]], merged: set[int]) -> set[int]:
-        def meaning(call: WireBlock) -> bytes:
-            parsed = parse_tool_input(_input_of([call, *rests.get(call.index, ())]))
-            value = parsed.raw_input if parsed.input is None else parsed.input
-            return dump_json(value, sort_keys=True)
-
-        inputs: dict[int, set[bytes]] = {}
+    def _duplicates(self) -> set[int]:
+        originals = {block.original for block in self.repeats.values()}
+        seen: set[object] = {(call, call.meaning()) for call in originals if call}
         duplicates = set()
-        for block, original, _ in self.repeats.values():
-            if block.index in merged:
-                continue
-            if original.index not in inputs:
-                inputs[original.index] = {meaning(original)}
-            if (given := meaning(block)) in inputs[original.index]:
+        for block in self.repeats.values():
+            if (identity := (block.original, block.meaning())) in seen:
                 self._notice("repeated_call", "A tool call came twice; it counts once.")
                 duplicates.add(block.index)
-            inputs[original.index].add(given)
+            seen.add(identity)
         return duplicates
-
-
-def _is_id(value: object) -> TypeGuard[str]:
-    return isinstance(value, str) and bool(value.strip())
-
-
-def _input_of(parts: list[WireBlock]) -> str:
-    return "".join(part.input_text for part in parts)

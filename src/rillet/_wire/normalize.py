@@ -4,8 +4,6 @@ The closing `message_delta` and `message_stop` are not made here: whether this r
 answer is the core's to say. What the deltas said is gathered in `fields` and `extra_event_fields`.
 """
 
-from collections.abc import Iterable
-
 from .._json import Json, as_object, without_nulls
 from .._types.events import (
     NO_INDEX,
@@ -15,6 +13,7 @@ from .._types.events import (
     PlainDeltaEvent,
     UnknownEvent,
 )
+from .._types.prices import INPUT_COUNTS
 from .errors import IncompleteResponse, InStreamError
 from .router import BlockRouter
 from .sse import NOT_PLAIN, Frame, decode_event, decode_plain_delta
@@ -24,7 +23,6 @@ _FAILED_STOPS = ("error", "network_error")
 # Gateways add these as a matter of course, even after the model's own reason.
 _ROUTINE_STOPS = ("end_turn", "tool_use")
 _CONTENT_FIELDS = ("text", "thinking", "partial_json")
-_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _GUARDRAIL = "amazon-bedrock-guardrailAction"
 _NO_ROUTE: tuple[int, type | None, int, list[str] | None] = (NO_INDEX, None, NO_INDEX, None)
 _OUR_TYPES = (
@@ -59,9 +57,9 @@ class Normalizer:
         self._begin({})
 
     def _begin(self, message: Json) -> None:
-        self.header = {key: value for key, value in message.items() if key not in _STOP_FIELDS}
-        self.header.pop("content", None)
-        self.usage = as_object(self.header.pop("usage", None))
+        apart = ("content", "usage", *_STOP_FIELDS)
+        self.header = {key: value for key, value in message.items() if key not in apart}
+        self.usage = as_object(message.get("usage"))
         self.fields = {key: message[key] for key in _STOP_FIELDS if key in message}
         self.extra_event_fields: Json = {}
         # A reason in the start counts only once the message is seen to be whole.
@@ -107,38 +105,37 @@ class Normalizer:
         if event is None:
             self.idle_frames += 1
         else:
-            self.play([event])
+            self.play(event)
 
-    def play(self, events: Iterable[Json]) -> None:
+    def play(self, event: Json) -> None:
         self._route = _NO_ROUTE
-        for event in events:
-            if event.get(_GUARDRAIL) == "INTERVENED":  # the stop reason does not show it
-                self.extra_event_fields |= {_GUARDRAIL: "INTERVENED"}
-                self.notice("guardrail", "A Bedrock guardrail blocked or changed the answer.")
-            match event["type"]:
-                case "content_block_start":
-                    if self._before_block_event(event):
-                        self.router.start(event)
-                case "content_block_delta":
-                    if self._before_block_event(event):
-                        self.router.delta(event)
-                case "content_block_stop" if not self._stream_repeats:
-                    self.router.stop(event)
-                case "error":
-                    raise InStreamError(event)
-                case kind if self.stopped:
-                    self._stream_repeats |= kind == "message_start" and bool(self.router.blocks)
-                    self.idle_frames += 1
-                case "message_start":
-                    self._message_start(event)
-                case "message_delta":
-                    self._message_delta(event)
-                case "message_stop":
-                    self._message_stop(event)
-                case "message" if "content" in event:
-                    self._whole_message(event)
-                case _:
-                    self._unknown(event)
+        if event.get(_GUARDRAIL) == "INTERVENED":  # the stop reason does not show it
+            self.extra_event_fields |= {_GUARDRAIL: "INTERVENED"}
+            self.notice("guardrail", "A Bedrock guardrail blocked or changed the answer.")
+        match event["type"]:
+            case "content_block_start":
+                if self._before_block_event(event):
+                    self.router.start(event)
+            case "content_block_delta":
+                if self._before_block_event(event):
+                    self.router.delta(event)
+            case "content_block_stop" if not self._stream_repeats:
+                self.router.stop(event)
+            case "error":
+                raise InStreamError(event)
+            case kind if self.stopped:
+                self._stream_repeats |= kind == "message_start" and bool(self.router.blocks)
+                self.idle_frames += 1
+            case "message_start":
+                self._message_start(event)
+            case "message_delta":
+                self._message_delta(event)
+            case "message_stop":
+                self._message_stop(event)
+            case "message" if "content" in event:
+                self._whole_message(event)
+            case _:
+                self._unknown(event)
 
     def _before_block_event(self, event: Json) -> bool:
         """Content voids a stop that came before it. Returns whether the event is to be read."""
@@ -279,8 +276,8 @@ def _adds_content(event: Json) -> bool:
 
 def _later_usage(known: Json, update: Json) -> Json:
     """Gateways send 0 for a count that they lack. A true one comes with tokens moved elsewhere."""
-    moved = any(update.get(name) not in (None, 0, known.get(name)) for name in _INPUT_COUNTS)
-    lacking = ("output_tokens",) if moved else ("output_tokens", *_INPUT_COUNTS)
+    moved = any(update.get(name) not in (None, 0, known.get(name)) for name in INPUT_COUNTS)
+    lacking = ("output_tokens",) if moved else ("output_tokens", *INPUT_COUNTS)
     kept = {name: known[name] for name in lacking if update.get(name) == 0 and known.get(name)}
     return _merge(known, update) | kept
 

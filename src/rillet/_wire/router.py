@@ -5,17 +5,10 @@ each is opened before its deltas, and each delta goes to a block that can take i
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from .._json import Json, dump_json, well_formed
-from .._types.events import (
-    NO_INDEX,
-    Event,
-    block_start,
-    block_stop,
-    delta_event,
-)
-from .calls import CALL, GROWING_FIELD, CallFilter, WireBlock
+from .._types.events import NO_INDEX, Event, block_start, block_stop, delta_event
+from .calls import CALL, GROWING_FIELD, STARTED_TWICE, CallFilter, WireBlock
 from .errors import IncompleteResponse
 
 # For each delta that we can fold: the kind of block that takes it, and its string field.
@@ -50,7 +43,7 @@ class BlockRouter:
         known = self._labelled.get(label)
         repeated = self._repeated(known, label, start)
         if repeated and not _may_be_another_call(repeated, start, repeated is known):
-            self._notice("repeated_block_start", "A block was started twice; read as one block.")
+            self._notice("repeated_block_start", STARTED_TWICE)
             self._labelled[label] = repeated
             repeated.started_again = self.message_started_again
             if start != repeated.start and not (repeated.kind == CALL and repeated.first_piece):
@@ -220,7 +213,7 @@ def _may_be_another_call(call: WireBlock, start: Json, same_label: bool) -> bool
 
 
 def _label(event: Json) -> int:
-    label: Any = event.get("index")
+    label = event.get("index")
     if isinstance(label, str) and label.isdecimal() and len(label) < 10:
         return int(label)
     return label if isinstance(label, int) else NO_INDEX
