@@ -120,6 +120,7 @@ OTHER_APIS = {
     "Responses": [data({"type": "response.created"}, "response.created")],
     "Gemini": [data({"candidates": []})],
     "JSON lines": [b'{"response": "a"}\n{"response": "b"}\n'],
+    "JSON lines, not": ['\ufeff{"response": "a"}\n{"response": "b"}\n'.encode()],
     "some other API": [data({"type": "text-start"}), data({"type": "text-delta"})],
     "is not a message": [b'{"choices": []}'],
 }

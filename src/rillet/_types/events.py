@@ -278,9 +278,8 @@ def block_stop(index: int, original: Json | None = None) -> BlockStopEvent:
 
 
 def rewind(index: int, withdrawn: bool = False) -> RewindEvent:
-    return RewindEvent(
-        {"type": "rewind", "index": index} | ({"withdrawn": True} if withdrawn else {})
-    )
+    mark = {"withdrawn": True} if withdrawn else {}
+    return RewindEvent({"type": "rewind", "index": index} | mark)
 
 
 def index_of(event: Event) -> int:

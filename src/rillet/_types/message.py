@@ -243,8 +243,7 @@ def sendable(blocks: Sequence[Block], stop_reason: str | None) -> list[Json]:
     }
     fallback = _last_fallback(blocks)
 
-    def accepted(position: int, block: Block) -> bool:
-        superseded = position < fallback
+    def accepted(block: Block, superseded: bool) -> bool:
         if isinstance(block, TextBlock):
             return bool(block.text)
         if isinstance(block, ToolUseBlock):
@@ -258,7 +257,7 @@ def sendable(blocks: Sequence[Block], stop_reason: str | None) -> list[Json]:
             return stop_reason is not None or bool(block.get("content"))
         return not (superseded and block.type in (*THINKING_TYPES, "connector_text"))
 
-    kept = [block for position, block in enumerate(blocks) if accepted(position, block)]
+    kept = [block for at, block in enumerate(blocks) if accepted(block, superseded=at < fallback)]
     if all(block.type in THINKING_TYPES or _is_blank(block) for block in kept):
         return []
     # A paused turn goes back as the request's last, which may not end in white space.
@@ -291,12 +290,8 @@ def billed_usage(attempt: Attempt) -> Json:
 
 
 def total_cost(attempts: Iterable[Attempt]) -> Decimal | None:
-    total = Decimal(0)
-    for attempt in attempts:
-        if attempt.cost is None:
-            return None
-        total += attempt.cost
-    return total
+    costs = [attempt.cost for attempt in attempts]
+    return None if None in costs else sum(filter(None, costs), Decimal(0))
 
 
 def _sum(usages: Sequence[Usage]) -> Usage:

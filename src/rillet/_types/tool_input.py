@@ -5,7 +5,6 @@ shows as far as it has come, while a key, a number, a literal or an escape shows
 whole.
 """
 
-import copy
 import json
 import math
 import re
@@ -150,7 +149,8 @@ class InputPreview:
     def _read_string(self, pieces: list[str], text: str, at: int) -> int:
         end = _match(_STRING_RUN, text, at).end()
         is_key = self._expected == "a colon"
-        if piece := _parse(f'"{text[at:end]}"'):
+        if run := text[at:end]:
+            piece = _parse(f'"{run}"') if "\\" in run else run
             pieces.append(piece)
             if not is_key:
                 self._changes.append(Change("append", tuple(self._path), piece))
@@ -175,7 +175,8 @@ class InputPreview:
         else:
             self._path[-1] = len(parent)
             parent.append(value)
-        self._changes.append(Change("set", tuple(self._path), copy.copy(value)))
+        own_copy = value.copy() if isinstance(value, dict | list) else value
+        self._changes.append(Change("set", tuple(self._path), own_copy))
         self._expected = "a comma"
 
 

@@ -168,6 +168,7 @@ class CallFilter:
         return set(merged)
 
     def _duplicates(self) -> set[int]:
+        """The indexes of the repeats that say what an earlier call has said."""
         originals = {block.original for block in self.repeats.values()}
         seen: set[object] = {(call, call.meaning()) for call in originals if call}
         duplicates = set()

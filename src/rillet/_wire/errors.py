@@ -112,16 +112,10 @@ def read_error(http_status: int, body: object, server: str = "") -> ErrorMeaning
     title = re.search(r"(?i)<(?:title|h1)>([^<]+)", body) if isinstance(body, str) else None
     layers, messages = _unwrap(unescape(title[1]) if title else body)
     trouble = _trouble(layers, messages)
-    kind = layers[0].get("type") if layers else None
-    code = _error_code(layers[0]) if layers else None
-    return ErrorMeaning(
-        _status(http_status, layers, trouble),
-        trouble,
-        kind if isinstance(kind, str) else None,
-        code if isinstance(code, str) else None,
-        messages,
-        _proxy(http_status, body, server),
-    )
+    outer = layers[0] if layers else {}
+    kind, code = _text(outer.get("type")), _text(_error_code(outer))
+    status, proxy = _status(http_status, layers, trouble), _proxy(http_status, body, server)
+    return ErrorMeaning(status, trouble, kind, code, messages, proxy)
 
 
 def _unwrap(body: object) -> tuple[list[Json], list[str]]:
@@ -132,10 +126,8 @@ def _unwrap(body: object) -> tuple[list[Json], list[str]]:
     while inner and len(layers) < _MOST_LAYERS:
         report = _report_in(inner)
         layers.append(report)
-        said = next(
-            filter(_is_text, map(report.get, ("message", "Message", "detail", "error"))), ""
-        )
-        said, quoted = _split_quoted_error(str(said))
+        texts = (_text(report.get(key)) for key in ("message", "Message", "detail", "error"))
+        said, quoted = _split_quoted_error(next(filter(None, texts), ""))
         if said.strip() and said not in messages:
             messages.append(said)
         causes = (as_object(report.get("metadata")).get("raw"), report.get("cause"))
@@ -156,8 +148,8 @@ def _report_in(value: object) -> Json:
     return value
 
 
-def _is_text(value: object) -> bool:
-    return isinstance(value, str) and bool(value)
+def _text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
 
 
 def _split_quoted_error(message: str) -> tuple[str, Json | None]:
@@ -178,9 +170,7 @@ def _error_code(report: Json) -> object:
 
 
 def _trouble(layers: list[Json], messages: list[str]) -> Trouble | None:
-    names = [
-        (report.get("type"), report.get("code"), _error_code(report)) for report in reversed(layers)
-    ]
+    names = [(report.get("type"), report.get("code"), _error_code(report)) for report in layers]
     labels = " ".join(name for group in names for name in group if isinstance(name, str))
     said = " ".join(message[:_SEARCHED_CHARACTERS] for message in messages)
     quotes_request = any(map(_ABOUT_A_FIELD.match, messages))

@@ -175,15 +175,12 @@ class BlockRouter:
         if block is None:
             self._notice("stray_stop", "A block that was never started was stopped; skipped.")
         elif event.get("incomplete") is True:
-            self._withdraw(block)
+            was_last = block is self.blocks[-1]
+            self.forget_from(block.index, withdrawn=was_last)
+            if not was_last:
+                raise IncompleteResponse("a block was withdrawn after later ones had begun")
         else:
             self._close(block, event)
-
-    def _withdraw(self, block: WireBlock) -> None:
-        was_last = block is self.blocks[-1]
-        self.forget_from(block.index, withdrawn=was_last)
-        if not was_last:
-            raise IncompleteResponse("a block was withdrawn after later ones had begun")
 
     def forget_from(self, index: int, withdrawn: bool = False) -> None:
         if index < len(self.blocks):
