@@ -146,3 +146,24 @@ def test_total_usage_includes_compaction(server):
     for total in (message.total_usage, rillet.Message.from_dict(message.to_dict()).total_usage):
         assert (total.input_tokens, total.output_tokens) == (1020, 305)
     assert message.usage.input_tokens == 20
+
+
+def test_helper_events_give_plain_copies(server):
+    cited = {"type": "char_location", "cited_text": "wet"}
+    thought = [
+        delta(0, "thinking_delta", thinking="Hm"),
+        delta(0, "signature_delta", signature="s"),
+    ]
+    said = [text(1, ""), text(1, "a"), delta(1, "citations_delta", citation=cited), text(1, "b")]
+    server.add(Raw(sse(START, start(0, "thinking"), *thought, start(1), *said, reason(), STOP)))
+    with server.client().messages.stream(**ASK) as stream:
+        helpers = [e for e in stream if e.type in ("thinking", "signature", "text", "citation")]
+    assert [event.index for event in helpers] == [0, 0, 1, 1, 1, 1]
+    assert [json.loads(event.to_json()) for event in helpers] == [
+        {"type": "thinking", "thinking": "Hm", "snapshot": "Hm"},
+        {"type": "signature", "signature": "s"},
+        {"type": "text", "text": "", "snapshot": ""},
+        {"type": "text", "text": "a", "snapshot": "a"},
+        {"type": "citation", "citation": cited, "snapshot": [cited]},
+        {"type": "text", "text": "b", "snapshot": "ab"},
+    ]
