@@ -2,11 +2,13 @@ import copy
 import io
 import logging
 import traceback
+from typing import get_args
 
 import pytest
 from support.wire import ASK, START, STORY, sse, start, text
 
 import rillet
+from rillet._types.errors import ADVICE, Remedy
 from rillet.testing import Cut, ErrorEvent, Raw, Reply, Status, Thinking, ToolCall
 
 KEY = "sk-dummy/very-secret"
@@ -89,3 +91,4 @@ def test_an_error_keeps_its_cause_and_its_remedy_apart(server):
         assert error.cause == "HTTP 503 api_error: Down. Gave up after 2 requests."
         assert error.remedy == "server_fault"
         assert str(error) == f"{error.cause} The fault is the server's; try again later."
+    assert set(ADVICE) == set(get_args(Remedy))

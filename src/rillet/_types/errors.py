@@ -4,14 +4,71 @@ A program reads the code in `error.remedy`; a person, the sentence that stands f
 """
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from .blocks import ToolUseBlock
 from .http import Headers, Response
 from .message import Attempt, Message
 
-Remedy = str
-"""A key of `ADVICE`."""
+Remedy = Literal[
+    "allow_server_tool_rerun",
+    "call_again",
+    "check_aws_credentials",
+    "check_base_url",
+    "check_billing",
+    "check_deployment",
+    "check_foundry_credentials",
+    "check_gateway",
+    "check_google_credentials",
+    "check_key",
+    "check_model",
+    "check_model_access",
+    "check_network",
+    "check_permissions",
+    "check_proxy",
+    "check_region",
+    "check_setup",
+    "check_tool_input",
+    "correct_request",
+    "give_base_url",
+    "give_verdict",
+    "new_run",
+    "pass_key_on_purpose",
+    "raise_connect_timeout",
+    "raise_file_limit",
+    "raise_max_cost",
+    "raise_max_tokens",
+    "raise_max_turns",
+    "raise_max_wait",
+    "raise_progress_timeout",
+    "raise_quota",
+    "raise_read_timeout",
+    "raise_spend_limit",
+    "raise_total_timeout",
+    "raise_write_timeout",
+    "read_new_answer",
+    "read_to_end",
+    "reword_request",
+    "relax_tool_choice",
+    "send_less",
+    "server_fault",
+    "set_api_key",
+    "set_aws_credentials",
+    "set_aws_region",
+    "set_foundry_key",
+    "set_foundry_resource",
+    "set_google_credentials",
+    "set_vertex_project",
+    "set_vertex_region",
+    "shorten_conversation",
+    "slow_down",
+    "trust_ca",
+    "try_again",
+    "try_later",
+    "use_inference_profile",
+    "use_redirect_target",
+    "use_streaming",
+]
 
 ADVICE: dict[Remedy, str] = {
     "allow_server_tool_rerun": "To allow that, pass Retry(rerun_server_tools=True).",

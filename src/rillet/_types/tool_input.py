@@ -8,28 +8,22 @@ whole.
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 from .._json import MAX_INPUT_DEPTH, Json, nests_deeper
 
-Status = Literal["complete", "truncated", "invalid"]
-_Expected = Literal["an object", "a key", "a colon", "a value", "a comma", "the end"]
+TOO_DEEP = f"it is nested deeper than {MAX_INPUT_DEPTH} levels"
 
-# Outside a string, a token is a word or one character. At the end of the text it may be empty.
-_TOKEN = re.compile(r"[ \t\r\n]*+(?P<token>(?P<word>[-+.\w]+)|.?)", re.ASCII)
-# The text ends inside an escape, or after the first half of a surrogate pair.
-_CUT_ESCAPE = re.compile(r"(?:\\u[dD][89abAB][0-9a-fA-F]{2})?(?:\\(?:u[0-9a-fA-F]{0,3})?)?\Z")
-_ESCAPE = r'\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}'
-_STRING_RUN = re.compile(rf'(?:[^"\\\x00-\x1f]++|(?!{_CUT_ESCAPE.pattern})(?:{_ESCAPE}))*+')
+_SPACE = re.compile(r"[ \t\r\n]*")
+_STRING_RUN = re.compile(r'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
+_CUT_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{0,3})?\Z")
+_WORD = re.compile(r"[-+.\w]*", re.ASCII)
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
-_LITERALS = ("true", "false", "null")
+_LITERALS = {"true": True, "false": False, "null": None}
 # Python refuses longer integers, and the bound keeps re-reading a cut number cheap.
 _MAX_NUMBER_LENGTH = 4300
-_EXCERPT_LENGTH = 200
-# A whole input is read in slices, so that its changes never pile up.
-_SLICE = 1 << 16
 
 
 class Change(NamedTuple):
@@ -38,6 +32,10 @@ class Change(NamedTuple):
     op: Literal["set", "append"]
     path: tuple[str | int, ...]
     value: Any
+
+
+class _Malformed(Exception):
+    pass
 
 
 class InputPreview:
@@ -50,23 +48,28 @@ class InputPreview:
         self._open: list[Any] = []  # the containers not yet closed, outermost first
         self._path: list[str | int] = []  # the current key or position in each
         self._string: list[str] | None = None  # the pieces of an open string
+        self._string_is_key = False
+        self._high_surrogate = ""
         self._undecided = ""  # a cut number, literal or escape
         self._changes: list[Change] = []
-        self._expected: _Expected = "an object"  # after the open string, if there is one
+        self._expect: Callable[[str, int], int] = self._root_object
 
     def feed(self, fragment: str) -> list[Change]:
         """Read the next fragment and return what it changed. Never raises on bad JSON."""
         changes = self._changes = []
-        text, self._undecided = self._undecided + fragment, ""
-        position = 0
-        try:
-            while position < len(text) and self.problem is None:
-                if self._string is None:
-                    position = self._read_token(text, position)
-                else:
-                    position = self._read_string(self._string, text, position)
-        except ValueError as malformed:
-            self.problem = str(malformed)
+        if self.problem is None:
+            text, self._undecided = self._undecided + fragment, ""
+            position, end = 0, len(text)
+            try:
+                while position < end:
+                    if self._string is not None:
+                        position = self._string_content(self._string, text, position)
+                    elif text[position] in " \t\r\n":
+                        position = _match_end(_SPACE, text, position)
+                    else:
+                        position = self._expect(text, position)
+            except _Malformed as malformed:
+                self.problem = str(malformed)
         return changes
 
     @property
@@ -77,97 +80,121 @@ class InputPreview:
         with later values, so copy it before changing it.
         """
         inner: Any = None
-        if self._string is not None and self._expected != "a colon":
+        if self._string is not None and not self._string_is_key:
             self._string[:] = [inner := "".join(self._string)]
         for container, key in zip(reversed(self._open), reversed(self._path), strict=True):
-            outer = container.copy()
+            copy = container.copy()
             if inner is not None:
-                outer[key] = inner
-            inner = outer
+                copy[key] = inner
+            inner = copy
         return inner if self._open else self._root
 
-    def _read_token(self, text: str, at: int) -> int:
-        found = _match(_TOKEN, text, at)
-        token = found["token"]
-        match self._expected, token:
-            case _, "":
-                pass
-            case "a key", '"':
-                self._string, self._expected = [], "a colon"
-            case "a colon", ":":
-                self._expected = "a value"
-            case "a comma", ",":
-                self._expect_member()
-            case "a value", '"':
-                self._put("")
-                self._string = []
-            case "a value", _ if found["word"]:
-                self._read_word(token, may_be_cut=found.end() == len(text))
-            case ("an object", "{") | ("a value", "{" | "["):
-                self._begin({} if token == "{" else [])
-            case _ if self._closes(token):
-                self._open.pop()
-                self._path.pop()
-                self._expected = "a comma" if self._open else "the end"
-            case _:
-                raise self._misplaced(token)
-        return found.end()
+    def _root_object(self, text: str, at: int) -> int:
+        if text[at] != "{":
+            raise _Malformed("it is not a JSON object")
+        return self._value(text, at)
 
-    def _misplaced(self, token: str) -> ValueError:
-        return ValueError(f"{token[:20]!r} stands where {self._expected} should")
+    def _value(self, text: str, at: int) -> int:
+        char = text[at]
+        if char == '"':
+            self._put("", "")
+            self._string, self._string_is_key = [], False
+        elif char in "{[":
+            if len(self._open) == MAX_INPUT_DEPTH:
+                raise _Malformed(TOO_DEEP)
+            container: Any = {} if char == "{" else []
+            self._put(container, container.copy())
+            self._open.append(container)
+            self._path.append(0)
+            self._expect = self._first_member
+        else:
+            return self._word(text, at)
+        return at + 1
+
+    def _word(self, text: str, at: int) -> int:
+        end = _match_end(_WORD, text, at)
+        word = text[at:end]
+        if len(word) > _MAX_NUMBER_LENGTH:
+            raise _Malformed(f"a bare value is longer than {_MAX_NUMBER_LENGTH} characters")
+        if word in _LITERALS:
+            self._put(_LITERALS[word], _LITERALS[word])
+        elif end == len(text) and _could_go_on(word):
+            self._undecided = word
+        elif _NUMBER.fullmatch(word):
+            if (number := json.loads(word)) in (math.inf, -math.inf):
+                raise _Malformed(f"the number {word[:20]} is out of range")
+            self._put(number, number)
+        else:
+            raise _Malformed(f"{(word or text[at])[:20]!r} stands where a value should")
+        return end
+
+    def _first_member(self, text: str, at: int) -> int:
+        if text[at] in "}]":
+            return self._after_value(text, at)
+        self._expect_member()
+        return at
 
     def _expect_member(self) -> None:
-        self._expected = "a key" if isinstance(self._open[-1], dict) else "a value"
+        self._expect = self._key if isinstance(self._open[-1], dict) else self._value
 
-    def _begin(self, container: Any) -> None:
-        if len(self._open) == MAX_INPUT_DEPTH:
-            raise ValueError(f"it is nested deeper than {MAX_INPUT_DEPTH} levels")
-        self._put(container)
-        self._open.append(container)
-        self._path.append(0)
-        self._expect_member()
+    def _key(self, text: str, at: int) -> int:
+        if text[at] != '"':
+            raise _Malformed(f"{text[at]!r} stands where a key should")
+        self._string, self._string_is_key = [], True
+        self._expect = self._colon
+        return at + 1
 
-    def _closes(self, token: str) -> bool:
-        """A container may end after a member, or in place of its first."""
+    def _colon(self, text: str, at: int) -> int:
+        if text[at] != ":":
+            raise _Malformed(f"{text[at]!r} stands where a colon should")
+        self._expect = self._value
+        return at + 1
+
+    def _after_value(self, text: str, at: int) -> int:
         if not self._open:
-            return False
-        inner = self._open[-1]
-        closer, member = ("}", "a key") if isinstance(inner, dict) else ("]", "a value")
-        is_at_start = self._expected == member and not inner
-        return token == closer and (is_at_start or self._expected == "a comma")
-
-    def _read_word(self, word: str, may_be_cut: bool) -> None:
-        if len(word) > _MAX_NUMBER_LENGTH:
-            raise ValueError(f"a bare value is longer than {_MAX_NUMBER_LENGTH} characters")
-        if may_be_cut and _could_go_on(word):
-            self._undecided = word
-        elif word in _LITERALS or _NUMBER.fullmatch(word):
-            self._put(_parse(word))
+            raise _Malformed("more text follows the object")
+        closer = "}" if isinstance(self._open[-1], dict) else "]"
+        if text[at] == ",":
+            self._expect_member()
+        elif text[at] == closer:
+            self._open.pop()
+            self._path.pop()
+            self._expect = self._after_value
         else:
-            raise self._misplaced(word)
+            raise _Malformed(f"{text[at]!r} stands where a comma or {closer!r} should")
+        return at + 1
 
-    def _read_string(self, pieces: list[str], text: str, at: int) -> int:
-        end = _match(_STRING_RUN, text, at).end()
-        is_key = self._expected == "a colon"
-        if run := text[at:end]:
-            piece = _parse(f'"{run}"') if "\\" in run else run
+    def _string_content(self, pieces: list[str], text: str, at: int) -> int:
+        end = _match_end(_STRING_RUN, text, at)
+        closes = text.startswith('"', end)
+        if piece := self._unescape(text[at:end], closes):
             pieces.append(piece)
-            if not is_key:
+            if not self._string_is_key:
                 self._changes.append(Change("append", tuple(self._path), piece))
-        if text.startswith('"', end):
-            if is_key:
+        if closes:
+            if self._string_is_key:
                 self._path[-1] = "".join(pieces)
             else:
                 self._open[-1][self._path[-1]] = "".join(pieces)
             self._string = None
             return end + 1
-        if not _CUT_ESCAPE.match(text, end):
+        if end < len(text) and not _CUT_ESCAPE.match(text, end):
             what = "a bad escape" if text[end] == "\\" else f"an unescaped {text[end]!r}"
-            raise ValueError(f"a string holds {what}")
+            raise _Malformed(f"a string holds {what}")
         self._undecided = text[end:]
         return len(text)
 
-    def _put(self, value: Any) -> None:
+    def _unescape(self, run: str, closes: bool) -> str:
+        run, self._high_surrogate = self._high_surrogate + run, ""
+        if "\\" not in run:
+            return run
+        piece: str = json.loads(f'"{run}"')
+        if not closes and "\ud800" <= piece[-1] <= "\udbff":  # its other half may follow
+            self._high_surrogate = f"\\u{ord(piece[-1]):04x}"
+            return piece[:-1]
+        return piece
+
+    def _put(self, value: Any, reported: Any) -> None:
         if not self._open:
             self._root = value
         elif isinstance(parent := self._open[-1], dict):
@@ -175,20 +202,25 @@ class InputPreview:
         else:
             self._path[-1] = len(parent)
             parent.append(value)
-        own_copy = value.copy() if isinstance(value, dict | list) else value
-        self._changes.append(Change("set", tuple(self._path), own_copy))
-        self._expected = "a comma"
+        self._changes.append(Change("set", tuple(self._path), reported))
+        self._expect = self._after_value
 
 
-def _match(pattern: re.Pattern[str], text: str, at: int) -> re.Match[str]:
-    """For a pattern that may match nothing, and so always matches."""
-    return cast("re.Match[str]", pattern.match(text, at))
+def _match_end(pattern: re.Pattern[str], text: str, at: int) -> int:
+    match = pattern.match(text, at)
+    return match.end() if match else at
 
 
 def _could_go_on(word: str) -> bool:
     starts_number = _NUMBER.fullmatch(word) or _NUMBER.fullmatch(word + "0")
-    starts_literal = any(literal.startswith(word) for literal in _LITERALS)
-    return bool(starts_number or starts_literal) and word not in _LITERALS
+    return bool(starts_number) or any(literal.startswith(word) for literal in _LITERALS)
+
+
+Status = Literal["complete", "truncated", "invalid"]
+
+_EXCERPT_LENGTH = 200
+# Read in slices, so that the changes of a huge input never pile up.
+_SLICE = 1 << 16
 
 
 class ToolInput:
@@ -230,8 +262,11 @@ class ToolInput:
         return self.raw_input[:_EXCERPT_LENGTH] if self.input is None else None
 
     def __repr__(self) -> str:
-        shown = self.excerpt if self.input is None else self.input
-        return f"<ToolInput {self.status}: {shown!r}>"
+        if self.input is not None:
+            return f"ToolInput(status='complete', input={self.input!r})"
+        return (
+            f"ToolInput(status={self.status!r}, reason={self.reason!r}, excerpt={self.excerpt!r})"
+        )
 
 
 def parse_tool_input(fragments: Iterable[str]) -> ToolInput:
@@ -243,7 +278,7 @@ def parse_tool_input(fragments: Iterable[str]) -> ToolInput:
     if not raw.strip(" \t\r\n"):
         return ToolInput(raw, {})
     try:
-        value = _parse(raw)
+        value = json.loads(raw, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError):
         return ToolInput(raw)
     acceptable = isinstance(value, dict) and not nests_deeper(value, MAX_INPUT_DEPTH)
@@ -253,8 +288,5 @@ def parse_tool_input(fragments: Iterable[str]) -> ToolInput:
 def _finite(text: str) -> float:
     """An infinity, such as 1e999 would become, could not be sent back in the history."""
     if not math.isfinite(number := float(text)):
-        raise ValueError(f"the number {text[:20]} is out of range")
+        raise ValueError(f"{text} is not a finite number")
     return number
-
-
-_parse = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
