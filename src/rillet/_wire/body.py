@@ -69,20 +69,18 @@ class MessageBody:
         self._is_stream = False
 
     def feed(self, chunk: bytes) -> bool:
-        """Returns whether the answer moved on, as it does not with pings."""
+        """Returns whether the answer moved on."""
         if not self._is_stream:
             chunk = self._sniff(chunk)
             if self._document is not None:
                 self._document.feed(chunk)
                 return True
-        normalizer = self._normalizer
-        general, idle = normalizer.slow_path_frames, normalizer.idle_frames
-        frames = self._sse.feed(chunk)
-        normalizer.feed(frames)
-        self.size += len(chunk) + (normalizer.slow_path_frames - general) * _EVENT_OVERHEAD
+        earlier = self._normalizer.slow_path_frames
+        moved_on = self._normalizer.feed(self._sse.feed(chunk))
+        self.size += len(chunk) + (self._normalizer.slow_path_frames - earlier) * _EVENT_OVERHEAD
         if self.size > MAX_MESSAGE_BYTES:
             _check_size(self.size)
-        return len(frames) > normalizer.idle_frames - idle
+        return moved_on
 
     def _sniff(self, chunk: bytes) -> bytes:
         if self._document is None:

@@ -41,8 +41,7 @@ class Normalizer:
         self.stop_came_early = False
         self.slow_path_frames = 0
         """How many frames were not plain deltas."""
-        self.idle_frames = 0
-        """How many of those did not move the answer on."""
+        self._idle_frames = 0  # of the latest ones, those that did not move the answer on
         self.stop_fields: Json = {}
         self._model = model
         self._noticed: set[str] = set()
@@ -71,22 +70,23 @@ class Normalizer:
             self._noticed.add(kind)
             self.events.append(NoticeEvent({"type": "notice", "kind": kind, "message": message}))
 
-    def feed(self, frames: list[Frame]) -> None:
-        emit = self.events.append
-        label, kind, index, fragments = self._route
+    def feed(self, frames: list[Frame]) -> bool:
+        """Returns whether the answer moved on, as it does not with pings."""
+        self._idle_frames = 0
         for name, data in frames:
             try:
                 event = decode_plain_delta(data)
             except NOT_PLAIN:
                 self._general_frame(name, data)
-            else:
-                if event.index == label and type(event.delta) is kind:
-                    emit(event if label == index else PlainDeltaEvent(event.delta, index))
-                    if fragments is not None:
-                        fragments.append(event.delta.partial_json)  # type: ignore[union-attr]
-                    continue
-                self._find_route(event)
+                continue
             label, kind, index, fragments = self._route
+            if event.index != label or type(event.delta) is not kind:
+                self._find_route(event)
+                continue
+            self.events.append(event if label == index else PlainDeltaEvent(event.delta, index))
+            if fragments is not None:
+                fragments.append(event.delta.partial_json)  # type: ignore[union-attr]
+        return len(frames) > self._idle_frames
 
     def _find_route(self, event: PlainDeltaEvent) -> None:
         self._route, wire = _NO_ROUTE, event.to_dict()
@@ -103,7 +103,7 @@ class Normalizer:
                 raise
             self._garbled, event = garbled, None  # an error may still follow it
         if event is None:
-            self.idle_frames += 1
+            self._idle_frames += 1
         else:
             self.play(event)
 
@@ -125,7 +125,7 @@ class Normalizer:
                 raise InStreamError(event)
             case kind if self.stopped:
                 self._stream_repeats |= kind == "message_start" and bool(self.router.blocks)
-                self.idle_frames += 1
+                self._idle_frames += 1
             case "message_start":
                 self._message_start(event)
             case "message_delta":
@@ -242,7 +242,7 @@ class Normalizer:
         self.stop_came_early = not self.stopped
 
     def _unknown(self, event: Json) -> None:
-        self.idle_frames += 1
+        self._idle_frames += 1
         if not self.begun and len(self.unknown_types) < 8:
             self.unknown_types.add(event["type"])
         if event["type"] in _OUR_TYPES or event["type"].startswith("rillet."):
