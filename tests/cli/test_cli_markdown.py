@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from rillet._cli.display import ControlFilter, strip_controls
 from rillet._cli.markdown import MarkdownLayout
-from rillet._cli.terminal import BOLD, GREEN, text_of, width_of
 
 
 def render(text, width=30, step=None):
@@ -22,7 +21,12 @@ def render(text, width=30, step=None):
 
 
 def lines(text, width=30, step=None):
-    return [text_of(row).rstrip() for row in render(text, width, step)]
+    return [row.plain.rstrip() for row in render(text, width, step)]
+
+
+def with_style(wanted, rows):
+    spans = [(row.plain[start:end], style) for row in rows for start, end, style in row.spans]
+    return [text for text, style in spans if style == wanted]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +51,7 @@ def lines(text, width=30, step=None):
         ("[a](http://x/é) <http://y>", "a (http://x/é) http://y"),
         ("a&#10;b&#x202e;c", "a bc"),
         ("**never closed", "**never closed"),
-        ("9. a\n  - b\n\n   c\n10. d", "9. a\n   • b\n\n   c\n10. d"),
+        ("9. a\n  - b\n\n   c\n10. d", "9. a\n  • b\n\n   c\n10. d"),
         ("- " + "word " * 7, "• word word word word word\n  word word"),
         ("> a\n>\n> - b\nc", "│ a\n│\n│ • b\nc"),
         ("字" * 15 + "，字", "字" * 14 + "\n字，字"),
@@ -71,22 +75,13 @@ def test_rendering(source, shown, step):
 
 def test_emphasis_holds_wherever_it_falls_in_a_long_line():
     rows = render("plain **some bold words** " * 300, step=7)
-    spans = [span for row in rows for span in row]
-    assert (
-        " ".join(text for text, style in spans if style == BOLD).split()
-        == [
-            "some",
-            "bold",
-            "words",
-        ]
-        * 300
-    )
+    assert " ".join(with_style("bold", rows)).split() == ["some", "bold", "words"] * 300
 
 
 def test_a_long_string_is_highlighted_to_its_end():
     rows = render('```python\nx = """\n' + "if this is text\n" * 200 + '"""\nx\n```', step=16)
-    assert {style for row in rows[2:-2] for text, style in row if text} == {GREEN}
-    assert {style for _, style in rows[-2]} == {""}
+    assert with_style("green", rows[2:-2]) == [row.plain for row in rows[2:-2]]
+    assert (rows[-2].plain, rows[-2].spans) == ("x", [])
 
 
 @pytest.mark.slow
@@ -109,7 +104,7 @@ def test_the_draft_does_not_grow_with_the_answer(opening, item):
     markdown = MarkdownLayout(80)
     markdown.feed(opening + item * (50_000 // len(item)))
     markdown.take_settled()
-    assert sum(len(text_of(row)) for row in markdown.draft()) < 5000
+    assert sum(len(row) for row in markdown.draft()) < 5000
 
 
 PIECES = [
@@ -132,7 +127,7 @@ def test_any_split_gives_the_same_rows_and_loses_no_word(pieces, step, width):
     assert shown == lines(text, width)
     assert "".join(shown).count("W") >= text.count("W")  # a listed table repeats its titles
     if "```" not in text:  # code is for the terminal to wrap
-        assert all(width_of(row) <= width for row in render(text, width))
+        assert all(row.cell_len <= width for row in render(text, width))
 
 
 @given(st.lists(st.text("a[]0;m\\\x1b\x07\x9b\r\u202e", max_size=6), max_size=8))

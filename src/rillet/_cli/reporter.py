@@ -295,9 +295,9 @@ def open_display(markdown: bool = False) -> Display:
 
         return MarkdownDisplay()
     if _is_terminal(sys.stderr):
-        from .terminal import PlainDisplay
+        from .terminal import StatusDisplay
 
-        return PlainDisplay()
+        return StatusDisplay()
     return Display()
 
 
