@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
-from typing import Self
+from functools import cache
 
 import click
 
@@ -22,23 +22,19 @@ from .signals import waking_on_signals
 Watcher = Callable[[rillet.Stream, Display], AbstractContextManager[object]]
 
 
-class Answerer:
+class Answerer(ExitStack):
+    """Leaving its `with` block closes the client and the recording."""
+
     def __init__(self, options: Options, conversation: Conversation, caches: bool = False) -> None:
+        super().__init__()
+        self.attempts: list[rillet.Attempt] = []
+        """Every request so far."""
         self._defaults: Json = {"cache_control": "auto"} if caches else {}
         self._options = options
         self._conversation = conversation
         self._recording: RecordingFile | None = None
         self._recorder: rillet.Recorder | None = None
-        self.attempts: list[rillet.Attempt] = []
-        """Every request so far."""
-        self._resources = ExitStack()
-        self._client = self._resources.enter_context(options.client())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
+        self._client = self.enter_context(options.client())
 
     def check_credentials(self) -> None:
         """Making a stream checks them. Only entering it would send anything."""
@@ -57,7 +53,7 @@ class Answerer:
         ):
             if self._recording:
                 self._recording.warn = display.warn
-            reporter.on_answer = self._conversation.begin_answer
+            reporter.on_answer = cache(self._conversation.begin_answer)  # so it runs once
             try:
                 self._send(messages, reporter, watch)
             finally:
@@ -102,12 +98,10 @@ class Answerer:
 
     def _open_recording(self, path: str) -> None:
         options = self._options
-        inputs = filter(
-            None, [options.request, options.conversation, options.schema, *options.attach]
-        )
-        if path != "-" and os.path.realpath(path) in map(os.path.realpath, inputs):
+        inputs = [options.request, options.conversation, options.schema, *options.attach]
+        if path != "-" and os.path.realpath(path) in map(os.path.realpath, filter(None, inputs)):
             raise CommandError(f"--record would overwrite {path}, which is also an input.")
-        self._recording = self._resources.enter_context(closing(RecordingFile(path)))
+        self._recording = self.enter_context(closing(RecordingFile(path)))
         self._recorder = rillet.Recorder(self._recording)
 
 
@@ -122,7 +116,6 @@ class RecordingFile:
     def __init__(self, path: str) -> None:
         self.warn: Callable[[str], None] = say
         self._path = path
-        self._has_failed = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._controls = ControlFilter()
         with file_errors(f"{path} cannot be written"):
@@ -131,12 +124,12 @@ class RecordingFile:
     def write(self, data: bytes) -> None:
         if self._file is None:
             self._print(data)
-        elif not self._has_failed:
+        elif not self._file.closed:
             try:
                 self._file.write(data)
                 self._file.flush()
             except OSError as error:
-                self._has_failed = True
+                self.close()
                 self.warn(f"The recording in {self._path} is incomplete: {reason(error)}.")
 
     def close(self) -> None:

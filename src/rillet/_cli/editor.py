@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from prompt_toolkit import PromptSession
-from prompt_toolkit.filters import is_searching
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.input import Input
 from prompt_toolkit.input.typeahead import store_typeahead
@@ -20,31 +19,34 @@ import rillet
 
 from .display import Display, write_stderr
 
+_BINDINGS = KeyBindings()
+
+
+@_BINDINGS.add("escape", "enter")
+def _new_line(event: KeyPressEvent) -> None:
+    event.current_buffer.insert_text("\n")
+
 
 class Editor:
     def __init__(self, questions: Iterable[str]) -> None:
         """Up brings back `questions`. The editor writes no history file."""
         self._session: PromptSession[str] = PromptSession(
             [("bold", "> ")],
-            multiline=True,
             prompt_continuation="  ",
             history=InMemoryHistory(list(questions)),
-            key_bindings=_bindings(),
+            key_bindings=_BINDINGS,
             enable_suspend=True,
             enable_open_in_editor=True,
             tempfile_suffix=".md",
             output=create_output(always_prefer_tty=True),  # whichever stream is not redirected
         )
 
-    def remember(self, question: str) -> None:
-        self._session.history.append_string(question)
-
-    def ask(self) -> str | None:
-        """The next question, or `None` to leave."""
+    def ask(self, given: str = "") -> str | None:
+        """The next question, or `None` to leave. A `given` one is entered as if it were typed."""
         write_stderr("\n")
         while True:
             try:
-                question = self._session.prompt()
+                question = self._session.prompt(default=given, accept_default=bool(given))
             except KeyboardInterrupt:
                 if not self._session.default_buffer.text:
                     write_stderr("Ctrl-D leaves the chat.\n")
@@ -80,20 +82,6 @@ class Editor:
                 os.close(stop_signal)
                 screen.disable_bracketed_paste()
                 screen.flush()
-
-
-def _bindings() -> KeyBindings:
-    bindings = KeyBindings()
-
-    @bindings.add("enter", filter=~is_searching)
-    def send(event: KeyPressEvent) -> None:
-        event.current_buffer.validate_and_handle()
-
-    @bindings.add("escape", "enter")
-    def new_line(event: KeyPressEvent) -> None:
-        event.current_buffer.insert_text("\n")
-
-    return bindings
 
 
 def _listen(keyboard: Input, stop_signal: int, stream: rillet.Stream, display: Display) -> None:

@@ -16,11 +16,7 @@ from .errors import CommandError, cause, exit_code, sentence
 from .options import Options
 
 _STOPS = {
-    "end_turn": None,
-    "stop_sequence": None,
-    "tool_use": None,
     "max_tokens": "The answer was cut short by max_tokens; raise --max-tokens for the rest.",
-    "refusal": "The model stopped with a refusal",
     "model_context_window_exceeded": "The answer was cut short: the context window is full.",
     "schema_enforcement_failed": "The answer does not fit the schema that was asked for.",
 }
@@ -30,6 +26,7 @@ _COUNTS = {
     "cache_creation_input_tokens": "cache write",
     "output_tokens": "output",
 }
+_LOG = logging.getLogger("rillet")
 _ANSWER_EVENTS = ("content_block_delta", "message_stop")
 _SHOWN_INPUT = 200
 _LONGEST_THOUGHT = 2000
@@ -48,16 +45,16 @@ class Reporter:
     def __init__(self, display: Display, options: Options, asked_model: str | None = None) -> None:
         """Without `asked_model` the answer is a playback, which shows more of how it arrived."""
         self.display = display
-        self._options = options
-        self._output = options.output
-        self._asked_model = asked_model
         self.attempts: list[rillet.Attempt] = []
+        self.thinking_was_refused = False
+        self.on_answer: Callable[[], None] = lambda: None
+        """Called before each piece of the answer is shown."""
+        self._options = options
+        self._asked_model = asked_model
+        self._output = options.output
         self._text_blocks: dict[int, Bookmark] = {}
         self._calls: dict[int, _Call] = {}
         self._thought = ""
-        self.thinking_was_refused = False
-        self.on_answer: Callable[[], None] | None = None
-        """Called once, before the first of the answer is shown."""
 
     def __enter__(self) -> Self:
         return self
@@ -76,8 +73,8 @@ class Reporter:
         try:
             with stream:
                 for item in stream.text_and_events() if append_only else stream.events():
-                    if self.on_answer and (isinstance(item, str) or item.type in _ANSWER_EVENTS):
-                        self._begin_answer()
+                    if isinstance(item, str) or item.type in _ANSWER_EVENTS:
+                        self.on_answer()
                     if isinstance(item, str):
                         self.display.text(item)
                         continue
@@ -96,7 +93,7 @@ class Reporter:
 
     def whole(self, message: rillet.Message) -> None:
         """Show an answer that was not streamed."""
-        self._begin_answer()
+        self.on_answer()
         for index, block in enumerate(message.content):
             self._begin_block(index, block)
             if isinstance(block, rillet.TextBlock):
@@ -107,24 +104,23 @@ class Reporter:
         self._show_json(message)
         self._end_message(message)
 
-    def _begin_answer(self) -> None:
-        if self.on_answer:
-            self.on_answer()
-            self.on_answer = None
-
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Around a call that has no stream, and so reports its retries only to the log."""
-        handler, logger = _Listener(self), logging.getLogger("rillet")
         self.display.status("waiting")
-        logger.addHandler(handler)
+        _LOG.addFilter(self._show_record)
         try:
             yield
         except rillet.Error as error:
             self._count(error.attempts)
             raise
         finally:
-            logger.removeHandler(handler)
+            _LOG.removeFilter(self._show_record)
+
+    def _show_record(self, record: logging.LogRecord) -> bool:
+        if event := getattr(record, "event", None):
+            self.event(event)
+        return True
 
     def _show_json(self, message: rillet.Message) -> None:
         if self._output == "json":
@@ -158,9 +154,8 @@ class Reporter:
         elif event.type == "retry":
             self._end_thought()
             whom = f" with {event.model}" if self._is_other_model(event.model) else ""
-            self.display.warn(
-                f"retry {event.attempt}{whom} in {event.delay:.1f} s: {cause(event.error)}"
-            )
+            when = f"in {event.delay:.1f} s"
+            self.display.warn(f"retry {event.attempt}{whom} {when}: {cause(event.error)}")
             self.display.status("retrying", event.delay)
         elif event.type == "notice":
             self.thinking_was_refused |= event.kind == "thinking_left_out"
@@ -189,18 +184,16 @@ class Reporter:
     def _add_thought(self, text: str) -> None:
         if self._output != "text":  # the JSON has it
             return
-        *lines, self._thought = (self._thought + text).split("\n")
-        for line in lines:
-            self._show_thought(line)
+        *endings, rest = text.split("\n")
+        for ending in endings:
+            self._end_thought(ending)
+        self._thought += rest
         if len(self._thought) > _LONGEST_THOUGHT:
             self._end_thought()
         self.display.status(f"thinking: {self._thought[-60:]}")
 
-    def _end_thought(self) -> None:
-        thought, self._thought = self._thought, ""
-        self._show_thought(thought)
-
-    def _show_thought(self, line: str) -> None:
+    def _end_thought(self, ending: str = "") -> None:
+        line, self._thought = self._thought + ending, ""
         if line.strip():
             self.display.note(f"thinking: {line}")
 
@@ -267,26 +260,13 @@ def usage_line(attempts: list[rillet.Attempt]) -> str:
 
 def _stop_warning(message: rillet.Message) -> str | None:
     reason = str(message.stop_reason)
-    warning = _STOPS.get(reason, f"The answer stopped for {reason}.")
+    if reason in ("end_turn", "stop_sequence", "tool_use"):
+        return None if message.content else "The answer is empty."
     if reason == "refusal":
         details = message.get("stop_details")
         why = isinstance(details, dict) and (details.get("explanation") or details.get("category"))
-        return f"{warning}: {why}" if why else f"{warning}."
-    if warning is None and not message.content:
-        return "The answer is empty."
-    return warning
-
-
-class _Listener(logging.Handler):
-    def __init__(self, reporter: Reporter) -> None:
-        super().__init__(logging.WARNING)
-        self._reporter = reporter
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if event := getattr(record, "event", None):
-            self._reporter.event(event)
-        else:
-            self._reporter.display.warn(record.getMessage())
+        return "The model stopped with a refusal" + (f": {why}" if why else ".")
+    return _STOPS.get(reason, f"The answer stopped for {reason}.")
 
 
 def open_display(markdown: bool = False) -> Display:

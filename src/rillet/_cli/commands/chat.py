@@ -88,12 +88,10 @@ class _Chat:
         write_stderr(f"{one_line(self._conversation.body['model'])}{earlier}\n")
         write_stderr("/help lists the commands and keys. Ctrl-D leaves.\n")
         _show_last_exchange(history, markdown)
-        if first.strip():
-            self._editor.remember(first)
-            _show_question(first)
-            self._take(first)
-        while (line := self._editor.ask()) is not None and line.strip() not in _FAREWELLS:
+        line = self._editor.ask(first if first.strip() else "")
+        while line is not None and line.strip() not in _FAREWELLS:
             self._take(line)
+            line = self._editor.ask()
 
     def _take(self, line: str) -> None:
         interrupt_once()
@@ -112,37 +110,43 @@ class _Chat:
             say("That question was not kept. Up brings it back, or use /retry.")
 
     def _run_command(self, name: str, argument: str) -> None:
-        with_argument = {"model": self._model, "attach": self._attach, "save": self._save}
-        without = {
-            "help": self._help,
-            "retry": self._retry,
-            "undo": self._undo,
-            "clear": self._clear,
-            "usage": self._usage,
-        }
-        if name in with_argument:
-            with_argument[name](argument)
-        elif name in without and not argument:
-            without[name]()
-        else:
-            problem = "takes nothing after it" if name in without else "is not a command"
-            say(f"/{name} {problem}. See /help, or put a space first to send it as a question.")
-
-    def _help(self) -> None:
-        write_stderr(_HELP)
-
-    def _usage(self) -> None:
-        attempts = self._answerer.attempts
-        say(usage_line(attempts) if attempts else "This chat has sent no request yet.")
+        conversation = self._conversation
+        match name, argument:
+            case "model", _:
+                conversation.change_model(argument or conversation.body["model"])
+                say(f"The model is {conversation.body['model']}.")
+            case "attach", _:
+                path = _path(argument, "/attach")
+                conversation.attachments.append(attachment(path))
+                say(f"{path} will be sent with the next question.")
+            case "save", _:
+                file = conversation.file
+                path = file.name if file and not argument else _path(argument, "/save")
+                conversation.save_as(path)
+                say(f"Saved to {path}. Later answers are saved there too.")
+            case "help", "":
+                write_stderr(_HELP)
+            case "usage", "":
+                attempts = self._answerer.attempts
+                say(usage_line(attempts) if attempts else "This chat has sent no request yet.")
+            case "retry", "":
+                self._retry()
+            case "undo", "":
+                self._undo()
+            case "clear", "":
+                self._clear()
+            case _:
+                typed = f"/{name} {argument}".strip()
+                advice = "See /help, or put a space first to send it as a question."
+                say(f"{one_line(typed, 50)} is not a command. {advice}")
 
     def _ask(self, question: str) -> None:
-        before = len(self._conversation.history)
+        messages = self._conversation.with_question(question)
         try:
-            self._answerer.answer(
-                self._conversation.with_question(question), self._editor.pause_key
-            )
+            self._answerer.answer(messages, self._editor.pause_key)
         finally:
-            self._unanswered = question if len(self._conversation.history) == before else None
+            is_kept = len(self._conversation.history) >= len(messages)
+            self._unanswered = None if is_kept else question
 
     def _retry(self) -> None:
         """The old answer stays unless a new one arrives."""
@@ -169,22 +173,6 @@ class _Chat:
         left = f" {file.name} keeps the old one, and is no longer saved to." if file else ""
         say(f"This is a new conversation.{left}")
 
-    def _model(self, name: str) -> None:
-        if name:
-            self._conversation.change_model(name)
-        say(f"The model is {self._conversation.body['model']}.")
-
-    def _attach(self, argument: str) -> None:
-        path = _path(argument, "/attach")
-        self._conversation.attachments.append(attachment(path))
-        say(f"{path} will be sent with the next question.")
-
-    def _save(self, argument: str) -> None:
-        file = self._conversation.file
-        path = file.name if file and not argument else _path(argument, "/save")
-        self._conversation.save_as(path)
-        say(f"Saved to {path}. Later answers are saved there too.")
-
 
 def _last_question(history: list[Json]) -> int:
     if (at := last_question(history)) is None:
@@ -202,16 +190,12 @@ def _path(argument: str, command: str) -> str:
     return os.path.expanduser(argument)
 
 
-def _show_question(text: str) -> None:
-    lines = strip_controls(text).splitlines()
-    shown = lines if len(lines) <= 6 else [*lines[:2], "...", *lines[-2:]]
-    write_stderr("\n> " + "\n  ".join(shown) + "\n\n")
-
-
 def _show_last_exchange(history: list[Json], markdown: bool) -> None:
     if (at := last_question(history)) is None:
         return
-    _show_question(question_text(history[at]))
+    lines = question_text(history[at]).splitlines()
+    shown = lines if len(lines) <= 6 else [*lines[:2], "...", *lines[-2:]]
+    write_stderr("\n> " + "\n  ".join(shown) + "\n\n")
     turns = ("".join(texts_of(turn)) for turn in history[at:] if turn["role"] == "assistant")
     answer = "\n\n".join(filter(None, turns))
     if sys.stdout.isatty():
