@@ -44,6 +44,17 @@ def test_each_command(server, chat, tmp_path):
     assert saved(tmp_path / "c.json") == ["first question", "Alpha"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("term", ["xterm", "dumb"])
+def test_a_first_question_is_sent_whole_and_shown_safely(server, chat, term):
+    server.add(Reply("Alpha"), Reply("Beta"))
+    terminal = chat("one\n\x1b]0;two\x07", TERM=term)
+    terminal.prompt_after("Alpha")
+    enter(terminal, "\x1b[A", "Beta")
+    assert last_sent(server)[::2] == ["one\n\x1b]0;two\x07"] * 2
+    assert b"\x1b]" not in terminal.raw
+
+
 def test_usage_sums_every_request_of_the_chat(server, chat):
     usage = {"input_tokens": 10_000, "output_tokens": 1000}
     server.add(*(Reply(word, usage=usage) for word in ("Alpha", "Beta")))

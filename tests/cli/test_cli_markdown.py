@@ -58,6 +58,15 @@ def with_style(wanted, rows):
         ("    *kept*", "    *kept*"),
         ("````\n```\n# *a*\n````", "─" * 30 + "\n```\n# *a*\n" + "─" * 30),
         ("a | b\nc", "a | b\nc"),
+        ("- a\n\n    *b*\nc\n\n    - *d*", "• a\n\n    b\nc\n\n    - *d*"),
+        ("* * *\n- - a", "─" * 30 + "\n• • a"),
+        ("> ```\n>  a\nb", f"│ {'─' * 28}\n a\n│ {'─' * 28}\nb"),
+        ("- ```\n> a\n```\nb", f"• {'─' * 28}\n> a\n  {'─' * 28}\nb"),
+        (
+            f"{' ' * 22}```\n{' ' * 22}a\n{' ' * 22}```\n*b*",
+            f"{' ' * 15}{'─' * 15}\na\n{' ' * 15}{'─' * 15}\nb",
+        ),
+        ("- a\n  |b|\n  |-|\n  |c|\n- d | e", "• a\n  b\n  ─\n  c\n• d | e"),
         (
             "|名|n|\n|-|-:|\n|😀|1|\n|`a|b`|10|x|",
             "名        n\n───  ──────\n😀        1\na|b  10 | x",
@@ -76,6 +85,17 @@ def test_rendering(source, shown, step):
 def test_emphasis_holds_wherever_it_falls_in_a_long_line():
     rows = render("plain **some bold words** " * 300, step=7)
     assert " ".join(with_style("bold", rows)).split() == ["some", "bold", "words"] * 300
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [("a **b", "a b"), ("a `b` *c*", "a b c"), ("```\na\n``", "a"), ("a|b\n|-", "a|b")],
+)
+def test_half_written_marks_do_not_flash_by(source, shown):
+    markdown = MarkdownLayout(30)
+    markdown.feed(source)
+    rows = markdown.take_settled() + markdown.draft()
+    assert "".join(row.plain for row in rows).strip("─") == shown
 
 
 def test_a_long_string_is_highlighted_to_its_end():
