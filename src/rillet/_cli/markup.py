@@ -74,10 +74,10 @@ _MARK = re.compile(
 def _styled(source: str, style: str = "") -> Text:
     text, styles, address = Text(), [style], ""
 
-    def add(piece: str, style: str = "") -> None:
+    def add(piece: str, own_style: str = "") -> None:
         # An entity such as &#10; has only now become the character that it names.
         piece = re.sub("[\t\n]", " ", strip_controls(piece)).replace(_FILLER, "")
-        text.append(piece, " ".join([*styles, style]).strip())
+        text.append(piece, " ".join([*styles, own_style]).strip())
 
     for token in _PARSER.parseInline(_NEEDS_FILLER.sub(_FILLER, source))[0].children or ():
         if token.markup == "__":  # far more often Python's __init__ than emphasis
@@ -334,11 +334,12 @@ def _highlighted(lexer: Lexer, lines: tuple[str, ...]) -> tuple[list[Text], int]
     """The rows, and where the last one that begins outside any string or comment is, or will be."""
     rows, opening = [Text()], 0
     for kind, text in lexer.get_tokens("\n".join(lines) + "\n"):
-        style = next(_TOKEN_STYLES[part] for part in kind.split()[::-1] if part in _TOKEN_STYLES)
+        lineage = kind.split()
+        style = next(_TOKEN_STYLES[part] for part in reversed(lineage) if part in _TOKEN_STYLES)
         first, *others = text.split("\n")
         rows[-1].append(first, style)
         rows += [Text().append(other, style) for other in others]
-        if others and kind not in String and kind not in Comment.Multiline:
+        if others and String not in lineage and Comment.Multiline not in lineage:
             opening = len(rows) - 1
     return rows[:-1], opening
 
