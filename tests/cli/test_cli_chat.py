@@ -117,6 +117,22 @@ def test_ctrl_c_stops_the_answer_and_keeps_what_arrived(server, chat, paused):
 
 
 @pytest.mark.slow
+def test_ctrl_z_in_an_answer_hands_the_terminal_back_each_time(server, on_terminal):
+    answer = Stepped(server, "one", " two", " three")
+    shell = "set -m; {}; echo shell1; read; fg > /dev/null; echo shell2; read; fg > /dev/null"
+    terminal = on_terminal("chat", "hi", shell=shell)
+    for number, shown in enumerate(["one", "one two"], 1):
+        terminal.expect(shown)
+        assert not terminal.is_as_found
+        terminal.type("\x1a")
+        terminal.expect(f"shell{number}")
+        assert terminal.is_as_found
+        terminal.type("\r")
+        answer.step(number)
+    terminal.prompt_after("one two three")
+
+
+@pytest.mark.slow
 def test_a_failed_question_can_be_asked_again(server, chat):
     server.add(Status(400), Reply("fine"))
     terminal = chat()
