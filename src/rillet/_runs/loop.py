@@ -21,7 +21,8 @@ from .._journal.worker import Lease, LeaseLost, Worker
 from .._json import Json, as_object, load_json, objects_in
 from .._tools.execution import RunTools, ToolExecution
 from .._tools.history import HistoryEdited, RequestChanged, StartWithdrawn
-from .._tools.loop import CALLERS_OPTIONS, RunOptions, ToolLoop, functions_in
+from .._tools.loop import CALLERS_OPTIONS, RunOptions, ToolLoop
+from .._tools.tool import functions_in
 from .._types.blocks import ToolUseBlock
 from .._types.errors import ApprovalPending, BadRequestError, NotFoundError, OutputError, UsageError
 from .._types.events import Event
@@ -298,7 +299,7 @@ class JournaledLoop(ToolLoop):
 
     def _leave(self, lease: Lease) -> Future[None]:
         status = "done" if self._has_its_one_answer() else "interrupted"
-        if not (running := [each.work for each in self._announced if each.work and each.runs_on]):
+        if not (running := [each.work for each in self._executions if each.work and each.runs_on]):
             return lease.end(status=status)
 
         def end_after_the_last(_: object) -> None:
@@ -312,7 +313,7 @@ class JournaledLoop(ToolLoop):
     def _take_late_result(self, execution: ToolExecution, result: Event) -> None:
         super()._take_late_result(execution, result)
         assert self._lease
-        if execution.has_begun or execution not in self._announced:
+        if execution.has_begun or not execution.is_announced:
             self._lease.write([result])
         elif not execution.was_interrupted:
             self._lease.write([StartWithdrawn({"tool_use_id": execution.call.id})])

@@ -1,9 +1,8 @@
 """Shortening a run's history: the model writes a summary, which replaces the older turns."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Raw
@@ -23,9 +22,12 @@ from .._types.errors import APIError, ContentTooLargeError, ContextOverflowError
 from .._types.events import CompactionEvent, Event, NoticeEvent
 from .._types.message import Message
 from .._types.prices import all_input
-from .history import COMPACTION_FAILED, HistoryEdited, for_summary, tool_changes
+from .._types.record import wire_of
+from .history import HistoryEdited, for_summary, tool_changes
 
 NO_SUMMARY = "No summary of the history could be had"
+NO_OLDER_TURNS = f"{NO_SUMMARY}: It has no older turns that can be replaced."
+_FAILED = "compaction_failed"
 _ASK = (
     "Our conversation is getting too long, so I will replace everything after my first message "
     "with your summary of it. Please write that summary now, in at most {words} words, and call "
@@ -47,6 +49,44 @@ _REFUSAL = re.compile(
 _LONGEST_REFUSAL = 400
 
 
+class HistorySize:
+    """How many input tokens the history has, and what compaction has done about that."""
+
+    def __init__(self) -> None:
+        self.has_tried = False
+        """Whether there has been a compaction since the last answer, or one that failed."""
+        self.is_compacted = False
+        self._reported = self._at_start = 0
+        self._counted = 0
+        """How many turns the report covers."""
+        self._estimated = self._after_last_try = 0
+
+    def apply(self, event: Event, length: int) -> None:
+        if event.type == "message_start":  # the final count adds up the rounds of server-side tools
+            self._at_start = all_input(wire_of(event.message.usage))
+        elif event.type == "message_stop":
+            self._reported = self._at_start or all_input(wire_of(event.message.usage))
+            self._counted = length if event.message.stop_reason != "compaction" else 0
+        elif isinstance(event, HistoryEdited) and event.keep < self._counted:
+            self._counted = 0
+        if event.type == "message_stop" and self.has_tried:
+            self.has_tried = self.is_compacted = False
+            self._after_last_try = self._reported or self._estimated
+        elif event.type == "compaction":
+            self.has_tried = self.is_compacted = True
+        elif event.type == "notice" and event.kind == _FAILED:
+            self.has_tried = True
+
+    def has_passed(self, limit: int, request: RequestBody) -> bool:
+        """Where a try has gained little, the next waits for more turns to work on."""
+        if self._reported and self._counted:
+            new = request.encoded_turns[self._counted :]
+            tokens = self._reported + sum(map(estimated_tokens, new))
+        else:
+            tokens = self._estimated = estimated_tokens(request.encode())
+        return not self.has_tried and tokens > max(limit, self._after_last_try + limit // 4)
+
+
 class _NoSummary(Exception):
     pass
 
@@ -66,10 +106,10 @@ class Compaction:
         self._end = _Cut(len(turns))
         total = self._tokens(_Cut(0), self._end)
         self._size = min(compact_at, max(total, all_input(log.latest_input())))
-        self._start, *cuts = _cuts_between_turns(turns) or [self._end]
-        last = cuts[-1] if cuts else self._start
-        if self._tokens(last, self._end) > total // 2:
-            cuts += _cuts_within_turns(turns, last.message)
+        self._start, *cuts = _cuts(turns) or [self._end]
+        last = max(cut for cut in [self._start, *cuts] if not cut.block)
+        is_huge = self._tokens(last, self._end) > total // 2  # only then is a message divided
+        cuts = [cut for cut in cuts if not cut.block or (is_huge and cut > last)]
         room = min(compact_at, total) // _KEPT_SHARE
         room -= self._tokens(cuts[-1], self._end) if cuts else 0
         while len(cuts) > 1 and (room := room - self._tokens(cuts[-2], cuts[-1])) >= 0:
@@ -88,18 +128,17 @@ class Compaction:
     def _tokens(self, start: _Cut, end: _Cut) -> int:
         return sum(map(estimated_tokens, self._between(start, end)))
 
-    @property
-    def is_possible(self) -> bool:
-        return bool(self._cuts)
-
     def run(self, new_context: Callable[[], CallContext]) -> Flow[str | None]:
         """Returns why the history has stayed as it was, if it has."""
+        if not self._cuts:
+            return NO_OLDER_TURNS
+        self._log.opened = True  # entering a `with` block reads no event, and ours must be read
         self._new_context = new_context
         try:
             summary = yield from self._summarise()
         except (_NoSummary, APIError) as error:
             why = f"{NO_SUMMARY}: {getattr(error, 'cause', error)}"
-            notice = {"type": "notice", "kind": COMPACTION_FAILED, "message": why}
+            notice = {"type": "notice", "kind": _FAILED, "message": why}
             self._log.append(NoticeEvent(notice))
             return why
         end, keep = self._cuts[-1], self._start.message
@@ -192,43 +231,34 @@ def _with_blocks(encoded_turn: Raw, which: slice) -> Raw:
     return encoded(turn | {"content": blocks_in(turn)[which]})
 
 
-def _cuts_between_turns(turns: list[Raw]) -> list[_Cut]:
-    """Where a turn begins and nothing later refers to a call before it, in ascending order.
+def _cuts(turns: list[Raw]) -> list[_Cut]:
+    """From the end of the user's first turn, the places where every earlier call has its result.
 
-    Neighbours of one role are one turn. The first cut follows the user's first turn, and no other
-    follows the last, which has no answer yet.
+    One is where a turn begins, unless that follows the user's last turn, which has no answer yet.
+    Neighbours of one role are one turn. Server-side calls can chain without such a place, so one is
+    also before a call that follows a result. Thinking stays with the call that it leads to.
     """
-    messages = [(at, as_object(load_json(turn))) for at, turn in enumerate(turns)]
-    messages = [(at, message) for at, message in messages if message.get("role") != "system"]
-    from_user = [at for at, message in messages if message.get("role") == "user"]
-    cuts, needed = [], set[str]()
-    for (_, before), (at, message) in reversed([*pairwise(messages)]):
-        for block in reversed(blocks_in(message)):
-            needed.discard(str(block.get("id")))
-            calls = block.get("tool_use_id"), as_object(block.get("caller")).get("tool_id")
-            needed.update(str(call) for call in calls if call)
-        if not needed and message.get("role") != before.get("role"):
-            cuts.append(at)
-    cuts = [at for at in reversed(cuts) if from_user and at > from_user[0]]
-    return [_Cut(at) for at in cuts if at == cuts[0] or at <= from_user[-1]]
-
-
-def _cuts_within_turns(turns: list[Raw], first: int) -> Iterator[_Cut]:
-    """Server-side calls can chain without a gap between turns, but there is one before a call that
-    follows the results of all earlier ones. Thinking stays with the call that it leads to."""
-    unanswered = set[str]()
-    for at in range(first, len(turns)):
-        after_last, has_result = 0, False
-        for number, block in enumerate(blocks_in(load_json(turns[at])), 1):
+    messages = [as_object(load_json(turn)) for turn in turns]
+    from_user = [at for at, message in enumerate(messages) if message.get("role") == "user"]
+    cuts, unanswered, role = list[_Cut](), set[str](), None
+    for at, message in enumerate(messages):
+        if message.get("role") == "system":
+            continue
+        is_in_range = from_user and at > from_user[0] and (at <= from_user[-1] or not cuts)
+        if is_in_range and message.get("role") != role and not unanswered:
+            cuts.append(_Cut(at))
+        role, after_last, has_result = message.get("role"), 0, False
+        for number, block in enumerate(blocks_in(message), 1):
             if str(block.get("type")).endswith("tool_use"):
-                if has_result and not unanswered:
-                    yield _Cut(at, after_last)
+                if cuts and has_result and not unanswered:
+                    cuts.append(_Cut(at, after_last))
                 unanswered.add(str(block.get("id")))
             elif "tool_use_id" in block:
                 unanswered.discard(str(block["tool_use_id"]))
                 has_result = True
             if block.get("type") not in THINKING_TYPES:
                 after_last = number
+    return cuts
 
 
 def _standing(encoded_turn: Raw) -> list[Json]:

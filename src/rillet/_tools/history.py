@@ -1,28 +1,29 @@
 """A run's state: its history and how far each call has got. It is a fold of the run's events."""
 
+import operator
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from msgspec import Raw
 
 from .._client.arguments import InterruptedTurn, encode
 from .._core.log import CallStarted, RequestSent
-from .._core.spec import RequestBody, blocks_in, encoded, estimated_tokens
+from .._core.spec import RequestBody, blocks_in, encoded
 from .._json import Json, as_object, load_json, objects_in
 from .._types.blocks import ToolUseBlock
 from .._types.errors import UsageError
 from .._types.events import Event, Note
 from .._types.message import DISCARDED, Message, resumption_token, sendable
-from .._types.prices import all_input
-from .._types.record import wire_of
 
 EFFECT_UNKNOWN = "It may or may not have had its effect."
 INTERRUPTED = f"The tool was interrupted. {EFFECT_UNKNOWN}"
 NOT_RUN = "The call was not run: the run ended first."
-COMPACTION_FAILED = "compaction_failed"
 # A thread keeps these from the request that created it.
 _CREATE_ONLY = frozenset({"system", "tools"})
+_TOOL_CHANGE = re.compile(rb'"tool_(?:removal|addition)"')
 
 
 class HistoryEdited(Note):
@@ -57,9 +58,7 @@ class History:
         self.calls: dict[str, Call] = {}
         self.turns_ended = 0
         self.turn_has_ended = False
-        self.withdrawn_tools: set[str] = set()
         self._messages: list[Json] | None = None
-        self._open_results: Json | None = None
         self._length_at_turn_end = 0
         # The unfinished turn as it came. A resumption token needs it so, even if it ends in a
         # block, such as thinking, that the history may not end in.
@@ -70,7 +69,6 @@ class History:
         self._answers_calls = True
         self.asked_for_summary = False
         """Whether the current call has the API's own `compaction` field."""
-        self.size = _Size()
 
     def begin(self, turns: list[Raw], answers_calls: bool) -> None:
         self._answers_calls = answers_calls
@@ -80,8 +78,7 @@ class History:
     def messages(self) -> list[Json]:
         """For the caller, who may change it. Only a run that hands it out pays for that."""
         if self._messages is None:
-            results = [self._open_results] if self._open_results else []
-            self._messages = [*map(load_json, self.turns), *results]
+            self._messages = [*map(load_json, self.turns), *self._open_results()]
         return self._messages
 
     @messages.setter
@@ -93,10 +90,9 @@ class History:
         if self._messages is None:
             return None
         now = [encode(turn) for turn in self._messages]
-        pairs = enumerate(zip(now, self.turns, strict=False))
-        keep = next((at for at, (new, old) in pairs if new != old), min(len(now), len(self.turns)))
-        if keep == len(now) == len(self.turns):
+        if now == self.turns:
             return None
+        keep = len([*takewhile(bool, map(operator.eq, now, self.turns))])
         return HistoryEdited({"keep": keep, "turns": [*map(load_json, now[keep:])]})
 
     def discard_callers_edit(self) -> None:
@@ -105,7 +101,6 @@ class History:
 
     def apply(self, event: Event) -> None:
         """Also tells the event what it refers to, which a stored one does not hold."""
-        self.size.apply(event, len(self.turns))
         if isinstance(event, CallStarted):
             self._finishing = self._unfinished()
             self.answer, self.calls, self.turn_has_ended = None, {}, False
@@ -133,9 +128,8 @@ class History:
                 call.result.pop("is_error", None)
         elif event.type == "turn_end":
             vars(event)["message"] = self.answer
-            if self._open_results:
-                self.turns.append(encoded(self._open_results))
-            self._open_results, self._length_at_turn_end = None, len(self.turns)
+            self.turns += map(encoded, self._open_results())
+            self._length_at_turn_end = len(self.turns)
             self.turns_ended, self.turn_has_ended = self.turns_ended + 1, True
 
     def _replace(self, keep: int, turns: list[Raw]) -> None:
@@ -143,10 +137,12 @@ class History:
         if self._messages is not None:
             self._messages[keep:] = map(load_json, turns)
         self._thread.has_changed |= keep < self._thread.length
-        self.withdrawn_tools = set()
-        for turn in self.turns:
-            if b'"tool_removal"' in (text := bytes(turn)) or b'"tool_addition"' in text:
-                self._note_tool_changes(load_json(turn))
+
+    def _open_results(self) -> list[Json]:
+        """The turn that answers the current calls, until it has joined `turns`."""
+        if self.turn_has_ended or not self.calls:
+            return []
+        return [{"role": "user", "content": [call.result for call in self.calls.values()]}]
 
     def _add(self, message: Message) -> None:
         self.answer, content = message, []
@@ -160,7 +156,6 @@ class History:
             self._turn_so_far = begun + came
             if content := sendable(message.content, message.stop_reason):
                 self._end_with({"role": "assistant", "content": begun + content})
-                self._note_tool_changes({"role": "assistant", "content": content})
         self._thread.replied(message, len(self.turns))
         for block in message.tool_calls if content and self._answers_calls else ():
             toolset = {"toolset_name": block.toolset_name} if block.toolset_name else {}
@@ -168,13 +163,8 @@ class History:
             self.calls[block.id] = Call(block, result | {"content": NOT_RUN, "is_error": True})
         if not self.calls and message.stop_reason == "max_tokens":
             self._add_unfinished_text(message)
-        if self.calls:
-            self._open_results = {
-                "role": "user",
-                "content": [c.result for c in self.calls.values()],
-            }
-            if self._messages is not None:
-                self._messages.append(self._open_results)
+        if self._messages is not None:
+            self._messages += self._open_results()
 
     def _add_unfinished_text(self, message: Message) -> None:
         """The server has left it out of the content, but it is part of the answer's text."""
@@ -209,20 +199,16 @@ class History:
         if self._messages is not None:
             self._messages[len(self._messages) - replaced :] = [load_json(self.turns[-1])]
 
-    def _note_tool_changes(self, turn: object) -> None:
-        for change in tool_changes(as_object(turn)):
-            match change:
-                case {
-                    "type": "tool_removal",
-                    "tool": {"type": "tool_reference", "name": str(name)},
-                }:
-                    self.withdrawn_tools.add(name)
-                case {
-                    "type": "tool_addition",
-                    "tool": {"type": "tool_reference", "name": str(name)}
-                    | {"type": "tool_definition", "definition": {"name": str(name)}},
-                }:
-                    self.withdrawn_tools.discard(name)
+    def withdrawn_tools(self) -> set[str]:
+        turns = [turn for turn in self.turns if _TOOL_CHANGE.search(memoryview(turn))]
+        last_change = {}
+        for turn in map(load_json, turns):
+            for change in tool_changes(as_object(turn)):
+                tool = as_object(change.get("tool"))
+                if tool.get("type") in ("tool_reference", "tool_definition"):
+                    name = as_object(tool.get("definition", tool)).get("name")
+                    last_change[str(name)] = change.get("type")
+        return {name for name, change in last_change.items() if change == "tool_removal"}
 
     @property
     def has_new_question(self) -> bool:
@@ -237,21 +223,19 @@ class History:
     def _unfinished(self) -> Message | None:
         return None if self.calls or self.has_new_question else self.answer
 
-    def next_request(self, fields: RequestBody) -> tuple[RequestBody, RequestBody | None]:
-        """The request with the whole history, and its short form if a thread holds the rest."""
-        body = RequestBody({**fields.fields, "messages": [*self.turns]})
+    def next_request(self, body: RequestBody) -> tuple[RequestBody, RequestBody | None]:
+        """`body` as it must be sent, and its short form if a thread holds the earlier turns."""
         if not self._answers_calls:
             return body, None
         body = for_summary(body) if body.get("compaction") else body
         unfinished = self._unfinished() if self.answer else self._finishing
         if unfinished and (token := resumption_token(unfinished)):
-            turn = (
-                [{"role": "assistant", "content": self._turn_so_far}] if self._turn_so_far else []
-            )
-            body = body.with_turns(turn, replacing=1 if self._closing_blocks() else 0)
+            turn = {"role": "assistant", "content": self._turn_so_far}
+            replaced = 1 if self._closing_blocks() else 0
+            body = body.with_turns([turn] if self._turn_so_far else [], replacing=replaced)
             body = body.changed({"resumption": {"type": "enabled", "token": token}})
         elif unfinished and unfinished.stop_reason == "pause_turn":
-            is_enabled = fields.get_object("resumption").get("type") == "enabled"
+            is_enabled = body.get_object("resumption").get("type") == "enabled"
             body = body.changed({"resumption": {"type": "disabled"}}) if is_enabled else body
         return self._thread.requests(body, self.turns)
 
@@ -270,51 +254,13 @@ def for_summary(body: RequestBody) -> RequestBody:
     return body.changed(without=without)
 
 
-def tool_changes(turn: Json) -> Iterator[object]:
+def tool_changes(turn: Json) -> Iterator[Json]:
     """A compaction block holds those of the system messages that it replaces."""
     for block in blocks_in(turn):
         if turn.get("role") == "system":
             yield block
         elif turn.get("role") == "assistant" and block.get("type") == "compaction":
-            yield from block.get("tool_changes") or ()
-
-
-class _Size:
-    """How many input tokens the history has, and what compaction has done about that."""
-
-    def __init__(self) -> None:
-        self.has_tried = False
-        """Whether there has been a compaction since the last answer, or one that failed."""
-        self.is_compacted = False
-        self._reported = self._at_start = 0
-        self._counted = 0
-        """How many turns the report covers."""
-        self._estimated = self._after_last_try = 0
-
-    def apply(self, event: Event, length: int) -> None:
-        if event.type == "message_start":  # the final count adds up the rounds of server-side tools
-            self._at_start = all_input(wire_of(event.message.usage))
-        elif event.type == "message_stop":
-            self._reported = self._at_start or all_input(wire_of(event.message.usage))
-            self._counted = length if event.message.stop_reason != "compaction" else 0
-        elif isinstance(event, HistoryEdited) and event.keep < self._counted:
-            self._counted = 0
-        if event.type == "message_stop" and self.has_tried:
-            self.has_tried = self.is_compacted = False
-            self._after_last_try = self._reported or self._estimated
-        elif event.type == "compaction":
-            self.has_tried = self.is_compacted = True
-        elif event.type == "notice" and event.kind == COMPACTION_FAILED:
-            self.has_tried = True
-
-    def has_passed(self, limit: int, request: RequestBody) -> bool:
-        """Where a try has gained little, the next waits for more turns to work on."""
-        if self._reported and self._counted:
-            new = request.encoded_turns[self._counted :]
-            tokens = self._reported + sum(map(estimated_tokens, new))
-        else:
-            tokens = self._estimated = estimated_tokens(request.encode())
-        return not self.has_tried and tokens > max(limit, self._after_last_try + limit // 4)
+            yield from objects_in(block.get("tool_changes"))
 
 
 class _Thread:

@@ -4,11 +4,11 @@ Tools run only after their message is complete, so no retry can run one twice. T
 state of its own: it looks at the `History`, does what comes next, and appends events.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from functools import partial
-from itertools import takewhile
+from io import IOBase
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -32,7 +32,7 @@ from .._types.errors import (
     TurnLimitError,
     UsageError,
 )
-from .._types.events import Event, ToolStartEvent, TurnEndEvent
+from .._types.events import Event, TurnEndEvent
 from .._types.message import (
     CALLS_RUN,
     SERVER_GOES_ON,
@@ -43,10 +43,10 @@ from .._types.message import (
     total_usage,
 )
 from .._types.prices import price
-from .compaction import NO_SUMMARY, Compaction, with_history
-from .execution import RunTools, ToolExecution, wait_for_writers
-from .history import Call, History
-from .tool import Tool, check_fields, refusal_in
+from .compaction import NO_OLDER_TURNS, NO_SUMMARY, Compaction, HistorySize, with_history
+from .execution import ToolExecution, input_text, run_calls, wait_for_writers
+from .history import History
+from .tool import Tools, as_tool, functions_in, refusal_in
 
 if TYPE_CHECKING:
     from .._schema.output import OutputFormat
@@ -54,8 +54,6 @@ if TYPE_CHECKING:
 MAX_UNPARSED_TURNS = 3
 CALLERS_OPTIONS = ("max_turns", "sequential", "compact_at", "max_cost", "max_answer_tokens")
 """Each owner of a stored run gives its own. The latest one's are the defaults for `resume`."""
-
-Tools = dict[str, Tool[..., Any]]
 
 
 class RunOptions(NamedTuple):
@@ -94,8 +92,9 @@ class ToolLoop:
         self._invalid_output: OutputError | None = None
         self._overflow: ContextOverflowError | None = None
         self._unparsed_turns = 0
-        self._announced: set[ToolExecution] = set()
-        self._timed_out: list[ToolExecution] = []
+        self._executions: list[ToolExecution] = []
+        """Those of the latest turn, after the earlier ones that timed out and are still at work."""
+        self._size = HistorySize()
         self._output: OutputFormat | None = None
         self.history = History()
         self._open()
@@ -117,10 +116,12 @@ class ToolLoop:
 
     def _read_params(self, messages: object = ()) -> None:
         """Check and encode the next request's keywords, which the caller may have changed."""
-        _make_lasting(self.params)
+        if not isinstance(tools := self.params.get("tools"), list):
+            self.params["tools"] = list(tools or ())
+        self.params |= _lasting(self.params)
         definitions, self._tools = self.params["tools"], {}
         if self._options.runs_tools:
-            definitions = [_as_tool(item) for item in definitions]
+            definitions = [as_tool(item) for item in definitions]
             self._tools = functions_in(definitions)
             self._check_approver()
         fields: Json = {"max_answer_tokens": self._options.max_answer_tokens} | self.params
@@ -158,6 +159,7 @@ class ToolLoop:
             )
 
     def _on_read(self, event: Event) -> None:
+        self._size.apply(event, len(self.history.turns))
         self.history.apply(event)
         if event.type == "message_stop":
             self._invalid_output = None
@@ -167,9 +169,9 @@ class ToolLoop:
             except OutputError as error:  # raised only if the run ends here: more may be asked for
                 self._invalid_output = error
         elif event.type == "turn_end":
-            calls = self.history.calls.values()
-            is_unparsed = bool(calls) and all(map(self._is_unparsed, calls))
-            self._unparsed_turns = self._unparsed_turns + 1 if is_unparsed else 0
+            calls = [call.block for call in self.history.calls.values()]
+            inputs = [input_text(call, self._tools.get(str(call.name))) for call in calls]
+            self._unparsed_turns = self._unparsed_turns + 1 if calls and not any(inputs) else 0
 
     def _run(self) -> Flow[Message]:
         try:
@@ -226,7 +228,7 @@ class ToolLoop:
             fields = fields.changed({"cache_control": AUTO})
         body, thread_body = history.next_request(fields)
         is_bound = body.get_object("resumption").get("token") or body.get("compaction")
-        may_shorten = bool(compact_at) and not (history.size.is_compacted or is_bound)
+        may_shorten = bool(compact_at) and not (self._size.is_compacted or is_bound)
         spec = msgspec.structs.replace(
             self._spec,
             body=body,
@@ -238,9 +240,8 @@ class ToolLoop:
         self._check_prices()
         if not self.log.call_is_open:
             check_budget(spec, self.log)
-            is_due = compact_at and spec.may_shorten and history.size.has_passed(compact_at, body)
-            if is_due and (compaction := self._compaction(spec)):
-                yield from compaction
+            is_due = compact_at and spec.may_shorten and self._size.has_passed(compact_at, body)
+            if is_due and (yield from self._compact(spec)) != NO_OLDER_TURNS:
                 return
         try:
             after, self._overflow = self._overflow, None
@@ -248,25 +249,19 @@ class ToolLoop:
         except ContextOverflowError as overflow:
             if not compact_at:
                 raise
-            if history.size.is_compacted:
+            if self._size.is_compacted:
                 why_not: str | None = "The history has just been summarised."
             elif is_bound:
                 why_not = f"{NO_SUMMARY}: The server needs it unchanged for this request."
-            elif compaction := self._compaction(spec):
-                why_not = yield from compaction
             else:
-                why_not = f"{NO_SUMMARY}: It has no older turns that can be replaced."
+                why_not = yield from self._compact(spec)
             if why_not:
                 overflow._extended(why_not)
                 raise
             self._overflow = overflow
 
-    def _compaction(self, spec: CallSpec) -> Flow[str | None] | None:
-        """`None` if the history has no older turns."""
+    def _compact(self, spec: CallSpec) -> Flow[str | None]:
         compaction = Compaction(self.history.turns, spec, self.log, self._options.compact_at or 0)
-        if not compaction.is_possible:
-            return None
-        self.log.opened = True  # entering a `with` block reads no event, and this one must be read
         return compaction.run(self._context_for_summary)
 
     def _context_for_summary(self) -> CallContext:
@@ -276,7 +271,7 @@ class ToolLoop:
         return context
 
     def _answer_calls(self, message: Message) -> Flow[None]:
-        withdrawn = self.history.withdrawn_tools
+        withdrawn = self.history.withdrawn_tools()
         tools = {name: tool for name, tool in self._tools.items() if name not in withdrawn}
         calls = (call for call in self.history.calls.values() if call.state != "done")
         pending = [ToolExecution(call, self._is_over, self._tracing) for call in calls]
@@ -284,13 +279,20 @@ class ToolLoop:
             if message.stop_reason in CALLS_RUN:
                 execution.prepare(tools)
             else:
-                why = f"the turn stopped for {message.stop_reason}"
-                execution.refuse(f"The call was not run: {why}.")
+                execution.skip(f"the turn stopped for {message.stop_reason}")
+        late = [each for each in self._executions if each.may_still_write and each.is_at_work]
+        self._executions = late + pending
+        sequential = self._options.sequential if self._options.can_overlap else True
         try:
             yield from self._approve(pending)
-            yield from self._run_calls(pending)
+            yield from wait_for_writers(self._executions, self._context.clock)
+            yield from run_calls(pending, self.log, sequential, lambda: self.stopped)
         except GeneratorExit:
-            self._settle_after_close(pending)
+            # No reader is left, but the history must still say what came of each call.
+            for execution in pending:
+                if execution.is_announced:
+                    execution.withdraw()
+                execution.when_done(partial(self._take_late_result, execution))
             raise
 
     def _approve(self, executions: list[ToolExecution]) -> Flow[None]:
@@ -298,7 +300,7 @@ class ToolLoop:
             if not (execution.done or execution.was_interrupted or self.stopped):
                 verdict = yield from self._verdict(execution)
                 if why := refusal_in(verdict):
-                    execution.deny(why)
+                    execution.refuse(why, denied=True)
 
     def _verdict(self, execution: ToolExecution) -> Flow[object]:
         if self._options.approve is None:
@@ -306,62 +308,11 @@ class ToolLoop:
         ask = partial(self._options.approve, execution.call_to_approve)
         return (yield Invoke(ask, is_user_hook=True))
 
-    def _run_calls(self, pending: list[ToolExecution]) -> Flow[None]:
-        """Leaves in `pending` those whose result has not been reported."""
-        announced = self._announced
-        announced.clear()
-        yield from wait_for_writers(self._timed_out, pending, self._context.clock)
-        while pending:
-            finished = [execution for execution in pending if execution.done]
-            self.log.extend([execution.result for execution in finished if execution.result])
-            self._timed_out += [execution for execution in finished if execution.may_still_write]
-            pending[:] = [execution for execution in pending if execution not in finished]
-            if self._options.sequential is not False and any(e.may_still_write for e in finished):
-                self._refuse_the_rest(
-                    pending, "an earlier call timed out, and may still be running"
-                )
-            yield WaitForReader()  # who may stop the run at a result
-            if self.stopped:
-                self._refuse_the_rest(pending, "the run was stopped")
-            if any(each.done and each not in announced for each in pending):
-                continue
-            if together := self._together(pending):
-                for execution in together:
-                    if execution not in announced:
-                        announced.add(execution)
-                        start = {"type": "tool_start", "tool_use_id": execution.call.id}
-                        self.log.append(ToolStartEvent(start))
-                yield RunTools(together)
-
-    def _refuse_the_rest(self, pending: list[ToolExecution], why: str) -> None:
-        for execution in pending:
-            if execution not in self._announced:
-                execution.refuse(f"The call was not run: {why}.")
-
-    def _settle_after_close(self, unreported: list[ToolExecution]) -> None:
-        """No reader is left, but the history must still say what came of each call."""
-        for execution in unreported:
-            if execution in self._announced:
-                execution.withdraw()
-            execution.when_done(partial(self._take_late_result, execution))
-
     def _take_late_result(self, execution: ToolExecution, result: Event) -> None:
         self.history.apply(result)
 
-    def _together(self, pending: list[ToolExecution]) -> list[ToolExecution]:
-        if self._options.sequential or not self._options.can_overlap:
-            return pending[:1]
-        if self._options.sequential is None:
-            return list(takewhile(lambda each: each.tool.read_only, pending)) or pending[:1]
-        return [*pending]
-
     def _is_over(self) -> bool:
         return self.stopped or self.state.closed
-
-    def _is_unparsed(self, call: Call) -> bool:
-        tool = self._tools.get(str(call.block.name))
-        is_repaired = tool and tool.accept_repaired and call.block.repaired_input is not None
-        return call.block.status != "complete" and not is_repaired
 
     def _check_limits(self) -> None:
         turns, most = self.history.turns_ended, self._options.max_turns
@@ -445,27 +396,16 @@ def _dollars(max_cost: object) -> Decimal | None:
     raise UsageError(f"max_cost must be a number of US dollars, or None, not {max_cost!r}.")
 
 
-def _make_lasting(params: Json) -> None:
-    """Before each turn, since the caller may have set a field since the last."""
-    tools = params.get("tools") or []
-    params["tools"] = tools = tools if isinstance(tools, list) else list(tools)
-    for position, item in enumerate(tools):
-        if isinstance(item, Mapping) and _holds_iterator(item):
-            tools[position] = {name: _lasting(value) for name, value in item.items()}
-    params.update({name: _lasting(value) for name, value in params.items()})
-
-
 def _lasting(value: Any) -> Any:
     """`value`, or a copy if it holds an iterator or a file, which only one request could read."""
-    return json_copy({"value": value})["value"] if _holds_iterator(value) else value
-
-
-def _holds_iterator(value: object) -> bool:
-    if isinstance(value, Mapping):
-        return any(map(_holds_iterator, value.values()))
-    if isinstance(value, list | tuple):
-        return any(map(_holds_iterator, value))
-    return isinstance(value, Iterator)
+    copy = value
+    if isinstance(value, dict) and value.get("type") == "base64":
+        copy = json_copy(value)
+    elif isinstance(value, Mapping):
+        copy = {name: _lasting(item) for name, item in value.items()}
+    elif isinstance(value, list | tuple | Iterator) and not isinstance(value, IOBase):
+        copy = list(map(_lasting, value))
+    return value if copy is value or copy == value else copy
 
 
 def _goes_on(history: History) -> bool:
@@ -473,20 +413,3 @@ def _goes_on(history: History) -> bool:
     reason = message and message.stop_reason
     resumable = message and reason == "server_timeout" and resumption_token(message)
     return bool((history.calls and reason in CALLS_RUN) or reason in SERVER_GOES_ON or resumable)
-
-
-def _as_tool(item: Any) -> Any:
-    """A function becomes a tool. A plain definition, such as a server tool's, passes through."""
-    if isinstance(item, Mapping) and "function" in item:
-        return Tool(**item)
-    if isinstance(item, Mapping):
-        check_fields(item)
-    return Tool(item) if callable(item) and not isinstance(item, Tool) else item
-
-
-def functions_in(definitions: Iterable[Any]) -> Tools:
-    tools: Tools = {}
-    for item in map(_as_tool, definitions):
-        if isinstance(item, Tool) and tools.setdefault(item.name, item) is not item:
-            raise UsageError(f"Two tools are named {item.name}. Give one of them another name=.")
-    return tools

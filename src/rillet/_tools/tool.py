@@ -6,7 +6,7 @@ import inspect
 import json
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import msgspec
@@ -79,7 +79,7 @@ class Tool(Generic[P, R]):
                 f"{function.__qualname__} is a method, and has no object to run on. Leave it "
                 f"undecorated, and give tools= rillet.Tool(your_object.{function.__name__})."
             )
-        check_fields(fields)
+        _check_fields(fields)
         if timeout is not None and not (
             isinstance(timeout, int | float) and 0 < timeout < threading.TIMEOUT_MAX
         ):
@@ -174,7 +174,27 @@ class Tool(Generic[P, R]):
         return f"<rillet.Tool {self.name}>"
 
 
-def check_fields(fields: Iterable[str]) -> None:
+Tools = dict[str, Tool[..., Any]]
+
+
+def as_tool(item: Any) -> Any:
+    """A function becomes a tool. A plain definition, such as a server tool's, passes through."""
+    if isinstance(item, Mapping) and "function" in item:
+        return Tool(**item)
+    if isinstance(item, Mapping):
+        _check_fields(item)
+    return Tool(item) if callable(item) and not isinstance(item, Tool) else item
+
+
+def functions_in(definitions: Iterable[Any]) -> Tools:
+    tools: Tools = {}
+    for item in map(as_tool, definitions):
+        if isinstance(item, Tool) and tools.setdefault(item.name, item) is not item:
+            raise UsageError(f"Two tools are named {item.name}. Give one of them another name=.")
+    return tools
+
+
+def _check_fields(fields: Iterable[str]) -> None:
     """Refuses a field for the API that was meant for rillet, and so would have no effect."""
     for field in map(str, fields):
         if field in _OPTIONS:
