@@ -18,12 +18,12 @@ import msgspec
 
 from .._json import Json, dump_json
 from .._types.record import Record
-from .rewrite import map_parts
 from .validation import HAS_OWN_READER, MASK
 
 NO_SCHEMA = (TypeError, NameError, ValueError, RuntimeError, ImportError)
 """What msgspec and Pydantic raise for a type that they cannot read."""
 
+_ANYTHING = {"title": "Any"}  # msgspec takes an empty schema for a failure
 _KEYS_COLLIDE = "two keys of a dict would be the same string"
 _PYDANTIC_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
 _META_FIELDS = (
@@ -44,49 +44,28 @@ def json_schema(kind: Any, for_reading: bool = False) -> Json:
 
     One `for_reading` is for `read_json`, and shows it where the user's own validators come first.
     """
-    from_pydantic: Json = {}
+    _, taken = msgspec.json.schema_components([kind], schema_hook=lambda _: _ANYTHING)
+    shared: Json = {}
 
-    def custom(kind: type[Any]) -> Json:
+    def custom(kind: type[Any], suffix: str = "") -> Json:
         if issubclass(kind, PurePath):
             return {"type": "string"}
         if not _is_model(kind):
             raise NotImplementedError
-        schema = _adapter(kind).json_schema(schema_generator=_schema_generator(for_reading))
-        # msgspec takes an empty schema for a failure.
-        return _without_definitions(schema, from_pydantic, taken) or {"title": "Any"}
+        schema: Json = _adapter(kind).json_schema(
+            ref_template="#/$defs/{model}" + suffix, schema_generator=_schema_generator(for_reading)
+        )
+        own = {name + suffix: part for name, part in schema.pop("$defs", {}).items()}
+        if any(name in taken or shared.get(name, part) != part for name, part in own.items()):
+            return custom(kind, suffix + "_")  # a name would have had two meanings
+        shared.update(own)
+        return schema or _ANYTHING
 
-    _, taken = msgspec.json.schema_components([kind], schema_hook=lambda _: {"title": "Any"})
     (root,), definitions = msgspec.json.schema_components([kind], schema_hook=custom)
-    definitions |= from_pydantic
-    if (reference := root.get("$ref")) and f'"{reference}"' not in json.dumps(
-        definitions, ensure_ascii=False
-    ):
-        root = definitions.pop(reference.rpartition("/")[2])
+    definitions |= shared
+    if "$ref" in root and json.dumps(root["$ref"]) not in json.dumps(definitions):  # not recursive
+        root = definitions.pop(root["$ref"].rpartition("/")[2])
     return root | ({"$defs": definitions} if definitions else {})
-
-
-def _without_definitions(schema: Json, shared: Json, taken: Json) -> Json:
-    """Moves a schema's `$defs` to `shared`, under new names if one would get a second meaning."""
-    own = schema.get("$defs", {})
-    suffix = ""
-    if any(name in taken or shared.get(name, part) != part for name, part in own.items()):
-        while any(name + suffix in taken or name + suffix in shared for name in own):
-            suffix += "_"
-    references = {f"#/$defs/{name}": f"#/$defs/{name}{suffix}" for name in own}
-
-    def renamed(part: Any) -> Any:
-        if not isinstance(part, dict):
-            return part
-        part = map_parts(part, renamed)
-        if part.get("$ref") in references:
-            part["$ref"] = references[part["$ref"]]
-        if suffix:  # it is only a hint, and holds the old names
-            part.pop("discriminator", None)
-        return part
-
-    new: Json = renamed(schema)
-    shared |= {name + suffix: part for name, part in new.pop("$defs", {}).items()}
-    return new
 
 
 @cache

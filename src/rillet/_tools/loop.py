@@ -398,14 +398,15 @@ def _dollars(max_cost: object) -> Decimal | None:
 
 def _lasting(value: Any) -> Any:
     """`value`, or a copy if it holds an iterator or a file, which only one request could read."""
-    copy = value
     if isinstance(value, dict) and value.get("type") == "base64":
-        copy = json_copy(value)
-    elif isinstance(value, Mapping):
-        copy = {name: _lasting(item) for name, item in value.items()}
-    elif isinstance(value, list | tuple | Iterator) and not isinstance(value, IOBase):
-        copy = list(map(_lasting, value))
-    return value if copy is value or copy == value else copy
+        return json_copy(value)
+    if isinstance(value, Mapping):
+        fields = {name: _lasting(item) for name, item in value.items()}
+        return value if fields == value else fields
+    if isinstance(value, list | tuple | Iterator) and not isinstance(value, IOBase):
+        items = list(map(_lasting, value))
+        return items if isinstance(value, Iterator) or items != list(value) else value
+    return value
 
 
 def _goes_on(history: History) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._json import Json, as_object, dump_json, without_nulls
 from .._types.errors import UsageError
-from .results import ToolFailure, content_of, from_base64, text_block, without_blanks
+from .results import ToolFailure, as_block, text_block, without_blanks
 from .tool import MAX_NAME_LENGTH, Tool
 
 
@@ -110,17 +110,12 @@ def _caller(session: Any, name: str) -> Any:
 def _blocks(item: Json) -> list[Json]:
     body = item.get("resource") or item
     heading = [text_block(f"[The resource {body['uri']}]")] if body is not item else []
-    encoded = body.get("data", body.get("blob"))
     if isinstance(body.get("text"), str):
-        content = body["text"]
-    elif isinstance(encoded, str):
-        try:
-            content = content_of(from_base64(encoded), body.get("mimeType"))
-        except ToolFailure as failure:
-            content = f"[{failure}]"
-    else:
-        content = dump_json(without_nulls(item)).decode()
-    return [*heading, text_block(content) if isinstance(content, str) else content]
+        return [*heading, text_block(body["text"])]
+    if isinstance(data := body.get("data", body.get("blob")), str):
+        source = {"type": "base64", "media_type": body.get("mimeType"), "data": data}
+        return [*heading, as_block({"type": "document", "source": source})]
+    return [*heading, text_block(dump_json(without_nulls(item)).decode())]
 
 
 def _is_held(structured: Any, content: list[Json]) -> bool:

@@ -1,8 +1,8 @@
 """What a tool returned, as content that the API takes in a `tool_result`."""
 
 import base64
+import io
 import re
-import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -25,8 +25,6 @@ _SIGNATURES = {
     "image/webp": rb"(?s)RIFF....WEBP",
     "application/pdf": rb"%PDF-",
 }
-_JPEG_MARKER = re.compile(rb"\xff([^\x00\xff])")
-_JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 # The API refuses a block with any other field.
 _FIELDS = {
@@ -47,11 +45,12 @@ def result_content(value: Any, max_bytes: int) -> str | list[Json]:
     """Text stays text and valid blocks stay blocks. Other data becomes JSON text."""
     data: Any = "" if value is None else encode(value)
     if isinstance(data, bytes):
-        data = content_of(data)
+        block = _block_of(data)
+        data = block.get("text", block)
     items = data if isinstance(data, list) else [data]
     if not _is_content(items):
         return capped_text(_as_text(data), max_bytes)
-    blocks = _capped(without_blanks(map(_as_block, items)), max_bytes)
+    blocks = _capped(without_blanks(map(as_block, items)), max_bytes)
     if any(block["type"] != "search_result" for block in blocks):  # the API refuses a mixture
         blocks = [_in_words(b) if b["type"] == "search_result" else b for b in blocks]
     return blocks or ""
@@ -77,33 +76,28 @@ def _as_text(data: Any) -> str:
     return data if isinstance(data, str) else dump_json(data).decode()
 
 
-def _as_block(item: Any) -> Json:
+def as_block(item: Any) -> Json:
+    """One that the API takes. A note stands in for a file that cannot be shown."""
     try:
         if isinstance(item, bytes):
-            item = content_of(item)
-        elif _is_block(item):
-            return _with_media_checked(item)
-        else:
-            return text_block(_as_text(item))
+            return _block_of(item)
+        return _with_media_checked(item) if _is_block(item) else text_block(_as_text(item))
     except ToolFailure as failure:
         return text_block(f"[{failure}]")
-    return text_block(item) if isinstance(item, str) else item
 
 
 def _with_media_checked(block: Json) -> Json:
     source = as_object(block.get("source"))
     if source.get("type") == "base64":
-        media = content_of(from_base64(source["data"]), source.get("media_type"))
-        if isinstance(media, str):
-            return text_block(media)
+        media = _block_of(_from_base64(source["data"]), source.get("media_type"))
         return block | media if block["type"] == media["type"] else media
     if isinstance(source.get("content"), list):
-        content = without_blanks(map(_as_block, source["content"]))
+        content = without_blanks(map(as_block, source["content"]))
         return block | {"source": source | {"content": content}}
     return block
 
 
-def from_base64(data: str | bytes) -> bytes:
+def _from_base64(data: str | bytes) -> bytes:
     if isinstance(data, bytes):  # a file's own bytes, or what `b64encode` made of them
         if media_type_of(data):
             return data
@@ -115,7 +109,7 @@ def from_base64(data: str | bytes) -> bytes:
         raise ToolFailure("The tool returned data that is not valid base64.") from None
 
 
-def content_of(data: bytes, label: str | None = None) -> Json | str:
+def _block_of(data: bytes, label: str | None = None) -> Json:
     """An image, a PDF or text, by what the bytes are and not by their `label`, a media type.
 
     Raises `ToolFailure` for anything else.
@@ -129,14 +123,14 @@ def content_of(data: bytes, label: str | None = None) -> Json | str:
         with suppress(UnicodeError):
             text: str = webencodings.decode(data, encoding, errors="strict")[0]
             if "\0" not in text:
-                return text
+                return text_block(text)
         what = f"{len(data):,} bytes of {label or 'binary'} data"
         raise ToolFailure(f"The tool returned {what}, which cannot be shown.")
     source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
     if media_type == "application/pdf":
         return {"type": "document", "source": source}
     width, height = image_size(data)
-    if not (width and height):
+    if min(width, height) < 1 or (media_type == "image/png" and b"IEND" not in data):
         problem = "is damaged"
     elif max(width, height) > MAX_IMAGE_SIDE:
         problem = f"has {width} by {height} pixels, and a side may have {MAX_IMAGE_SIDE}"
@@ -152,30 +146,11 @@ def media_type_of(data: bytes) -> str | None:
 
 
 def image_size(data: bytes) -> tuple[int, int]:
-    """The width and the height, or zeros if the file does not give them."""
-    with suppress(struct.error):
-        match media_type_of(data), data[12:16]:
-            case "image/png", b"IHDR" if b"IEND" in data:
-                return struct.unpack_from(">II", data, 16)
-            case "image/gif", _:
-                return struct.unpack_from("<HH", data, 6)
-            case "image/webp", b"VP8 ":
-                width, height = struct.unpack_from("<HH", data, 26)
-                return width & 0x3FFF, height & 0x3FFF
-            case "image/webp", b"VP8L":
-                (bits,) = struct.unpack_from("<I", data, 21)
-                return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
-            case "image/webp", b"VP8X":
-                width, height = struct.unpack_from("3s3s", data, 24)
-                return int.from_bytes(width, "little") + 1, int.from_bytes(height, "little") + 1
-            case "image/jpeg", _:
-                position = 2
-                while marker := _JPEG_MARKER.search(data, position):
-                    length, height, width = struct.unpack_from(">HxHH", data, marker.end())
-                    if marker[1][0] in _JPEG_FRAME_MARKERS:
-                        return width, height
-                    position = marker.end() + length
-    return 0, 0
+    """The width and the height, which are -1 if the file does not give them."""
+    import imagesize
+
+    width, height = imagesize.get(io.BytesIO(data[:MAX_MEDIA_BYTES]), exif_rotation=False)
+    return width, height
 
 
 def capped_text(text: str, max_bytes: int) -> str:
