@@ -53,6 +53,14 @@ def test_nor_can_it_be_replaced_under_an_open_schema(result_of):
     assert "no field 'read_only'" in result_of(tool, {"text": "a", "read_only": False})["content"]
 
 
+def test_a_parameter_that_the_model_leaves_out_is_left_to_a_decorator(result_of):
+    def greet(word="Hello", /, user=None):
+        return f"{word}, {user}"
+
+    tool = rillet.Tool(functools.wraps(greet)(lambda *a, **k: greet(*a, **k, user="Ann")))
+    assert result_of(tool, {})["content"] == tool() == "Hello, Ann"
+
+
 def test_a_method_is_a_tool_only_with_its_object(result_of):
     class Notes:
         def count(self, more: int):

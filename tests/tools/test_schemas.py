@@ -131,7 +131,7 @@ def test_a_strict_all_of_becomes_one_object(result_of):
 
 @pytest.mark.parametrize("schema", [WORD, {"$ref": "#"}, {"$ref": "other.json"}, {"x": object()}])
 def test_a_schema_that_has_no_such_form_is_refused(schema):
-    with pytest.raises(rillet.UsageError, match="echo has no schema that the API takes"):
+    with pytest.raises(rillet.UsageError, match="echo has no JSON schema that the API takes"):
         echo(schema)
 
 

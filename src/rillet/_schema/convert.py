@@ -8,7 +8,7 @@ import json
 import math
 import typing
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache, partial
 from pathlib import PurePath
 from types import UnionType
@@ -17,26 +17,27 @@ from typing import Any, NotRequired, Required, Union, get_args, get_origin, get_
 import msgspec
 
 from .._json import Json, dump_json
+from .._types.errors import UsageError
 from .._types.record import Record
 from .validation import HAS_OWN_READER, MASK
 
-NO_SCHEMA = (TypeError, NameError, ValueError, RuntimeError, ImportError)
+_NO_SCHEMA = (TypeError, NameError, ValueError, RuntimeError, ImportError)
 """What msgspec and Pydantic raise for a type that they cannot read."""
 
-_ANYTHING = {"title": "Any"}  # msgspec takes an empty schema for a failure
 _KEYS_COLLIDE = "two keys of a dict would be the same string"
 _PYDANTIC_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
-_META_FIELDS = (
-    "gt",
-    "ge",
-    "lt",
-    "le",
-    "multiple_of",
-    "pattern",
-    "min_length",
-    "max_length",
-    "description",
-)
+_VALIDATOR_FIRST = ("function-before", "function-wrap", "function-plain")
+_BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length")
+
+
+@contextmanager
+def making_schema_of(subject: str) -> Iterator[None]:
+    """Turns a failure to make or rewrite a schema into a `UsageError`."""
+    try:
+        yield
+    except _NO_SCHEMA as error:
+        cause = "it is nested without end" if isinstance(error, RecursionError) else error
+        raise UsageError(f"{subject} has no JSON schema that the API takes: {cause}.") from error
 
 
 def json_schema(kind: Any, for_reading: bool = False) -> Json:
@@ -44,14 +45,14 @@ def json_schema(kind: Any, for_reading: bool = False) -> Json:
 
     One `for_reading` is for `read_json`, and shows it where the user's own validators come first.
     """
-    _, taken = msgspec.json.schema_components([kind], schema_hook=lambda _: _ANYTHING)
+    _, taken = msgspec.json.schema_components([kind], schema_hook=lambda _: {"title": "Any"})
     shared: Json = {}
 
     def custom(kind: type[Any], suffix: str = "") -> Json:
         if issubclass(kind, PurePath):
             return {"type": "string"}
         if not _is_model(kind):
-            raise NotImplementedError
+            raise TypeError(f"{kind!r} is not a JSON type, a dataclass or a Pydantic model")
         schema: Json = _adapter(kind).json_schema(
             ref_template="#/$defs/{model}" + suffix, schema_generator=_schema_generator(for_reading)
         )
@@ -59,7 +60,7 @@ def json_schema(kind: Any, for_reading: bool = False) -> Json:
         if any(name in taken or shared.get(name, part) != part for name, part in own.items()):
             return custom(kind, suffix + "_")  # a name would have had two meanings
         shared.update(own)
-        return schema or _ANYTHING
+        return schema or {"title": "Any"}  # msgspec takes an empty schema for a failure
 
     (root,), definitions = msgspec.json.schema_components([kind], schema_hook=custom)
     definitions |= shared
@@ -72,31 +73,26 @@ def json_schema(kind: Any, for_reading: bool = False) -> Json:
 def _schema_generator(for_reading: bool) -> Any:
     from pydantic.json_schema import GenerateJsonSchema
 
-    class DecimalsAsStrings(GenerateJsonSchema):
-        """As msgspec has them. Whatever parses a JSON number on its way may round it."""
-
+    class Generator(GenerateJsonSchema):
         def decimal_schema(self, schema: Any) -> Json:
+            """A string, as for msgspec. Whatever parses a JSON number on its way may round it."""
             with_bounds = super().decimal_schema(schema).get("anyOf", [{}])[0]
             return {**with_bounds, "type": "string", "format": "decimal"}
 
-    class WithValidators(DecimalsAsStrings):
         def generate_inner(self, schema: Any) -> Json:
             written = super().generate_inner(schema)
-            if schema["type"] not in ("function-before", "function-wrap", "function-plain"):
-                return written
-            module = getattr(schema["function"]["function"], "__module__", None) or ""
-            is_users = module.partition(".")[0] not in _PYDANTIC_PACKAGES
-            return written | {HAS_OWN_READER: True} if is_users else written
+            if for_reading and schema["type"] in _VALIDATOR_FIRST:
+                module = getattr(schema["function"]["function"], "__module__", None) or ""
+                if module.partition(".")[0] not in _PYDANTIC_PACKAGES:
+                    return written | {HAS_OWN_READER: True}
+            return written
 
-    return WithValidators if for_reading else DecimalsAsStrings
+    return Generator
 
 
 def decode(value: Any, kind: Any) -> Any:
     """JSON data as a `kind` that has been through `for_msgspec`. Raises `ValueError`."""
-    try:
-        return msgspec.json.decode(dump_json(value), type=kind, dec_hook=_custom_value)
-    except msgspec.DecodeError as error:
-        raise ValueError(str(error)) from None
+    return msgspec.json.decode(dump_json(value), type=kind, dec_hook=_custom_value)
 
 
 def _custom_value(kind: Any, value: Any) -> Any:
@@ -194,7 +190,7 @@ def _with_losses_undone(data: Any, original: Any) -> Any:
 @lru_cache(maxsize=256)
 def _dataclass_adapter(kind: type) -> Any:
     """Pydantic's, if it is Pydantic that would read this class."""
-    with suppress(*NO_SCHEMA):  # a result needs no schema
+    with suppress(*_NO_SCHEMA):  # a result needs no schema
         if isinstance(stand_in := for_msgspec(kind), _PydanticType):
             return stand_in.adapter
     return None
@@ -267,7 +263,8 @@ def _for_pydantic(kind: Any) -> Any:
     if isinstance(kind, msgspec.Meta):
         from pydantic import Field
 
-        return Field(**{name: getattr(kind, name) for name in _META_FIELDS})
+        bounds = {name: getattr(kind, name) for name in _BOUNDS}
+        return Field(description=kind.description, **bounds)
     if typing.is_typeddict(kind):  # before Python 3.12, Pydantic takes only the backport
         from typing_extensions import TypedDict
 

@@ -9,7 +9,7 @@ from .._json import Json
 from .._types.blocks import TextBlock
 from .._types.errors import OutputError, Remedy, UsageError
 from .._types.message import CUT_SHORT, DISCARDED, SERVER_GOES_ON, Message, set_parsed_output
-from .convert import NO_SCHEMA, decode, for_msgspec, json_schema
+from .convert import decode, for_msgspec, json_schema, making_schema_of
 from .rewrite import standard_schema, strict_schema
 from .validation import read_json
 
@@ -25,15 +25,9 @@ class OutputFormat:
                 'output_config={"format": {"type": "json_schema", "schema": ...}}.'
             )
         self._name = kind.__name__ if isinstance(kind, type) else repr(kind)
-        try:
+        with making_schema_of(f"The output format {self._name}"):
             self._kind = for_msgspec(kind)
-            schema = standard_schema(json_schema(self._kind))
-        except NO_SCHEMA as error:
-            raise UsageError(
-                f"The output format {self._name} has no JSON schema ({error}). Use a Pydantic "
-                "model, a dataclass, a typed dict or a msgspec struct, with JSON types as fields."
-            ) from error
-        self._strict = strict_schema(schema, f"The output format {self._name}")
+            self._strict = strict_schema(standard_schema(json_schema(self._kind)))
 
     def request(self, arguments: Mapping[str, Any]) -> Json:
         """`arguments`, with the schema in place of `output_format`."""

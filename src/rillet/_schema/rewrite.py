@@ -14,7 +14,6 @@ from urllib.parse import unquote
 import msgspec
 
 from .._json import Json, as_object, dump_json
-from .._types.errors import UsageError
 
 PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
@@ -230,29 +229,23 @@ def _any_of(parts: list[Any]) -> Any:
     return {"anyOf": parts} if parts[1:] else parts[0]
 
 
-def strict_schema(standard: Json, subject: str) -> Json:
+def strict_schema(standard: Json) -> Json:
     """The part of JSON Schema that the API enforces, for an output format or a strict tool.
 
-    Raises `UsageError`, which begins with `subject`, if there is no such form.
+    Raises `ValueError` if there is no such form.
     """
-    return _StrictRewriter(standard, subject).whole()
+    rewriter = _StrictRewriter(standard)
+    root = rewriter.rewrite(standard, "$")
+    return root | ({"$defs": rewriter.definitions} if rewriter.definitions else {})
 
 
 class _StrictRewriter:
-    def __init__(self, root: Json, subject: str) -> None:
+    def __init__(self, root: Json) -> None:
+        self.definitions: Json = {}
         self._root = root
-        self._subject = subject
         self._names: dict[str, str] = {}
-        self._definitions: Json = {}
 
-    def whole(self) -> Json:
-        root = self._rewrite(self._root, "$")
-        return root | ({"$defs": self._definitions} if self._definitions else {})
-
-    def _refusal(self, path: str, problem: str) -> UsageError:
-        return UsageError(f"{self._subject} has no schema that the API takes: `{path}` {problem}.")
-
-    def _rewrite(self, schema: Any, path: str) -> Json:
+    def rewrite(self, schema: Any, path: str) -> Json:
         rest = dict(as_object(schema))
         if "allOf" in rest:  # each member would be closed to the fields of the others
             rest = _merged(rest, self._root)
@@ -273,15 +266,15 @@ class _StrictRewriter:
             if keyword in rest:
                 values = rest[keyword] if keyword == "enum" else [rest[keyword]]
                 if any(isinstance(value, dict | list) for value in values):
-                    raise self._refusal(path, "has a list or an object among its fixed values")
+                    raise ValueError(f"`{path}` has a list or an object among its fixed values")
                 rest.pop("type", None)
                 return {keyword: rest.pop(keyword)}
         for keyword in ("anyOf", "oneOf"):
             if keyword in rest and "properties" not in rest and _are_typed(rest[keyword]):
                 rest.pop("type", None)
-                return {"anyOf": [self._rewrite(choice, path) for choice in rest.pop(keyword)]}
+                return {"anyOf": [self.rewrite(choice, path) for choice in rest.pop(keyword)]}
         if "type" not in rest and "properties" not in rest:
-            raise self._refusal(path, "can be anything. Give it a type")
+            raise ValueError(f"`{path}` can be anything. Give it a type")
         strict = {"type": rest.pop("type", "object")}
         if "object" in strict["type"]:
             strict |= self._object(rest, path)
@@ -295,12 +288,10 @@ class _StrictRewriter:
         others = rest.pop("additionalProperties", "properties" not in rest)
         properties = rest.pop("properties", {})
         if others is not False and not properties:
-            raise self._refusal(
-                path, "is a dict with any keys. Name its fields, or use a list of pairs"
-            )
+            raise ValueError(f"`{path}` is a dict with any keys. Name them, or use a list of pairs")
         return {
             "properties": {
-                name: self._rewrite(field, f"{path}.{name}") for name, field in properties.items()
+                name: self.rewrite(field, f"{path}.{name}") for name, field in properties.items()
             },
             "required": rest.pop("required", []),
             "additionalProperties": False,
@@ -311,7 +302,7 @@ class _StrictRewriter:
         if positions := rest.pop("prefixItems", None):  # a tuple
             items = {"anyOf": [*positions, *([items] if as_object(items) else [])]}
             rest["prefixItems"] = positions
-        strict: Json = {"items": self._rewrite(items, f"{path}[]")}
+        strict: Json = {"items": self.rewrite(items, f"{path}[]")}
         if rest.get("minItems") in (0, 1):
             strict["minItems"] = rest.pop("minItems")
         return strict
@@ -319,14 +310,14 @@ class _StrictRewriter:
     def _reference(self, reference: str, path: str) -> str:
         if reference not in self._names:
             if (target := resolve(reference, self._root)) is None:
-                raise self._refusal(path, f"refers to {reference}, which is not in the schema")
+                raise ValueError(f"`{path}` refers to {reference}, which is not in the schema")
             name = reference.rpartition("/")[2]
             while name in self._names.values():
                 name += "_"
             self._names[reference] = name
-            self._definitions[unquote(name)] = self._rewrite(target, path)
-        elif unquote(self._names[reference]) not in self._definitions:
-            raise self._refusal(path, "is recursive. Use a flat list, whose items refer to ids")
+            self.definitions[unquote(name)] = self.rewrite(target, path)
+        elif unquote(self._names[reference]) not in self.definitions:
+            raise ValueError(f"`{path}` is recursive. Use a flat list, whose items refer to ids")
         return f"#/$defs/{self._names[reference]}"
 
 

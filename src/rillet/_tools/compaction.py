@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, structs
 
 from .._core.call import create_message
 from .._core.continuation import thinking_budget
@@ -23,10 +23,9 @@ from .._types.events import CompactionEvent, Event, NoticeEvent
 from .._types.message import Message
 from .._types.prices import all_input
 from .._types.record import wire_of
-from .history import HistoryEdited, for_summary, tool_changes
+from .history import History, HistoryEdited, for_summary, tool_changes
 
-NO_SUMMARY = "No summary of the history could be had"
-NO_OLDER_TURNS = f"{NO_SUMMARY}: It has no older turns that can be replaced."
+_NO_SUMMARY = "No summary of the history could be had"
 _FAILED = "compaction_failed"
 _ASK = (
     "Our conversation is getting too long, so I will replace everything after my first message "
@@ -49,42 +48,75 @@ _REFUSAL = re.compile(
 _LONGEST_REFUSAL = 400
 
 
-class HistorySize:
-    """How many input tokens the history has, and what compaction has done about that."""
+class Compactor:
+    """Follows how many input tokens a run's history has, and shortens it when that is due."""
 
-    def __init__(self) -> None:
-        self.has_tried = False
-        """Whether there has been a compaction since the last answer, or one that failed."""
-        self.is_compacted = False
-        self._reported = self._at_start = 0
+    def __init__(
+        self, history: History, context: CallContext, new_context: Callable[[], CallContext]
+    ) -> None:
+        self._history, self._context, self._new_context = history, context, new_context
+        self._overflow: ContextOverflowError | None = None
+        self._has_tried = self._is_compacted = False
+        """Both since the last answer."""
+        self._reported = self._at_start = self._estimated = self._after_last_try = 0
         self._counted = 0
-        """How many turns the report covers."""
-        self._estimated = self._after_last_try = 0
+        """How many turns the reported tokens cover."""
 
-    def apply(self, event: Event, length: int) -> None:
+    def apply(self, event: Event) -> None:
+        """Before the history takes in `event`."""
         if event.type == "message_start":  # the final count adds up the rounds of server-side tools
             self._at_start = all_input(wire_of(event.message.usage))
         elif event.type == "message_stop":
             self._reported = self._at_start or all_input(wire_of(event.message.usage))
-            self._counted = length if event.message.stop_reason != "compaction" else 0
+            is_summary = event.message.stop_reason == "compaction"
+            self._counted = 0 if is_summary else len(self._history.turns)
+            if self._has_tried:
+                self._has_tried = self._is_compacted = False
+                self._after_last_try = self._reported or self._estimated
         elif isinstance(event, HistoryEdited) and event.keep < self._counted:
             self._counted = 0
-        if event.type == "message_stop" and self.has_tried:
-            self.has_tried = self.is_compacted = False
-            self._after_last_try = self._reported or self._estimated
         elif event.type == "compaction":
-            self.has_tried = self.is_compacted = True
+            self._has_tried = self._is_compacted = True
         elif event.type == "notice" and event.kind == _FAILED:
-            self.has_tried = True
+            self._has_tried = True
 
-    def has_passed(self, limit: int, request: RequestBody) -> bool:
+    def answer_or_compact(self, spec: CallSpec, compact_at: int | None) -> Flow[None]:
+        """Get the answer to `spec`, or shorten the history so that it can be had."""
+        history, log, obstacle = self._history, self._context.log, self._obstacle(spec.body)
+        if compact_at and not obstacle and (len(history.turns) > 2 or history.turns_ended):
+            spec = structs.replace(spec, may_shorten=True)
+            if not log.call_is_open and self._is_due(spec.body, compact_at):
+                compaction = _Compaction(history.turns, spec, log, compact_at)
+                if compaction.cuts:
+                    yield from compaction.run(self._new_context)
+                    return
+        try:
+            after, self._overflow = self._overflow, None
+            yield from create_message(spec, self._context, after=after)
+        except ContextOverflowError as overflow:
+            if not compact_at:
+                raise
+            compaction = _Compaction(history.turns, spec, log, compact_at)
+            if why_not := obstacle or (yield from compaction.run(self._new_context)):
+                overflow._extended(why_not)
+                raise
+            self._overflow = overflow
+
+    def _obstacle(self, request: RequestBody) -> str | None:
+        if self._is_compacted:
+            return "The history has just been summarised."
+        if request.get_object("resumption").get("token") or request.get("compaction"):
+            return f"{_NO_SUMMARY}: The server needs it unchanged for this request."
+        return None
+
+    def _is_due(self, request: RequestBody, limit: int) -> bool:
         """Where a try has gained little, the next waits for more turns to work on."""
         if self._reported and self._counted:
             new = request.encoded_turns[self._counted :]
             tokens = self._reported + sum(map(estimated_tokens, new))
         else:
             tokens = self._estimated = estimated_tokens(request.encode())
-        return not self.has_tried and tokens > max(limit, self._after_last_try + limit // 4)
+        return not self._has_tried and tokens > max(limit, self._after_last_try + limit // 4)
 
 
 class _NoSummary(Exception):
@@ -98,7 +130,7 @@ class _Cut(NamedTuple):
     block: int = 0
 
 
-class Compaction:
+class _Compaction:
     """One try at shortening `turns`. `spec` is the run's request, and `log` its log."""
 
     def __init__(self, turns: list[Raw], spec: CallSpec, log: Log, compact_at: int) -> None:
@@ -114,7 +146,7 @@ class Compaction:
         room -= self._tokens(cuts[-1], self._end) if cuts else 0
         while len(cuts) > 1 and (room := room - self._tokens(cuts[-2], cuts[-1])) >= 0:
             cuts.pop()
-        self._cuts = cuts
+        self.cuts = cuts
         """Where a summary may end. All that follows the last of these is kept."""
 
     def _between(self, start: _Cut, end: _Cut) -> list[Raw]:
@@ -130,18 +162,18 @@ class Compaction:
 
     def run(self, new_context: Callable[[], CallContext]) -> Flow[str | None]:
         """Returns why the history has stayed as it was, if it has."""
-        if not self._cuts:
-            return NO_OLDER_TURNS
+        if not self.cuts:
+            return f"{_NO_SUMMARY}: It has no older turns that can be replaced."
         self._log.opened = True  # entering a `with` block reads no event, and ours must be read
         self._new_context = new_context
         try:
             summary = yield from self._summarise()
         except (_NoSummary, APIError) as error:
-            why = f"{NO_SUMMARY}: {getattr(error, 'cause', error)}"
+            why = f"{_NO_SUMMARY}: {getattr(error, 'cause', error)}"
             notice = {"type": "notice", "kind": _FAILED, "message": why}
             self._log.append(NoticeEvent(notice))
             return why
-        end, keep = self._cuts[-1], self._start.message
+        end, keep = self.cuts[-1], self._start.message
         turns = self._after(summary, end, self._end)
         edit = HistoryEdited({"keep": keep, "turns": turns, "is_compaction": True})
         event = {"type": "compaction", "summary": summary, "replaced": end.message - keep}
@@ -150,14 +182,14 @@ class Compaction:
 
     def _summarise(self) -> Flow[str]:
         """Turns that do not fit into one request go piece by piece, each after the last summary."""
-        summary, done, cuts = "", self._start, self._cuts
+        summary, done, cuts = "", self._start, self.cuts
         while cuts:
             # At first the turns are as they were sent, so they are read from the cache.
             turns = self._between(_Cut(0), self._start if summary else cuts[-1])
             turns += map(encoded, self._after(summary, done, cuts[-1]) if summary else ())
             try:
                 summary, done = (yield from self._summary_of(turns)), cuts[-1]
-                cuts = [cut for cut in self._cuts if cut > done]
+                cuts = [cut for cut in self.cuts if cut > done]
             except (ContextOverflowError, ContentTooLargeError):
                 if not (cuts := cuts[: len(cuts) // 2]):
                     raise

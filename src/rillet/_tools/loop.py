@@ -17,7 +17,7 @@ from .._client.arguments import call_spec, checked_count, json_copy
 from .._client.calls import client_context, output_format
 from .._client.settings import Settings
 from .._core.caching import AUTO
-from .._core.call import check_budget, create_message
+from .._core.call import check_budget
 from .._core.routes import CallContext
 from .._core.spec import CallSpec
 from .._core.steps import Flow, Invoke, WaitForReader
@@ -25,13 +25,7 @@ from .._json import Json, as_object
 from .._options import DEFAULT_MAX_TURNS
 from .._stream.state import StreamState
 from .._types.blocks import ToolUseBlock
-from .._types.errors import (
-    BudgetError,
-    ContextOverflowError,
-    OutputError,
-    TurnLimitError,
-    UsageError,
-)
+from .._types.errors import BudgetError, OutputError, TurnLimitError, UsageError
 from .._types.events import Event, TurnEndEvent
 from .._types.message import (
     CALLS_RUN,
@@ -43,7 +37,7 @@ from .._types.message import (
     total_usage,
 )
 from .._types.prices import price
-from .compaction import NO_OLDER_TURNS, NO_SUMMARY, Compaction, HistorySize, with_history
+from .compaction import Compactor, with_history
 from .execution import ToolExecution, input_text, run_calls, wait_for_writers
 from .history import History
 from .tool import Tools, as_tool, functions_in, refusal_in
@@ -90,13 +84,12 @@ class ToolLoop:
         self.log = self._context.log
         self.log.on_read = self._on_read
         self._invalid_output: OutputError | None = None
-        self._overflow: ContextOverflowError | None = None
         self._unparsed_turns = 0
         self._executions: list[ToolExecution] = []
         """Those of the latest turn, after the earlier ones that timed out and are still at work."""
-        self._size = HistorySize()
         self._output: OutputFormat | None = None
         self.history = History()
+        self._compactor = Compactor(self.history, self._context, self._context_for_summary)
         self._open()
         flow = self._run()
         if self._tracing and options.runs_tools:
@@ -130,13 +123,9 @@ class ToolLoop:
             del fields["tools"]
         fields, self._output = output_format(fields)
         self._spec = call_spec(self._settings, "messages", fields, self._options.streamed)
-        if (
-            self._options.compact_at
-            and self._spec.body.get_object("thread").get("type") == "continue"
-        ):
-            raise UsageError(
-                "compact_at needs the whole history, and the server holds this thread."
-            )
+        is_on_server = self._spec.body.get_object("thread").get("type") == "continue"
+        if self._options.compact_at and is_on_server:
+            raise UsageError("compact_at needs the whole history, but the server holds the thread.")
 
     def _check_prices(self) -> None:
         if self._options.max_cost is None:
@@ -159,7 +148,7 @@ class ToolLoop:
             )
 
     def _on_read(self, event: Event) -> None:
-        self._size.apply(event, len(self.history.turns))
+        self._compactor.apply(event)
         self.history.apply(event)
         if event.type == "message_stop":
             self._invalid_output = None
@@ -221,48 +210,21 @@ class ToolLoop:
         return self.history.answer
 
     def _ask(self) -> Flow[None]:
-        """Get the next answer, or shorten the history so that it can be had."""
-        history, compact_at = self.history, self._options.compact_at
-        fields = with_history(self._spec.body, history.turns)
-        if self._options.runs_tools and "cache_control" not in fields.fields:
-            fields = fields.changed({"cache_control": AUTO})
-        body, thread_body = history.next_request(fields)
-        is_bound = body.get_object("resumption").get("token") or body.get("compaction")
-        may_shorten = bool(compact_at) and not (self._size.is_compacted or is_bound)
+        request = with_history(self._spec.body, self.history.turns)
+        if self._options.runs_tools and "cache_control" not in request.fields:
+            request = request.changed({"cache_control": AUTO})
+        body, thread_body = self.history.next_request(request)
         spec = msgspec.structs.replace(
             self._spec,
             body=body,
             thread_body=thread_body,
             max_cost=_dollars(self._options.max_cost),
-            may_shorten=may_shorten and (len(history.turns) > 2 or history.turns_ended > 0),
             is_turn_of_run=self._options.runs_tools,
         )
         self._check_prices()
         if not self.log.call_is_open:
             check_budget(spec, self.log)
-            is_due = compact_at and spec.may_shorten and self._size.has_passed(compact_at, body)
-            if is_due and (yield from self._compact(spec)) != NO_OLDER_TURNS:
-                return
-        try:
-            after, self._overflow = self._overflow, None
-            yield from create_message(spec, self._context, after=after)
-        except ContextOverflowError as overflow:
-            if not compact_at:
-                raise
-            if self._size.is_compacted:
-                why_not: str | None = "The history has just been summarised."
-            elif is_bound:
-                why_not = f"{NO_SUMMARY}: The server needs it unchanged for this request."
-            else:
-                why_not = yield from self._compact(spec)
-            if why_not:
-                overflow._extended(why_not)
-                raise
-            self._overflow = overflow
-
-    def _compact(self, spec: CallSpec) -> Flow[str | None]:
-        compaction = Compaction(self.history.turns, spec, self.log, self._options.compact_at or 0)
-        return compaction.run(self._context_for_summary)
+        return self._compactor.answer_or_compact(spec, self._options.compact_at)
 
     def _context_for_summary(self) -> CallContext:
         context, tracing = client_context(self._settings, self.params)

@@ -149,7 +149,7 @@ def image_size(data: bytes) -> tuple[int, int]:
     """The width and the height, which are -1 if the file does not give them."""
     import imagesize
 
-    width, height = imagesize.get(io.BytesIO(data[:MAX_MEDIA_BYTES]), exif_rotation=False)
+    width, height = imagesize.get(io.BytesIO(data), exif_rotation=False)
     return width, height
 
 

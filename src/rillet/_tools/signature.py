@@ -12,9 +12,8 @@ from typing import Annotated, Any, get_args
 import msgspec
 
 from .._json import Json
-from .._schema.convert import NO_SCHEMA, decode, for_msgspec, is_from_pydantic, json_schema
+from .._schema.convert import decode, for_msgspec, is_from_pydantic, json_schema
 from .._schema.rewrite import standard_schema
-from .._types.errors import UsageError
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _ABSENT = object()
@@ -61,25 +60,15 @@ def is_unbound_method(function: Callable[..., Any]) -> bool:
 
 
 class Signature:
-    def __init__(self, name: str, function: Callable[..., Any], described: dict[str, str]) -> None:
-        try:
-            parameters = inspect.signature(function, eval_str=True).parameters.values()
-            bound = bound_keywords(function)
-            self._parameters = [
-                _Parameter(p) for p in parameters if p.kind not in _VARIADIC and p.name not in bound
-            ]
-            self._struct = msgspec.defstruct(
-                "Input",
-                [(f"field{at}", p.kind, p.field()) for at, p in enumerate(self._parameters)],
-                kw_only=True,
-                forbid_unknown_fields=True,
-            )
-            self.schema = json_schema(self._struct)
-        except NO_SCHEMA as error:
-            raise UsageError(
-                f"The parameters of the tool {name} have no JSON schema ({error}). Annotate them "
-                "with JSON types, dataclasses or Pydantic models, or give an input_schema."
-            ) from error
+    def __init__(self, function: Callable[..., Any], described: dict[str, str]) -> None:
+        parameters = inspect.signature(function, eval_str=True).parameters.values()
+        bound = bound_keywords(function)
+        self._parameters = [
+            _Parameter(p) for p in parameters if p.kind not in _VARIADIC and p.name not in bound
+        ]
+        fields = [(f"field{at}", p.kind, p.field) for at, p in enumerate(self._parameters)]
+        self._struct = msgspec.defstruct("Input", fields, kw_only=True, forbid_unknown_fields=True)
+        self.schema = json_schema(self._struct)
         del self.schema["title"]
         for parameter in self._parameters:
             field = self.schema["properties"][parameter.key]
@@ -94,21 +83,18 @@ class Signature:
 
     def arguments(self, value: Json) -> tuple[list[Any], Json]:
         """Positional and keyword arguments. Raises `ValueError` if `value` does not fit."""
-        given = msgspec.structs.astuple(decode(value, self._struct))
-        positional, keywords = [], {}
-        for parameter, argument in zip(self._parameters, given, strict=True):
-            if argument is _ABSENT and parameter.make_default:
-                argument = parameter.make_default()
-            if parameter.is_positional:
-                positional.append(parameter.default if argument is _ABSENT else argument)
-            elif argument is not _ABSENT:
-                keywords[parameter.name] = argument
-        return positional, keywords
+        values = msgspec.structs.astuple(decode(value, self._struct))
+        given = list(zip(self._parameters, values, strict=True))
+        return [argument for p, argument in given if p.is_positional], _keywords(given)
 
-    def field_defaults(self, positional: int) -> Json:
+    def defaults(self, positional: int) -> Json:
         """For a direct call, in which Python would pass a `Field` itself as the default."""
-        rest = [p for p in self._parameters[positional:] if not p.is_positional]
-        return {p.name: p.make_default() for p in rest if p.make_default}
+        rest = self._parameters[positional:]
+        return _keywords([(p, p.make_default()) for p in rest if p.make_default])
+
+
+def _keywords(given: "list[tuple[_Parameter, Any]]") -> Json:
+    return {p.name: value for p, value in given if not p.is_positional and value is not _ABSENT}
 
 
 class _Parameter:
@@ -118,36 +104,31 @@ class _Parameter:
         kind = Any if parameter.annotation is parameter.empty else parameter.annotation
         self.name = self.key = parameter.name
         self.is_positional = parameter.kind is parameter.POSITIONAL_ONLY
-        self.is_required = parameter.default is parameter.empty
         self.default = parameter.default
         self.make_default: Callable[[], Any] | None = None
         if any(map(_is_field, (parameter.default, *get_args(kind)))):
             kind = self._read_field(kind)
+        elif parameter.default is not parameter.empty:  # a decorator may fill in an absent keyword
+            self.make_default = lambda: parameter.default if self.is_positional else _ABSENT
         self.kind = for_msgspec(kind)
+        # The default may be any object, so it stays out of msgspec's sight.
+        factory: Any = self.make_default or msgspec.NODEFAULT
+        self.field = msgspec.field(name=self.key, default_factory=factory)
 
     def _read_field(self, kind: Any) -> Any:
         """Takes over the name and the default, and returns the type with all the rest."""
         from pydantic import Field, create_model
 
-        default = Field() if self.is_required else self.default
-        model = create_model("Parameter", value=(kind, default))
-        info = model.model_fields["value"]
-        self.key = info.alias or self.name
-        self.is_required = info.is_required()
-        self.default = info.default
-        if not self.is_required:
+        default = Field() if self.default is inspect.Parameter.empty else self.default
+        info = create_model("Parameter", value=(kind, default)).model_fields["value"]
+        self.key, self.default = info.alias or self.name, info.default
+        if not info.is_required():
             self.make_default = partial(
                 info.get_default, call_default_factory=True, validated_data={}
             )
         kept = ("title", "description", "examples", "json_schema_extra", "discriminator")
         rest = Field(**{name: getattr(info, name) for name in kept})
         return Annotated[info.annotation, *info.metadata, rest]
-
-    def field(self) -> Any:
-        # The default may be any object, so it stays out of msgspec's sight.
-        if self.is_required:
-            return msgspec.field(name=self.key)
-        return msgspec.field(name=self.key, default_factory=lambda: _ABSENT)
 
 
 def _is_field(thing: object) -> bool:

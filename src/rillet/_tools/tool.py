@@ -13,6 +13,7 @@ import msgspec
 
 from .._client.arguments import json_copy
 from .._json import Json
+from .._schema.convert import making_schema_of
 from .._schema.rewrite import standard_schema, strict_schema, tool_schema
 from .._schema.validation import checker, read_json
 from .._types.errors import UsageError
@@ -99,34 +100,23 @@ class Tool(Generic[P, R]):
         self.idempotent = bool(idempotent or read_only)
         # A tool that is wrapped again, as under "function" in a dict, keeps its safeguards.
         inner = next((layer for layer in layers(function) if isinstance(layer, Tool)), None)
-        self.requires_approval: bool = bool(requires_approval)
-        self.timeout: float | None = timeout
-        if inner:
-            self.requires_approval |= inner.requires_approval
-            self.timeout = timeout or inner.timeout
+        self.requires_approval: bool = bool(
+            requires_approval or (inner and inner.requires_approval)
+        )
+        self.timeout: float | None = timeout or (inner.timeout if inner else None)
         self._fields = json_copy(fields)
-        self._signature = None
-        if input_schema is None and self._is_built_in and _takes_any_keyword(function):
-            input_schema = {"type": "object"}
-        if input_schema is None:
-            self._signature = Signature(self.name, function, described)
-            input_schema = self._signature.schema
-        self.input_schema = input_schema
-        self._adapt_schema()
+        with making_schema_of(f"The {'strict ' if fields.get('strict') else ''}tool {self.name}"):
+            if input_schema is None and self._is_built_in and _takes_any_keyword(function):
+                input_schema = {"type": "object"}
+            self._signature = Signature(function, described) if input_schema is None else None
+            self.input_schema = self._signature.schema if self._signature else input_schema or {}
+            self._adapt_schema()
 
     def _adapt_schema(self) -> None:
-        try:
-            self._standard = standard_schema(msgspec.to_builtins(dict(self.input_schema)))
-            self._sent_schema, self._original_names = tool_schema(self._standard)
-            if self._fields.get("strict") and not self._is_built_in:
-                self._sent_schema = strict_schema(self._sent_schema, f"The strict tool {self.name}")
-        except UsageError:
-            raise
-        except (TypeError, ValueError, RecursionError) as error:
-            cause = "it is nested without end" if isinstance(error, RecursionError) else error
-            raise UsageError(
-                f"The tool {self.name} has no schema that the API takes: {cause}."
-            ) from error
+        self._standard = standard_schema(msgspec.to_builtins(dict(self.input_schema)))
+        self._sent_schema, self._original_names = tool_schema(self._standard)
+        if self._fields.get("strict") and not self._is_built_in:
+            self._sent_schema = strict_schema(self._sent_schema)
         if examples := self._fields.get("input_examples"):  # the API holds them to that schema
             names = {original: new for new, original in self._original_names.items()}
             self._fields["input_examples"] = json.loads(
@@ -135,7 +125,7 @@ class Tool(Generic[P, R]):
             )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        defaults = self._signature.field_defaults(len(args)) if self._signature else {}
+        defaults = self._signature.defaults(len(args)) if self._signature else {}
         function: Callable[..., R] = self.function
         return function(*args, **defaults | kwargs)
 
