@@ -51,7 +51,7 @@ def read_json(
     hook = partial(_object_of, original_names or {})
     data = json.loads(text, object_pairs_hook=hook, parse_float=_Number, parse_constant=_Number)
     reading = _Reader(standard, is_typed, corrects_case).read(data, standard)
-    if reading.problem and is_typed:
+    if reading.problem:
         raise ValueError(f"{reading.problem[:_MAX_MESSAGE]} - at `${reading.path}`")
     return json.loads(json.dumps(reading.value))  # with plain floats
 
@@ -120,11 +120,8 @@ class _Reader:
         return _combined(readings[-1].value, readings)
 
     def _own_keywords(self, value: Any, schema: Json, has_own_reader: bool) -> _Reading:
-        if (
-            isinstance(value, str)
-            and not has_own_reader
-            and (converted := _conversion(value, schema))
-        ):
+        is_plain_text = isinstance(value, str) and self._is_typed and not has_own_reader
+        if is_plain_text and (converted := _conversion(value, schema)):
             return converted
         if "const" in schema or "enum" in schema:
             return self._choice(value, [schema["const"]] if "const" in schema else schema["enum"])
@@ -134,7 +131,7 @@ class _Reader:
         if found in ("integer", "number"):
             return self._number(value, allowed, schema)
         if found not in allowed:
-            return _mismatch(value, _Fit.OTHER_TYPE, allowed)
+            return self._mismatch(value, _Fit.OTHER_TYPE, allowed)
         if found == "object" and schema.keys() & {"properties", "additionalProperties", "required"}:
             return self._object(value, schema, has_own_reader)
         if found == "array" and schema.keys() & {"prefixItems", "items"}:
@@ -146,9 +143,7 @@ class _Reader:
             ]
             return _combined([item.value for item in items], items)
         if value == MASK and schema.get("writeOnly"):
-            return _Reading(
-                value, _Fit.WOULD_CHANGE, "this is the mask of a secret, not the secret"
-            )
+            return self._would_change(value, "this is the mask of a secret, and not the secret")
         return _Reading(value)
 
     def _choice(self, value: Any, choices: list[Any]) -> _Reading:
@@ -161,7 +156,7 @@ class _Reader:
                 return _Reading(alike.pop(), _Fit.OTHER_CASE)
         if type(value) in map(type, choices):  # a flag enum also takes sums of its values
             return _Reading(value, _Fit.WRONG)
-        return _mismatch(value, _Fit.WRONG, choices)
+        return self._mismatch(value, _Fit.WRONG, choices)
 
     def _number(self, value: int | float, allowed: list[str], schema: Json) -> _Reading:
         exact = value.exact if isinstance(value, _Number) else Decimal(value)
@@ -171,13 +166,13 @@ class _Reader:
         if "number" in allowed:
             # A fraction is expected to round, but a whole number may be an id.
             if is_whole and Decimal(repr(float(exact))) != exact:
-                return _Reading(int(exact), _Fit.WOULD_CHANGE, f"a float cannot hold {exact}")
+                return self._would_change(int(exact), f"a float cannot hold {exact}")
             return _Reading(value)
         if "integer" in allowed and is_whole:
             return _Reading(int(exact), _Fit.RESPELT)
         if self._is_typed and schema.get("format") == "decimal":
             return _Reading(str(exact), _Fit.RESPELT)
-        return _mismatch(value, _Fit.OTHER_TYPE, allowed)
+        return self._mismatch(value, _Fit.OTHER_TYPE, allowed)
 
     def _object(self, value: Json, schema: Json, has_own_reader: bool) -> _Reading:
         known = schema.get("properties", {})
@@ -195,17 +190,19 @@ class _Reader:
         absent = [key for key in known if key not in value]
         if unknown and absent and others is None:  # it would be dropped, and a default used
             problem = f"there is no field {unknown[0]!r}; those not given are {absent}"
-            readings.append(_Reading(value, _Fit.WOULD_CHANGE, problem))
+            readings.append(self._would_change(value, problem))
         return _combined({key: field.value for key, field in fields.items()}, readings)
 
+    def _would_change(self, value: Any, problem: str) -> _Reading:
+        return _Reading(value, _Fit.WOULD_CHANGE, problem) if self._is_typed else _Reading(value)
 
-def _mismatch(value: Any, fit: _Fit, expected: list[Any]) -> _Reading:
-    """Pydantic would take `true` for 1, and 2024 for a second in 1970."""
-    if isinstance(value, int | float):
-        # It must outrank a branch of a union that Pydantic would not take at all.
-        fit = _Fit.WOULD_CHANGE if isinstance(value, bool) else fit
-        return _Reading(value, fit, f"expected one of {expected}, got {json.dumps(value)}")
-    return _Reading(value, fit)
+    def _mismatch(self, value: Any, fit: _Fit, expected: list[Any]) -> _Reading:
+        """Pydantic would take `true` for 1, and 2024 for a second in 1970."""
+        if self._is_typed and isinstance(value, int | float):
+            # It must outrank a branch of a union that Pydantic would not take at all.
+            fit = _Fit.WOULD_CHANGE if isinstance(value, bool) else fit
+            return _Reading(value, fit, f"expected one of {expected}, got {json.dumps(value)}")
+        return _Reading(value, fit)
 
 
 def _conversion(text: str, schema: Json) -> _Reading | None:
