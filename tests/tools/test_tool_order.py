@@ -265,6 +265,12 @@ def test_nothing_else_in_the_turn_overlaps_a_tool_that_timed_out(server, connect
     assert "is still running" in results(run, 4)[0][0]
 
 
+def test_nor_in_the_sync_client_which_cannot_run_calls_together(server, stuck, logged):
+    tools = [stuck(), logged("edit")]
+    run = finished(server, server.client, calls("stuck", "edit"), tools, sequential=False)
+    assert "not run: an earlier call timed out" in results(run)[1][0]
+
+
 @both_clients
 def test_a_reader_that_timed_out_holds_nothing_up(server, connect, stuck, logged):
     run = finished(server, connect, calls("stuck", "edit"), [stuck(read_only=True), logged("edit")])
