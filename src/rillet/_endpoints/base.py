@@ -4,7 +4,7 @@ import base64
 import ipaddress
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
@@ -36,12 +36,14 @@ class FromEnvironment(str):
 
 
 class BaseEndpoint:
-    """An `Endpoint`, but for `prepare`. Its hooks suit a server like Anthropic's."""
+    """An `Endpoint` for a server like Anthropic's, whose credentials are in fixed headers."""
 
     provider = "anthropic"
     takes_top_level_mark = True
     added_path = "/v1(/messages)?"
     """What users often leave at the end of a base URL, although we add it ourselves."""
+    _identity: Sequence[object] = ()
+    """Whose the requests are, where the fixed headers do not tell."""
 
     def __init__(
         self,
@@ -96,20 +98,18 @@ class BaseEndpoint:
     def owner(self, spec: CallSpec) -> object:
         headers = _present(self._headers | _lowered(spec.headers))
         keys = [headers[name] for name in KEY_HEADERS if name in headers]
-        identity = [*filter(None, self._identity()), *keys]
+        identity = [*filter(None, self._identity), *keys]
         # Any other header may change with each request, so it counts only for want of a better.
         identity = identity or [*sorted(credentials_in(headers, self._query_for(spec)))]
         return self.base_url, identity, headers.get("anthropic-workspace-id")
-
-    def _identity(self) -> Iterable[object]:
-        """Whose the requests are, where the fixed headers do not tell."""
-        return ()
 
     def check(self, spec: CallSpec) -> None:
         self._headers_for(spec)
 
     def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
-        raise NotImplementedError
+        yield from ()  # a fixed key needs no step
+        body = b"" if spec.operation == "list_models" else spec.body.encode()
+        return self._request(spec, PATHS[spec.operation], self._headers_for(spec), body)
 
     def translator(self, spec: CallSpec, response: Response) -> Translator | None:
         return None
@@ -163,7 +163,7 @@ def default_base_url() -> str:
     return variable("ANTHROPIC_BASE_URL") or DEFAULT_BASE_URL
 
 
-def origin_of(url: str) -> object:
+def origin_of(url: str) -> tuple[str, str | None, int] | None:
     try:
         parts = urlsplit(url.strip())
         return parts.scheme, parts.hostname, parts.port or {"https": 443}.get(parts.scheme, 80)
@@ -228,21 +228,14 @@ class AnthropicEndpoint(BaseEndpoint):
             own_headers["x-api-key"] = source(key)
         if token := clean_credential(auth_token, "auth token"):
             own_headers["authorization"] = source(f"Bearer {token}")
-        url = str(base_url or default_base_url())
-        super().__init__(url, own_headers, headers, query)
-        self._needs_credentials = not is_loopback(self._host)
+        super().__init__(str(base_url or default_base_url()), own_headers, headers, query)
 
     def check(self, spec: CallSpec) -> None:
         has_credentials = credentials_in(self._headers_for(spec), self._query_for(spec))
-        if has_credentials or not self._needs_credentials:
+        if has_credentials or is_loopback(self._host):
             return
         cause = f"There is no API key for {self.base_url}."
         if self._withholds_key:
             why = "The one in the environment is Anthropic's, and is not sent to another host."
             raise CredentialsError(f"{cause} {why}", remedy="pass_key_on_purpose")
         raise CredentialsError(cause, remedy="set_api_key")
-
-    def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
-        yield from ()  # a fixed key needs no step
-        body = b"" if spec.operation == "list_models" else spec.body.encode()
-        return self._request(spec, PATHS[spec.operation], self._headers_for(spec), body)

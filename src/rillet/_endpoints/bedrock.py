@@ -2,7 +2,6 @@
 
 import base64
 import logging
-import re
 import threading
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -12,22 +11,15 @@ from urllib.parse import quote
 import msgspec
 
 from .._core.spec import CallSpec, Translator
-from .._core.steps import Flow, Invoke, causes
+from .._core.steps import Flow, Invoke
 from .._json import Json, as_object, dump_json
-from .._types.errors import (
-    APIConnectionError,
-    APIStatusError,
-    CredentialsError,
-    Error,
-    Remedy,
-    UsageError,
-)
+from .._types.errors import APIStatusError, CredentialsError, Error, Remedy, UsageError
 from .._types.http import Request, Response, Secrets
 from .._wire.body import Document
 from .._wire.errors import ErrorMeaning
 from .._wire.eventstream import EventStreamTranslator
 from .base import clean_credential, variable
-from .platform import Platform, PlatformEndpoint, body_version, host_label, is_installed
+from .platform import Platform, PlatformEndpoint, body_version, host_label, is_installed, outage
 
 _signing = threading.local()
 
@@ -40,33 +32,14 @@ def _unless_signing(record: logging.LogRecord) -> bool:
 logging.getLogger("botocore.auth").addFilter(_unless_signing)
 
 
-def profile_region(profile: str | None) -> str | None:
-    from botocore.exceptions import BotoCoreError
-    from botocore.session import Session
-
-    try:
-        region: str | None = Session(profile=profile).get_config_variable("region")
-    except BotoCoreError as error:
-        raise UsageError(f"The AWS configuration cannot be read: {error}.") from None
-    return region
-
-
 class Signer:
     """Signs with the given keys, or else with what botocore's usual search finds."""
 
-    def __init__(
-        self,
-        region: str,
-        profile: str | None,
-        access_key: str | None,
-        secret_key: str | None,
-        session_token: str | None,
-    ) -> None:
-        self._region, self._profile = region, profile
-        self._given = (access_key, secret_key, session_token) if access_key else None
+    def __init__(self, region: str, profile: str | None, given_keys: list[str]) -> None:
+        self._region, self._profile, self._given_keys = region, profile, given_keys
         self._lock = threading.Lock()
         self._credentials: Any = None
-        self._access_key = access_key
+        self._access_key = ""
         self._renewable = False
 
     def sign(self, request: Request) -> Request:
@@ -94,10 +67,6 @@ class Signer:
         return self._renewable
 
     def _current_keys(self) -> Any:
-        from botocore.credentials import Credentials
-
-        if self._given:
-            return Credentials(*self._given)
         try:
             with self._lock:
                 credentials = self._credentials = self._credentials or self._search()
@@ -108,12 +77,16 @@ class Signer:
             raise _fetch_error(error) from None
         if not keys:
             raise CredentialsError("No AWS credentials were found.", remedy="set_aws_credentials")
-        self._access_key, self._renewable = keys.access_key, credentials.method != "env"
+        self._access_key = keys.access_key
+        self._renewable = credentials.method not in ("explicit", "env")
         return keys
 
     def _search(self) -> Any:
+        from botocore.credentials import Credentials
         from botocore.session import Session
 
+        if self._given_keys:
+            return Credentials(*self._given_keys)
         session = Session(profile=self._profile)
         session.set_config_variable("region", self._region)  # where a role is assumed
         return session.get_credentials()
@@ -122,100 +95,26 @@ class Signer:
 def _fetch_error(error: Exception) -> Error:
     from botocore.exceptions import ConnectionError, HTTPClientError
 
-    for cause in causes(error):
-        if isinstance(cause, ConnectionError | HTTPClientError):
-            # Its text is left out, since the URL in it may itself be the secret.
-            return APIConnectionError(
-                f"The service that issues AWS credentials did not answer ({type(cause).__name__}).",
-                remedy="check_network",
-            )
     said = Secrets([]).quote(str(error)).rstrip(".")
-    return CredentialsError(
-        f"AWS credentials could not be fetched ({type(error).__name__}: {said}).",
-        remedy="check_aws_credentials",
-    )
+    cause = f"AWS credentials could not be fetched ({type(error).__name__}: {said})."
+    refusal = CredentialsError(cause, remedy="check_aws_credentials")
+    return outage(error, ConnectionError | HTTPClientError, "AWS credentials") or refusal
 
 
-# The first whose pattern is in an error's status, name or message applies.
-_REMEDIES: dict[Remedy, str] = {
-    "use_inference_profile": r"^400 .*on-demand throughput",
-    "check_aws_credentials": (
-        r"^401|^400 (ExpiredToken|IncompleteSignature)"
-        r"|^403 .*(ExpiredToken|UnrecognizedClient|signature|(security|bearer) token|API key)"
-    ),
-    "check_model_access": r"^403",
-    "check_region": r"^404|^400 .*model identifier is invalid",
-    "raise_quota": r"^400 ServiceQuotaExceeded",
-}
-
-
-class Bedrock(Platform):
-    """Amazon Bedrock, for `platform=`.
-
-    Requests carry `api_key` (else `AWS_BEARER_TOKEN_BEDROCK`), or are signed with AWS credentials:
-    those given here, else those that botocore finds. The region comes from `aws_region`,
-    `AWS_REGION`, `AWS_DEFAULT_REGION` or the profile.
-    """
-
-    def __init__(
-        self,
-        aws_secret_key: str | None = None,
-        aws_access_key: str | None = None,
-        aws_region: str | None = None,
-        aws_profile: str | None = None,
-        aws_session_token: str | None = None,
-        api_key: str | None = None,
-        *,
-        base_url: Any = None,
-    ) -> None:
-        access_key = clean_credential(aws_access_key, "AWS access key")
-        secret_key = clean_credential(aws_secret_key, "AWS secret key")
-        session_token = clean_credential(aws_session_token, "AWS session token")
-        self._api_key = clean_credential(
-            api_key or variable("AWS_BEARER_TOKEN_BEDROCK"), "Bedrock API key"
-        )
-        has_keys = access_key or secret_key or session_token
-        if self._api_key and (has_keys or aws_profile):
-            source = "api_key=" if api_key else "AWS_BEARER_TOKEN_BEDROCK"
-            raise UsageError(f"Bedrock has both AWS credentials and a key in {source}. Drop one.")
-        if has_keys and not (access_key and secret_key):
-            raise CredentialsError("Bedrock needs aws_access_key= and aws_secret_key= together.")
-        if not (self._api_key or is_installed("botocore")):
-            raise UsageError(
-                'Signing for Bedrock needs one more package: pip install "rillet[bedrock]". '
-                "A Bedrock API key, in api_key= or AWS_BEARER_TOKEN_BEDROCK, does not."
-            )
-        self._region = _region(aws_region, aws_profile)
-        self._base_url = base_url or variable("ANTHROPIC_BEDROCK_BASE_URL")
-        self._signer = Signer(self._region, aws_profile, access_key, secret_key, session_token)
-        found = variable("AWS_ACCESS_KEY_ID") or variable("AWS_PROFILE")
-        self._owner = self._api_key or access_key or aws_profile or found
-
-    def _endpoint(
-        self, base_url: str | None, headers: Mapping[str, Any], query: Mapping[str, Any]
-    ) -> "BedrockEndpoint":
-        domain = "amazonaws.com.cn" if self._region.startswith("cn-") else "amazonaws.com"
-        url = base_url or self._base_url or f"https://bedrock-runtime.{self._region}.{domain}"
-        return BedrockEndpoint(self, url, headers, query)
-
-
-def _region(given: str | None, profile: str | None) -> str:
-    region = given or variable("AWS_REGION") or variable("AWS_DEFAULT_REGION")
-    if not region and is_installed("botocore"):
-        region = profile_region(profile)
-    if not region:
-        raise UsageError("Bedrock needs a region.", remedy="set_aws_region")
-    return host_label(region, "The AWS region", "us-east-1")
-
-
-class BedrockEndpoint(PlatformEndpoint[Bedrock]):
-    name = "Bedrock"
+class BedrockEndpoint(PlatformEndpoint["Bedrock"]):
     provider = "aws.bedrock"
     takes_top_level_mark = False
     own_headers: Mapping[str, str] = {"accept": "application/json"}
-
-    def _identity(self) -> Iterable[object]:
-        return self._platform._region, self._platform._owner
+    remedies: Mapping[Remedy, str] = {
+        "use_inference_profile": r"^400 .*on-demand throughput",
+        "check_aws_credentials": (
+            r"^401|^400 (ExpiredToken|IncompleteSignature)"
+            r"|^403 .*(ExpiredToken|UnrecognizedClient|signature|(security|bearer) token|API key)"
+        ),
+        "check_model_access": r"^403",
+        "check_region": r"^404|^400 .*model identifier is invalid",
+        "raise_quota": r"^400 ServiceQuotaExceeded",
+    }
 
     def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
         headers = self._headers_for(spec)
@@ -237,13 +136,72 @@ class BedrockEndpoint(PlatformEndpoint[Bedrock]):
         stated = response.headers.get("x-amzn-errortype") or as_object(body).get("__type", "")
         # The name may have a namespace before it, and a URL after it.
         name = str(stated).partition(":")[0].rpartition("#")[2] or meaning.type
-        said = " ".join([str(meaning.status), name or "", *meaning.messages])[:2000]
-        fitting = (code for code, sign in _REMEDIES.items() if re.search(sign, said, re.I | re.S))
-        return meaning._replace(type=name, remedy=next(fitting, None))
+        return self._with_remedy(meaning, name)
 
     def renew_credentials(self, request: Request, error: APIStatusError) -> bool:
         blamed = error.remedy == "check_aws_credentials" and not self._platform._api_key
         return blamed and self._platform._signer.refuse(request)
+
+
+class Bedrock(Platform):
+    """Amazon Bedrock, for `platform=`.
+
+    Requests carry `api_key` (else `AWS_BEARER_TOKEN_BEDROCK`), or are signed with AWS credentials:
+    those given here, else those that botocore finds. The region comes from `aws_region`,
+    `AWS_REGION`, `AWS_DEFAULT_REGION` or the profile.
+    """
+
+    _endpoint_type = BedrockEndpoint
+
+    def __init__(
+        self,
+        aws_secret_key: str | None = None,
+        aws_access_key: str | None = None,
+        aws_region: str | None = None,
+        aws_profile: str | None = None,
+        aws_session_token: str | None = None,
+        api_key: str | None = None,
+        *,
+        base_url: Any = None,
+    ) -> None:
+        access_key = clean_credential(aws_access_key, "AWS access key")
+        secret_key = clean_credential(aws_secret_key, "AWS secret key")
+        session_token = clean_credential(aws_session_token, "AWS session token")
+        key = api_key or variable("AWS_BEARER_TOKEN_BEDROCK")
+        self._api_key = clean_credential(key, "Bedrock API key")
+        keys = list(filter(None, [access_key, secret_key, session_token]))
+        if self._api_key and (keys or aws_profile):
+            source = "api_key=" if api_key else "AWS_BEARER_TOKEN_BEDROCK"
+            raise UsageError(f"Bedrock has both AWS credentials and a key in {source}. Drop one.")
+        if keys and not (access_key and secret_key):
+            raise CredentialsError("Bedrock needs aws_access_key= and aws_secret_key= together.")
+        if not (self._api_key or is_installed("botocore")):
+            raise UsageError(
+                'Signing for Bedrock needs one more package: pip install "rillet[bedrock]". '
+                "A Bedrock API key, in api_key= or AWS_BEARER_TOKEN_BEDROCK, does not."
+            )
+        region = _region(aws_region, aws_profile)
+        domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
+        default_url = f"https://bedrock-runtime.{region}.{domain}"
+        self._base_url = base_url or variable("ANTHROPIC_BEDROCK_BASE_URL") or default_url
+        self._signer = Signer(region, aws_profile, keys)
+        found = variable("AWS_ACCESS_KEY_ID") or variable("AWS_PROFILE")
+        self._identity = region, self._api_key or access_key or aws_profile or found
+
+
+def _region(given: str | None, profile: str | None) -> str:
+    region = given or variable("AWS_REGION") or variable("AWS_DEFAULT_REGION")
+    if not region and is_installed("botocore"):
+        from botocore.exceptions import BotoCoreError
+        from botocore.session import Session
+
+        try:
+            region = Session(profile=profile).get_config_variable("region")
+        except BotoCoreError as error:
+            raise UsageError(f"The AWS configuration cannot be read: {error}.") from None
+    if not region:
+        raise UsageError("Bedrock needs a region.", remedy="set_aws_region")
+    return host_label(region, "The AWS region", "us-east-1")
 
 
 def _action_and_body(spec: CallSpec, headers: dict[str, str]) -> tuple[str, bytes]:

@@ -1,25 +1,46 @@
 """Claude on Microsoft Foundry."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from .._core.spec import CallSpec
-from .._core.steps import Flow, Invoke, TransportFailure, causes
+from .._core.steps import Flow, Invoke, TransportFailure
 from .._json import as_object
-from .._types.errors import APIConnectionError, APIStatusError, CredentialsError, Remedy, UsageError
+from .._types.errors import APIStatusError, CredentialsError, Remedy, UsageError
 from .._types.http import Request, Response
 from .._wire.errors import ErrorMeaning
 from .base import PATHS, VERSION_HEADER, BaseEndpoint, clean_credential, variable
-from .platform import Platform, PlatformEndpoint, host_label
+from .platform import Platform, PlatformEndpoint, host_label, outage
 
 TokenProvider = Callable[[], str | Awaitable[str]]
 
-_REMEDIES: dict[int, Remedy] = {
-    401: "check_foundry_credentials",
-    403: "check_model_access",
-    404: "check_deployment",
-}
+
+class FoundryEndpoint(PlatformEndpoint["Foundry"]):
+    own_headers = VERSION_HEADER
+    added_path = BaseEndpoint.added_path
+    remedies: Mapping[Remedy, str] = {
+        "check_foundry_credentials": "^401",
+        "check_model_access": "^403",
+        "check_deployment": "^404",
+    }
+
+    def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
+        headers = self._headers_for(spec)
+        if provider := self._platform._token_provider:
+            token = yield from _token(provider, deadline)
+            headers["authorization"] = f"Bearer {token}"
+        else:
+            headers |= dict.fromkeys(["x-api-key", "api-key"], self._platform._api_key)
+        return self._request(spec, PATHS[spec.operation], headers, spec.body.encode())
+
+    def explain(self, meaning: ErrorMeaning, response: Response, body: object) -> ErrorMeaning:
+        code = as_object(as_object(body).get("error")).get("code")
+        is_name = isinstance(code, str) and not code.isdigit()
+        return self._with_remedy(meaning, meaning.type or (code if is_name else None))
+
+    def renew_credentials(self, request: Request, error: APIStatusError) -> bool:
+        return error.status_code == 401 and self._platform._token_provider is not None
 
 
 class Foundry(Platform):
@@ -29,6 +50,8 @@ class Foundry(Platform):
     `api_key` or `ANTHROPIC_FOUNDRY_API_KEY`. They go to `resource` or `base_url`, or else to
     `ANTHROPIC_FOUNDRY_RESOURCE` or `ANTHROPIC_FOUNDRY_BASE_URL`.
     """
+
+    _endpoint_type = FoundryEndpoint
 
     def __init__(
         self,
@@ -53,41 +76,7 @@ class Foundry(Platform):
         if resource:
             name = host_label(resource, "The Foundry resource", "my-resource")
             base_url = f"https://{name}.services.ai.azure.com/anthropic"
-        self._base_url = base_url
-
-    def _endpoint(
-        self, base_url: str | None, headers: Mapping[str, Any], query: Mapping[str, Any]
-    ) -> "FoundryEndpoint":
-        if not (url := base_url or self._base_url):
-            raise UsageError("Foundry needs a resource.", remedy="set_foundry_resource")
-        return FoundryEndpoint(self, url, headers, query)
-
-
-class FoundryEndpoint(PlatformEndpoint[Foundry]):
-    name = "Foundry"
-    own_headers = VERSION_HEADER
-    added_path = BaseEndpoint.added_path
-
-    def _identity(self) -> Iterable[object]:
-        return [self._platform._api_key]
-
-    def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
-        headers = self._headers_for(spec)
-        if provider := self._platform._token_provider:
-            token = yield from _token(provider, deadline)
-            headers["authorization"] = f"Bearer {token}"
-        else:
-            headers |= dict.fromkeys(["x-api-key", "api-key"], self._platform._api_key)
-        return self._request(spec, PATHS[spec.operation], headers, spec.body.encode())
-
-    def explain(self, meaning: ErrorMeaning, response: Response, body: object) -> ErrorMeaning:
-        code = as_object(as_object(body).get("error")).get("code")
-        is_name = isinstance(code, str) and not code.isdigit()
-        name = meaning.type or (code if is_name else None)
-        return meaning._replace(type=name, remedy=_REMEDIES.get(meaning.status))
-
-    def renew_credentials(self, request: Request, error: APIStatusError) -> bool:
-        return error.status_code == 401 and self._platform._token_provider is not None
+        self._base_url, self._identity = base_url, [self._api_key]
 
 
 def _token(provider: TokenProvider, deadline: float) -> Flow[str]:
@@ -98,9 +87,8 @@ def _token(provider: TokenProvider, deadline: float) -> Flow[str]:
     except Exception as error:
         # Its text, which we cannot redact, stays on the user's own exception.
         cause = f"azure_ad_token_provider raised {type(error).__name__}."
-        if any(isinstance(link, ConnectionError | TimeoutError) for link in causes(error)):
-            raise APIConnectionError(cause, remedy="check_network") from error
-        raise CredentialsError(cause, remedy="check_foundry_credentials") from error
+        refusal = CredentialsError(cause, remedy="check_foundry_credentials")
+        raise outage(error, ConnectionError | TimeoutError, "Entra tokens") or refusal from error
     if inspect.iscoroutine(token):
         token.close()
         raise CredentialsError("An async azure_ad_token_provider needs an AsyncClient.")

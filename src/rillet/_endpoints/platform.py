@@ -2,12 +2,16 @@
 
 import importlib.util
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from .._core.spec import CallSpec, Endpoint
-from .._types.errors import UsageError
+from .._core.steps import causes
+from .._types.errors import APIConnectionError, Remedy, UsageError
+from .._wire.errors import ErrorMeaning
 from .base import VERSION_HEADER, AnthropicEndpoint, BaseEndpoint
+
+P = TypeVar("P", bound="Platform")
 
 _MODEL_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:-(\d\d?)(?!\d))?")
 
@@ -15,44 +19,58 @@ _MODEL_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:-(\d\d?)(?!\d))?")
 class Platform:
     """A cloud that serves Claude. It holds the credentials, so that clients can share them."""
 
-    def _endpoint(
-        self, base_url: str | None, headers: Mapping[str, Any], query: Mapping[str, Any]
-    ) -> Endpoint:
-        raise NotImplementedError
+    _endpoint_type: "type[PlatformEndpoint[Any]]"
+    _base_url: object
+    _identity: Sequence[object]
 
     def __repr__(self) -> str:
         return f"<rillet.{type(self).__name__}>"
 
 
-P = TypeVar("P", bound=Platform)
-
-
 class PlatformEndpoint(BaseEndpoint, Generic[P]):
-    name: str
     own_headers: Mapping[str, str] = {}
     added_path = ""
+    remedies: Mapping[Remedy, str]
+    """The first whose pattern is in an error's status, name and messages applies."""
 
     def __init__(
         self, platform: P, base_url: object, headers: Mapping[str, Any], query: Mapping[str, Any]
     ) -> None:
+        if not (base_url := base_url or platform._base_url):  # a region gives the others one
+            raise UsageError("Foundry needs a resource.", remedy="set_foundry_resource")
         super().__init__(str(base_url), self.own_headers, headers, query)
-        self._platform = platform
+        self._platform, self._identity = platform, platform._identity
 
     def check(self, spec: CallSpec) -> None:
+        name = type(self._platform).__name__
         if spec.operation == "list_models":
-            raise UsageError(
-                f"{self.name} has no model list. Look up the model's id in its console."
-            )
+            raise UsageError(f"{name} has no model list. Look up the model's id in its console.")
         # Such a model would drop out of a URL's path, and the request would go elsewhere.
         if (spec.model or "").partition(";")[0] in ("", ".", ".."):
             model = spec.body.get("model")
-            raise UsageError(f"model must be the id of a model on {self.name}, not {model!r}.")
+            raise UsageError(f"model must be the id of a model on {name}, not {model!r}.")
         super().check(spec)
 
     def _query_for(self, spec: CallSpec) -> dict[str, Any]:
         query = super()._query_for(spec)
         query.pop("beta", None)  # a relayed request may have this mark of Anthropic's own API
         return query
+
+    def _with_remedy(self, meaning: ErrorMeaning, name: str | None) -> ErrorMeaning:
+        said = " ".join([str(meaning.status), name or "", *meaning.messages])[:2000]
+        signs = self.remedies.items()
+        fitting = (remedy for remedy, sign in signs if re.search(sign, said, re.I | re.S))
+        return meaning._replace(type=name, remedy=next(fitting, None))
+
+
+def outage(error: Exception, network_errors: Any, credentials: str) -> APIConnectionError | None:
+    """For a failure to fetch `credentials`, if another try may help."""
+    for cause in causes(error):
+        if isinstance(cause, network_errors) or getattr(cause, "retryable", False):
+            # Its text is left out, since the URL in it may hold a secret.
+            problem = f"The service that issues {credentials} failed ({type(cause).__name__})."
+            return APIConnectionError(problem, remedy="check_network")
+    return None
 
 
 def body_version(spec: CallSpec, pinned: str | None, earlier_version: str) -> object:
@@ -102,4 +120,4 @@ def make_endpoint(
             "platform= takes rillet.Bedrock(...), rillet.Vertex(...) or rillet.Foundry(...), "
             f"not a {type(platform).__name__}."
         )
-    return platform._endpoint(str(base_url) if base_url else None, headers, query)
+    return platform._endpoint_type(platform, base_url, headers, query)

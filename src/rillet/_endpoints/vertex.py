@@ -1,27 +1,25 @@
 """Claude on Google's Vertex AI."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
 from .._core.spec import CallSpec
-from .._core.steps import Flow, Invoke, causes
+from .._core.steps import Flow, Invoke
 from .._json import as_object
-from .._types.errors import (
-    APIConnectionError,
-    APIStatusError,
-    CredentialsError,
-    Error,
-    Remedy,
-    UsageError,
-)
+from .._types.errors import APIStatusError, CredentialsError, Error, Remedy, UsageError
 from .._types.http import Request, Response, Secrets
 from .._wire.errors import ErrorMeaning
 from .base import clean_credential, variable
-from .platform import Platform, PlatformEndpoint, body_version, host_label, is_installed
+from .platform import Platform, PlatformEndpoint, body_version, host_label, is_installed, outage
 
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+_HOSTS = {
+    "global": "aiplatform.googleapis.com",
+    "us": "aiplatform.us.rep.googleapis.com",
+    "eu": "aiplatform.eu.rep.googleapis.com",
+}
 
 
 class GoogleTokens:
@@ -71,94 +69,27 @@ def _fetch_error(error: Exception, credentials: Any) -> Error:
     from google.auth.exceptions import DefaultCredentialsError
     from requests import ConnectionError, Timeout
 
-    for cause in causes(error):
-        if isinstance(cause, ConnectionError | Timeout) or getattr(cause, "retryable", False):
-            # Its text is left out, since the URL in it may hold a secret.
-            return APIConnectionError(
-                f"The service that issues Google's tokens failed ({type(cause).__name__}).",
-                remedy="check_network",
-            )
+    if retryable := outage(error, ConnectionError | Timeout, "Google's tokens"):
+        return retryable
     held = (getattr(credentials, name, "") for name in ("token", "refresh_token", "client_secret"))
     secrets = Secrets(value for value in held if isinstance(value, str))
     # The arguments after the first are the token server's whole response.
     said = secrets.quote(str(error.args[0] if error.args else type(error).__name__)).rstrip(".")
     if isinstance(error, DefaultCredentialsError):
-        return CredentialsError(
-            f"No usable Google credentials were found ({said}).", remedy="set_google_credentials"
-        )
-    return CredentialsError(
-        f"Google gave no access token ({said}).", remedy="check_google_credentials"
-    )
+        cause = f"No usable Google credentials were found ({said})."
+        return CredentialsError(cause, remedy="set_google_credentials")
+    cause = f"Google gave no access token ({said})."
+    return CredentialsError(cause, remedy="check_google_credentials")
 
 
-_HOSTS = {
-    "global": "aiplatform.googleapis.com",
-    "us": "aiplatform.us.rep.googleapis.com",
-    "eu": "aiplatform.eu.rep.googleapis.com",
-}
-# By Google's name for an error, or else by its status.
-_REMEDIES: dict[str | int | None, Remedy] = {
-    "FAILED_PRECONDITION": "check_region",
-    "RESOURCE_EXHAUSTED": "raise_quota",
-    401: "check_google_credentials",
-    403: "check_model_access",
-    404: "check_region",
-}
-
-
-class Vertex(Platform):
-    """Google's Vertex AI, for `platform=`.
-
-    Requests carry `access_token`, which is never renewed, or a token of `credentials` (else of the
-    application default credentials), which is. The region comes from `region` or
-    `CLOUD_ML_REGION`; the project from `project_id`, `ANTHROPIC_VERTEX_PROJECT_ID` or the
-    credentials.
-    """
-
-    def __init__(
-        self,
-        *,
-        region: str | None = None,
-        project_id: str | None = None,
-        access_token: str | None = None,
-        credentials: Any = None,
-        base_url: Any = None,
-    ) -> None:
-        if not (region := region or variable("CLOUD_ML_REGION")):
-            raise UsageError("Vertex needs a region.", remedy="set_vertex_region")
-        self._region = host_label(region, "The Vertex region", "us-east5")
-        self._project = project_id or variable("ANTHROPIC_VERTEX_PROJECT_ID")
-        self._base_url = base_url or variable("ANTHROPIC_VERTEX_BASE_URL")
-        self._access_token = clean_credential(access_token, "access token")
-        if self._access_token and not self._project:
-            raise UsageError("Vertex needs a project.", remedy="set_vertex_project")
-        if not (self._access_token or all(map(is_installed, ("google.auth", "requests")))):
-            raise UsageError(
-                'Google credentials need more packages: pip install "rillet[vertex]". '
-                "A token in access_token= does not."
-            )
-        if credentials is not None and not hasattr(credentials, "refresh"):
-            raise UsageError(
-                "credentials= takes google-auth's credentials. A token goes in access_token=."
-            )
-        self._tokens = GoogleTokens(credentials)
-        account = getattr(credentials, "service_account_email", None)
-        self._owner = self._access_token or account or variable("GOOGLE_APPLICATION_CREDENTIALS")
-
-    def _endpoint(
-        self, base_url: str | None, headers: Mapping[str, Any], query: Mapping[str, Any]
-    ) -> "VertexEndpoint":
-        host = _HOSTS.get(self._region, f"{self._region}-aiplatform.googleapis.com")
-        url = base_url or self._base_url or f"https://{host}/v1"
-        return VertexEndpoint(self, url, headers, query)
-
-
-class VertexEndpoint(PlatformEndpoint[Vertex]):
-    name = "Vertex"
+class VertexEndpoint(PlatformEndpoint["Vertex"]):
     provider = "gcp.vertex_ai"
-
-    def _identity(self) -> Iterable[object]:
-        return self._platform._region, self._platform._project, self._platform._owner
+    remedies: Mapping[Remedy, str] = {
+        "raise_quota": r"^\d+ RESOURCE_EXHAUSTED",
+        "check_region": r"^404|^\d+ FAILED_PRECONDITION",
+        "check_google_credentials": "^401",
+        "check_model_access": "^403",
+    }
 
     def prepare(self, spec: CallSpec, deadline: float) -> Flow[Request]:
         platform, headers = self._platform, self._headers_for(spec)
@@ -168,10 +99,8 @@ class VertexEndpoint(PlatformEndpoint[Vertex]):
             token = token or (yield Invoke(platform._tokens.fetch, deadline))
             headers["authorization"] = f"Bearer {clean_credential(token, 'access token')}"
         if not (project := platform._project or platform._tokens.project):
-            raise CredentialsError(
-                "Vertex needs a project, and the credentials name none.",
-                remedy="set_vertex_project",
-            )
+            cause = "Vertex needs a project, and the credentials name none."
+            raise CredentialsError(cause, remedy="set_vertex_project")
         version = {"anthropic_version": body_version(spec, pinned, "vertex-2023-10-16")}
         if spec.operation == "count_tokens":
             action, body = "count-tokens:rawPredict", spec.body.changed(version)
@@ -187,8 +116,7 @@ class VertexEndpoint(PlatformEndpoint[Vertex]):
         envelope = as_object(body[0] if body and isinstance(body, list) else body)
         stated = as_object(envelope.get("error")).get("status")
         name = meaning.type or (stated if isinstance(stated, str) else None)
-        remedy = _REMEDIES.get(name) or _REMEDIES.get(meaning.status)
-        return meaning._replace(type=name, remedy=remedy)
+        return self._with_remedy(meaning, name)
 
     def renew_credentials(self, request: Request, error: APIStatusError) -> bool:
         is_given = self._platform._access_token or self._headers.get("authorization")
@@ -196,3 +124,47 @@ class VertexEndpoint(PlatformEndpoint[Vertex]):
             return False
         self._platform._tokens.refuse(request.headers["authorization"].removeprefix("Bearer "))
         return True
+
+
+class Vertex(Platform):
+    """Google's Vertex AI, for `platform=`.
+
+    Requests carry `access_token`, which is never renewed, or a token of `credentials` (else of the
+    application default credentials), which is. The region comes from `region` or
+    `CLOUD_ML_REGION`; the project from `project_id`, `ANTHROPIC_VERTEX_PROJECT_ID` or the
+    credentials.
+    """
+
+    _endpoint_type = VertexEndpoint
+
+    def __init__(
+        self,
+        *,
+        region: str | None = None,
+        project_id: str | None = None,
+        access_token: str | None = None,
+        credentials: Any = None,
+        base_url: Any = None,
+    ) -> None:
+        if not (region := region or variable("CLOUD_ML_REGION")):
+            raise UsageError("Vertex needs a region.", remedy="set_vertex_region")
+        self._region = host_label(region, "The Vertex region", "us-east5")
+        self._project = project_id or variable("ANTHROPIC_VERTEX_PROJECT_ID")
+        host = _HOSTS.get(region, f"{region}-aiplatform.googleapis.com")
+        self._base_url = base_url or variable("ANTHROPIC_VERTEX_BASE_URL") or f"https://{host}/v1"
+        self._access_token = clean_credential(access_token, "access token")
+        if self._access_token and not self._project:
+            raise UsageError("Vertex needs a project.", remedy="set_vertex_project")
+        if not (self._access_token or all(map(is_installed, ("google.auth", "requests")))):
+            raise UsageError(
+                'Google credentials need more packages: pip install "rillet[vertex]". '
+                "A token in access_token= does not."
+            )
+        if credentials is not None and not hasattr(credentials, "refresh"):
+            raise UsageError(
+                "credentials= takes google-auth's credentials. A token goes in access_token=."
+            )
+        self._tokens = GoogleTokens(credentials)
+        account = getattr(credentials, "service_account_email", None)
+        owner = self._access_token or account or variable("GOOGLE_APPLICATION_CREDENTIALS")
+        self._identity = region, self._project, owner

@@ -25,9 +25,6 @@ _PRELUDE = struct.Struct(">III")
 _CHECKSUM_BYTES = 4
 # How text, or its byte order mark, begins. A frame of any allowed length begins with 0 or 1.
 _TEXT = re.compile(rb"[\s!-~\xef]")
-# By a header's type. The two that are missing, bytes and text, give their own length.
-_VALUE_BYTES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
-_SIZED_TYPES = (6, 7)
 _STATUS_OF_EXCEPTION = {
     "validationexception": 400,
     "servicequotaexceededexception": 400,
@@ -51,8 +48,6 @@ class EventStreamTranslator:
     def __init__(self, content_type: str = CONTENT_TYPE) -> None:
         self._is_binary = True if CONTENT_TYPE in content_type.lower() else None
         self._unfinished = bytearray()
-        # Nearly every frame has the same headers as the one before.
-        self._last_headers: tuple[bytes, dict[str, str]] = (b"", {})
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         if self._is_binary is None:
@@ -64,7 +59,7 @@ class EventStreamTranslator:
         events, fault = [], None
         try:
             while frame := self._take_frame():
-                events.append(self._translate(*frame))
+                events.append(_translate(*frame))
         except ResponseError as error:
             fault = error
         if translated := b"".join(events):
@@ -99,20 +94,20 @@ class EventStreamTranslator:
         del data[:total]
         return frame[_PRELUDE.size : payload_start], frame[payload_start:]
 
-    def _translate(self, raw_headers: bytes, payload: bytes) -> bytes:
-        if raw_headers != self._last_headers[0]:
-            self._last_headers = raw_headers, _read_headers(raw_headers)
-        headers = self._last_headers[1]
-        if headers.get(":message-type") in ("exception", "error"):
-            return encode_frame(_error_event(headers, payload))
-        if headers.get(":event-type") != "chunk":
-            return b""
-        try:
-            event = _decode_chunk(payload).event
-        except (ValueError, RecursionError):
-            # Not quoted, since base64 could hide a credential from redaction.
-            raise IncompleteResponse("a frame's payload does not decode") from None
-        return b"event: message\ndata: %s\n\n" % b"\ndata: ".join(event.splitlines())
+
+def _translate(headers: bytes, payload: bytes) -> bytes:
+    if _header(headers, b":message-type") in ("exception", "error"):
+        return encode_frame(_error_event(headers, payload))
+    if not (event_type := _header(headers, b":event-type")):
+        raise IncompleteResponse("a frame's headers do not decode")
+    if event_type != "chunk":
+        return b""
+    try:
+        event = _decode_chunk(payload).event
+    except (ValueError, RecursionError):
+        # Not quoted, since base64 could hide a credential from redaction.
+        raise IncompleteResponse("a frame's payload does not decode") from None
+    return b"event: message\ndata: %s\n\n" % b"\ndata: ".join(event.splitlines())
 
 
 def as_sse(body: bytes) -> bytes:
@@ -124,32 +119,19 @@ def as_sse(body: bytes) -> bytes:
     return b""
 
 
-def _read_headers(data: bytes) -> dict[str, str]:
-    """Those whose values are text or bytes. We have no use for the others."""
-    headers, position = {}, 0
-    while position < len(data):
-        name_end = position + 1 + data[position]
-        name, kind = data[position + 1 : name_end], data[name_end] if name_end < len(data) else -1
-        if kind in _SIZED_TYPES:
-            start = name_end + 3
-            position = start + int.from_bytes(data[name_end + 1 : start])
-            headers[name.decode(errors="replace")] = data[start:position].decode(errors="replace")
-        elif kind in _VALUE_BYTES:
-            position = name_end + 1 + _VALUE_BYTES[kind]
-        else:
-            break
-    if position != len(data):
-        raise IncompleteResponse("a frame's headers do not decode")
-    return headers
+def _header(headers: bytes, name: bytes) -> str:
+    """A header of text is its name's length, the name, a 7, the value's length and the value."""
+    _, _, rest = headers.partition(b"%c%b\x07" % (len(name), name))
+    return rest[2 : 2 + int.from_bytes(rest[:2])].decode(errors="replace")
 
 
-def _error_event(headers: dict[str, str], payload: bytes) -> Json:
-    name = headers.get(":exception-type") or headers.get(":error-code") or "api_error"
+def _error_event(headers: bytes, payload: bytes) -> Json:
+    name = _header(headers, b":exception-type") or _header(headers, b":error-code") or "api_error"
     try:
         details = as_object(parse_json(payload))
     except ValueError:
         details = {"message": payload.decode(errors="replace")}
-    said = details.get("message") or details.get("Message") or headers.get(":error-message")
+    said = details.get("message") or details.get("Message") or _header(headers, b":error-message")
     # A stream that broke is worth another try, whatever the model's own status was.
     original = details.get("originalStatusCode")
     usual = original if original in (429, 503, 529) else 500
