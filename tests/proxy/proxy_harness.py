@@ -57,7 +57,7 @@ class Way:
     def start_proxy(self, upstream, listener=None, origins=(), budget=BUDGET, **options):
         listener = listener or server.listen("127.0.0.1", 0)
         url, signalled = server.url_of(listener), asyncio.Event()
-        given = ProxyOptions(upstream, Policy(options), origins, budget, 0, "salt")
+        given = ProxyOptions(upstream, Policy(options), origins, budget, 0)
         serving = server.serve(listener, given, signalled)
         (task,) = self._loop.call(lambda: [asyncio.create_task(serving)])
         self._cleanup.callback(self._loop.call, lambda: signalled.set() or task)

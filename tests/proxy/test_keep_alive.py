@@ -12,7 +12,6 @@ import rillet
 from rillet._client.settings import Policy
 from rillet._core.log import Log
 from rillet._core.steps import Clock
-from rillet._proxy.http import PROXY_ADVICE
 from rillet._proxy.relay import LostThreads, Relay, StreamBody
 from rillet._wire.normalize import Normalizer
 from rillet._wire.sse import SSEDecoder
@@ -22,7 +21,9 @@ class Timeline:
     def __init__(self, hold="auto"):
         self.now = 0.0
         self._log, self._normalizer = Log(), Normalizer("m")
-        self._body = StreamBody(self._log, hold, lambda: self.now, takes_fallback_block=False)
+        policy = Policy({"hold": hold})
+        policy.clock = policy.clock._replace(now=lambda: self.now)
+        self._body = StreamBody(self._log, policy, takes_fallback_block=False, lost_threads=None)
 
     def arrive(self, *events):
         self._normalizer.feed(SSEDecoder().feed(wire.sse(*events)))
@@ -72,6 +73,6 @@ def test_a_call_that_is_not_streamed_may_be_silent_for_as_long_as_the_sdk_waits(
     policy.clock = Clock(lambda: shell.now, lambda: shell.now, lambda: 0)
     body = json.dumps(wire.ASK | {"stream": streamed}).encode()
     url = "http://localhost:1/v1/messages"
-    relay = Relay(policy, LostThreads(), url, [], body, rillet.Timeouts(**given), PROXY_ADVICE)
+    relay = Relay(policy, LostThreads(), url, [], body, rillet.Timeouts(**given))
     assert isinstance(shell.error(state=relay.state), rillet.APITimeoutError)
     assert shell.now == seconds

@@ -88,7 +88,7 @@ def test_the_proxys_own_routes_are_no_calls_and_each_outcome_starts_at_zero(serv
             "recovered",
             {"status_529": 2, "status_429": 1},
         ),
-        ([Status(567), Reply(STORY)], "recovered", {"status_other": 1}),
+        ([Status(567), Reply(STORY)], "recovered", {"status_567": 1}),
         ([Status(400)], "failed", {}),
         ([Status(500)] * 4, "failed", {"status_500": 3}),
     ],
@@ -288,7 +288,8 @@ def test_the_names_of_models_are_bounded_and_wrong_ones_leave_room(server, way):
 def test_the_bound_holds_in_every_metric_for_an_upstream_that_takes_any_name(
     server, way, monkeypatch
 ):
-    monkeypatch.setattr(report, "ANSWERS_FOR_A_LABEL", [0, 1, 1])
+    monkeypatch.setattr(report, "FREE_MODEL_LABELS", 1)
+    monkeypatch.setattr(report, "MAX_MODEL_LABELS", 3)
     http = way.http(failover=[rillet.Route(model="name-0")])
     for number in range(10):
         server.add(*([Status(402)] if number else []), Reply("Hi"))

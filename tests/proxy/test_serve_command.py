@@ -58,11 +58,10 @@ def test_the_flags_reach_the_calls(start):
 
 
 def test_every_flag_has_a_variable_that_does_the_same(monkeypatch):
-    monkeypatch.setattr("rillet._cli.commands.serve.log_to_stderr", lambda given: given)
     numbers = "port body-budget max-retries max-requests max-wait timeout total-timeout grace"
     values = dict.fromkeys([*numbers.split(), "requests-per-minute"], "7")
     values |= dict.fromkeys(["tls-cert", "tls-key"], __file__)
-    values |= dict.fromkeys(["host", "upstream", "failover", "redis", "caller-salt"], "word")
+    values |= dict.fromkeys(["host", "upstream", "failover", "redis"], "word")
     values |= {"hold": "all", "recovery": "off", "log-format": "json", "allow-origin": "*"}
     values |= {"rerun-server-tools": "true"}
     defaults = serve.make_context("serve", []).params
@@ -211,7 +210,6 @@ def test_a_call_that_may_have_run_a_server_tool_is_not_to_be_retried_after_a_sto
 
 @pytest.mark.parametrize("value", ['"a,b"', "'a b'", '["a", "b"]', "[a, b]"])
 def test_quotes_in_a_variable_are_no_part_of_a_model(monkeypatch, value):
-    monkeypatch.setattr("rillet._cli.commands.serve.log_to_stderr", lambda log: None)
     monkeypatch.setenv("RILLET_FAILOVER", value)
     assert serve.make_context("serve", []).params["failover"] == ("a", "b")
 
@@ -242,6 +240,5 @@ def test_the_log_says_how_many_lines_it_dropped(monkeypatch):
     handler.flush()
     handler.emit(logging.makeLogRecord({"msg": "f"}))
     handler.flush()
-    handler.close()
     loss = "2 lines were dropped while nothing read the log."
     assert stream.getvalue().splitlines() == ["a", "b", "c", loss, "f"]

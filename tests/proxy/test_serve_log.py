@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 from datetime import datetime
 
 import httpx2
@@ -98,13 +96,12 @@ def test_a_key_has_one_fingerprint_in_any_header_and_any_process(text_log, json_
     assert caller({}) == "none"
 
 
-def test_a_fingerprint_follows_the_salt_and_the_id_of_a_signature():
+def test_a_fingerprint_follows_the_id_of_a_signature():
     def signed(key_id, day):
         header = f"AWS4-HMAC-SHA256 Credential={key_id}/{day}/bedrock, Signature={day}"
-        return fingerprint([header], "salt")
+        return fingerprint([header])
 
     assert signed("DUMMY1", 1) == signed("DUMMY1", 2) != signed("DUMMY2", 1)
-    assert fingerprint([KEY], "one") != fingerprint([KEY], "another")
 
 
 def test_a_callers_text_forges_no_line_and_no_field(text_log, json_log):
@@ -140,12 +137,3 @@ def test_a_line_stays_short(json_log):
     json_log.server.add(Status(400))
     long = "x" * 100_000
     assert len(json_log.line(ASK | {"model": long, "metadata": {"user_id": long}})) < 2000
-
-
-@pytest.mark.parametrize("flags", [["--hold", "some"], ["--upstream", "nowhere"]], ids=str)
-def test_a_failure_to_start_is_json_too(flags):
-    arguments = [sys.executable, "-m", "rillet", "serve", "--port", "0", *flags]
-    ended = subprocess.run([*arguments, "--log-format", "json"], capture_output=True, timeout=60)
-    entries = [json.loads(line) for line in ended.stderr.splitlines()]
-    assert ended.returncode == 2 and {entry["level"] for entry in entries} == {"error"}
-    assert any(flags[0] in entry["message"] for entry in entries)

@@ -2,6 +2,7 @@
 
 import base64
 import ssl
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -88,6 +89,15 @@ def test_clear_text_beyond_loopback_gets_a_warning(way, caplog, monkeypatch, is_
     assert ("clear text" in caplog.text) != is_loopback
 
 
+@pytest.mark.parametrize("has_chain", [False, True])
+def test_an_expired_certificate_gets_a_warning(server, tmp_path, has_chain):
+    authority = trustme.CA().create_child_ca() if has_chain else trustme.CA()
+    expired = authority.issue_cert("127.0.0.1", not_after=datetime(2020, 1, 1, tzinfo=UTC))
+    expired.private_key_and_cert_chain_pem.write_to_path(both := str(tmp_path / "both"))
+    with command(server.url, tmp_path, "--tls-cert", both, "--tls-key", both) as proxy:
+        eventually(lambda: f"The certificate in {both} has expired" in proxy.log())
+
+
 def test_one_file_may_hold_both(files):
     assert tls_context(files["both"], files["both"]).minimum_version >= ssl.TLSVersion.TLSv1_2
 
@@ -115,7 +125,6 @@ def test_a_bad_file_is_named_with_its_fault(files, certificate, key, problem):
 @pytest.mark.parametrize("encode", [bytes, base64.b64encode], ids=["pem", "base64"])
 @pytest.mark.parametrize("variable", ["RILLET_TLS_CERT", "RILLET_TLS_KEY"])
 def test_a_key_in_place_of_its_path_is_not_shown(files, monkeypatch, variable, encode):
-    monkeypatch.setattr("rillet._cli.commands.serve.log_to_stderr", lambda log: None)
     monkeypatch.setenv(variable, content := encode(Path(files["key"]).read_bytes()).decode())
     with pytest.raises(click.BadParameter, match="not its content") as raised:
         serve.make_context("serve", [])

@@ -1,6 +1,5 @@
 """Where the log of `rillet serve` goes, and in which format."""
 
-import io
 import json
 import logging
 import queue
@@ -37,7 +36,7 @@ class QueuedHandler(logging.Handler):
             self._dropped += 1
 
     def _write(self, stream: TextIO) -> None:
-        while text := self._lines.get():
+        for text in iter(self._lines.get, None):
             with suppress(OSError):
                 stream.write(text)
                 stream.flush()
@@ -49,31 +48,12 @@ class QueuedHandler(logging.Handler):
         while self._lines.unfinished_tasks and time.monotonic() < deadline:
             time.sleep(0.01)
 
-    def close(self) -> None:
-        with suppress(queue.Full):
-            self._lines.put_nowait("")  # which ends the thread
-        super().close()
-
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        fields = getattr(record, "fields", None) or {"message": record.getMessage()}
+        fields = getattr(record, "fields", None) or {"message": super().format(record)}
         return json.dumps({"time": when, "level": record.levelname.lower(), **fields})
-
-
-class _JsonStderr(io.TextIOBase):
-    """Makes an object of each line that bypasses the log: an error, a warning or a traceback."""
-
-    def __init__(self) -> None:
-        self._stderr, self._unfinished = sys.stderr, ""
-
-    def write(self, text: str) -> int:
-        *lines, self._unfinished = (self._unfinished + text).split("\n")
-        for line in filter(None, lines):
-            record = logging.makeLogRecord({"msg": line, "levelname": "ERROR"})
-            self._stderr.write(f"{_JsonFormatter().format(record)}\n")
-        return len(text)
 
 
 def log_to_stderr(log_format: str) -> None:
@@ -81,10 +61,8 @@ def log_to_stderr(log_format: str) -> None:
     descriptor, encoding = sys.stderr.fileno(), sys.stderr.encoding
     stream = open(descriptor, "w", encoding=encoding, errors="replace", closefd=False)  # noqa: SIM115
     handler = QueuedHandler(stream)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    if log_format == "json":
-        handler.setFormatter(_JsonFormatter())
-        sys.stderr = _JsonStderr()
-    for log in map(logging.getLogger, ("rillet.serve", "rillet.redis")):
+    text = logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z")
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else text)
+    for log in map(logging.getLogger, ("rillet.serve", "rillet.redis", "asyncio")):
         log.addHandler(handler)
         log.setLevel(logging.INFO)

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import ssl
 import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
@@ -30,7 +29,7 @@ from .http import (
     end_to_end,
     upstream_path,
 )
-from .relay import PING_SECONDS, LostThreads, NotAnObject, Relay, StreamBody
+from .relay import PING, PING_SECONDS, LostThreads, NotAnObject, Relay, StreamBody, error_event
 from .report import Call, Reporter
 
 _SHUTTING_DOWN = "The proxy is shutting down."
@@ -46,15 +45,15 @@ class ProxyOptions(NamedTuple):
     body_budget: int
     """In bytes."""
     grace: float
-    caller_salt: str
-    tls: ssl.SSLContext | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
 
 
 class Proxy:
     def __init__(
         self, options: ProxyOptions, session: aiohttp.ClientSession, loopback_only: bool
     ) -> None:
-        self.reporter = Reporter(options.caller_salt)
+        self.reporter = Reporter()
         self.is_stopping = False
         self._has_stopped = False
         self._pool = ClientPool(session)
@@ -71,7 +70,7 @@ class Proxy:
         call = Call(client := Downstream(request, self._timeouts))
         try:
             if relay := await self._route(call):
-                await self._relay(relay, client)
+                await self._relay(relay, call)
         except Refusal as refusal:
             await client.refuse(refusal.response)
         except ConnectionError:
@@ -83,14 +82,9 @@ class Proxy:
             raise
         except Exception as error:  # its text might quote the request, so only the client gets it
             client.note("failed", f"the proxy failed with {type(error).__name__}")
-            if client.response is None:
-                await client.refuse(Refusal(500, f"The proxy failed: {error!r}.").response)
-            client.drop("failed", client.trouble)
+            await client.refuse(Refusal(500, f"The proxy failed: {error!r}.").response)
         finally:
-            if call.outcome == "ok":
-                self._budget.release(client)
-            else:
-                self._budget.release_after_failure(client)
+            self._budget.release(client, has_failed=call.outcome != "ok")
             if client.ending or call in self.reporter.open_calls:
                 self.reporter.report(call)
         return client.response or web.Response()
@@ -100,8 +94,9 @@ class Proxy:
         self._has_stopped = True
         await self._pool.close()
 
-    def _checked_origin(self, request: web.BaseRequest) -> str | None:
-        """Any web page can make a browser send a request here, if only blindly."""
+    def _admit(self, client: Downstream) -> None:
+        request = client.request
+        # Any web page can make a browser send a request here, if only blindly.
         origin, allowed = request.headers.get("origin"), self._options.allowed_origins
         if origin is None:  # as for an image or a link
             is_welcome = request.headers.get("sec-fetch-site") != "cross-site"
@@ -111,9 +106,7 @@ class Proxy:
             raise Refusal(
                 403, "A web page may call the proxy only if --allow-origin names the page's origin."
             )
-        return origin
-
-    def _check(self, request: web.BaseRequest) -> None:
+        client.origin = origin
         if not request.raw_path.startswith("/") or request.method == "CONNECT":
             raise Refusal(400, "Use the proxy's URL as the base URL, not as an HTTP proxy.")
         # A web page can reach a loopback port under a name of its own (DNS rebinding).
@@ -153,11 +146,10 @@ class Proxy:
     async def _route(self, call: Call) -> Relay | None:
         """The relay for a request that can have recovery. Any other is answered here."""
         client, request = call.client, call.client.request
-        client.origin = self._checked_origin(request)
+        self._admit(client)
         path, mark, query = request.raw_path.partition("?")
         path = upstream_path(path)
         call.creates_message = (request.method, path) == ("POST", MESSAGES_PATH)
-        self._check(request)
         client.response = self._own_response(client, path)
         if client.response is not None:
             return None
@@ -176,21 +168,23 @@ class Proxy:
             return None
         policy, lost = self._options.policy, self._lost_threads
         try:
-            call.relay = Relay(policy, lost, url, headers, body, self._timeouts, PROXY_ADVICE)
+            call.relay = Relay(policy, lost, url, headers, body, self._timeouts)
         except NotAnObject as error:
             raise Refusal(400, f"The request's body is not a JSON object: {error}.") from None
         return call.relay
 
-    async def _relay(self, relay: Relay, client: Downstream) -> None:
-        driver, pinger = Driver(relay.state, self._pool), None
-        if isinstance(relay.body, StreamBody):
-            relay.body.offer = client.offer
-            pinger = asyncio.create_task(_keep_alive(relay, relay.body, client))
+    async def _relay(self, relay: Relay, call: Call) -> None:
+        client, driver = call.client, Driver(relay.state, self._pool)
+        pinger = relay.stream and asyncio.create_task(_keep_alive(relay, relay.stream, client))
         try:
             try:
                 async for chunk in AsyncReader(driver, relay.view):
                     if client.response is None:
                         await client.begin(200, relay.headers())
+                    if call.first_output_at is None and chunk != PING:
+                        call.first_output_at = time.monotonic()
+                        if relay.stream:
+                            relay.stream.offer = client.offer
                     await client.send(chunk)
             finally:
                 if pinger:
@@ -204,10 +198,10 @@ class Proxy:
                     raise Refusal(503, _SHUTTING_DOWN, may_retry) from None
                 error = StreamClosedError(_SHUTTING_DOWN, remedy="try_again")
             if client.response is None:
-                await client.refuse(relay.error_response(error))
+                await client.refuse(relay.error_response(error, PROXY_ADVICE))
             else:
                 client.note("failed", type(error).__name__)
-                await client.send(relay.error_event(error))
+                await client.send(error_event(error, PROXY_ADVICE))
                 client.drop("failed", client.trouble)
         else:
             await client.finish()
@@ -253,18 +247,14 @@ class Proxy:
                     await client.send(chunk)
         except _NETWORK_ERRORS as error:
             if client.has_left:
-                client.drop("abandoned", "the client left")
-            elif client.response is not None:
-                client.drop("failed", type(error).__name__)
-            elif isinstance(error.__cause__, Refusal):  # from the client's upload
-                await client.refuse(error.__cause__.response)
-            else:
-                client.note("failed", type(error).__name__)
-                status = 504 if isinstance(error, TimeoutError) else 502
-                message = f"The request to {address.origin()} failed ({type(error).__name__})."
-                await client.refuse(Refusal(status, message, may_retry=True).response)
-        else:
-            await client.finish()
+                raise ConnectionResetError from None
+            client.note("failed", type(error).__name__)
+            if isinstance(error.__cause__, Refusal):  # from the client's upload
+                raise error.__cause__ from None
+            status = 504 if isinstance(error, TimeoutError) else 502
+            message = f"The request to {address.origin()} failed ({type(error).__name__})."
+            raise Refusal(status, message, may_retry=True) from None
+        await client.finish()
 
 
 def _names_loopback(url: str) -> bool:

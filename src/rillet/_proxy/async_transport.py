@@ -8,7 +8,9 @@ import httpx2
 from .._async.stream import AsyncReader, Driver
 from .._http.async_httpx import ClientPool
 from .._types.errors import Error
-from .relay import Relay
+from .._types.message import Message
+from .http import RELAY_ADVICE
+from .relay import Relay, error_event
 from .transport import (
     NO_LIMITS,
     RelayingTransport,
@@ -51,11 +53,10 @@ class AsyncTransport(RelayingTransport[httpx2.AsyncBaseTransport], httpx2.AsyncB
         self._reset()
 
 
-class _RelayedStream(httpx2.AsyncByteStream):
+class _RelayedStream(Driver[Message], httpx2.AsyncByteStream):
     def __init__(self, relay: Relay, pool: ClientPool) -> None:
-        self._relay = relay
-        self._driver = Driver(relay.state, pool)
-        self._chunks = AsyncReader(self._driver, relay.view)
+        super().__init__(relay.state, pool)
+        self._chunks = AsyncReader(self, relay.view)
         self._first = b""
 
     async def begin(self) -> None:
@@ -71,10 +72,10 @@ class _RelayedStream(httpx2.AsyncByteStream):
         try:
             async for chunk in self._chunks:
                 yield chunk
-            self._relay.state.final()  # raises if the transport was closed under its reader
+            self._state.final()  # raises if the transport was closed under its reader
         except Error as error:
             await self.aclose()
-            yield self._relay.error_event(error)
+            yield error_event(error, RELAY_ADVICE)
 
     async def aclose(self) -> None:
-        await self._driver.close()
+        await self.close()

@@ -43,6 +43,9 @@ class BodyBudget:
 
     def claim(self, owner: object, size: int) -> None:
         """`size` replaces what `owner` has claimed before."""
+        if size > MAX_REQUEST_BYTES:
+            limit = f"{MAX_REQUEST_BYTES >> 20} MiB"
+            raise Refusal(413, f"The request's body is over the limit of {limit}.")
         self.release(owner)
         if (size := size - _UNCOUNTED_BYTES) <= 0:
             return
@@ -56,16 +59,14 @@ class BodyBudget:
         self._claims[owner] = size
         self._total += size
 
-    def release(self, owner: object) -> None:
-        self._total -= self._claims.pop(owner, 0)
-
-    def release_after_failure(self, owner: object) -> None:
+    def release(self, owner: object, has_failed: bool = False) -> None:
         """A failure can leave the body in a reference cycle, as aiohttp's connection errors do.
 
         Python's collector counts objects and not bytes, so by itself it would come far too late.
         """
-        self._garbage += self._claims.get(owner, 0)
-        self.release(owner)
+        size = self._claims.pop(owner, 0)
+        self._total -= size
+        self._garbage += size if has_failed else 0
         if self._garbage > _MAX_GARBAGE_BYTES:
             self._garbage = 0
             asyncio.get_running_loop().call_later(_UNWINDING_SECONDS, gc.collect)
@@ -129,7 +130,7 @@ class Downstream:
 
         It has a claim on `budget` until the caller releases that.
         """
-        self._claim(budget, self.request.content_length or 0)
+        budget.claim(self, self.request.content_length or 0)
         budget.release(self)  # a length that is only announced must not keep others out
         data = io.BytesIO()
         pieces = self.upload()
@@ -140,21 +141,15 @@ class Downstream:
         try:
             async with aclosing(pieces):
                 async for piece in pieces:
-                    self._claim(budget, data.tell() + len(piece))
+                    budget.claim(self, data.tell() + len(piece))
                     data.write(piece)
         except (httpx2.DecodingError, web.RequestPayloadError) as error:
             raise Refusal(400, f"The request's body cannot be decoded: {error}") from None
         body = data.getvalue()
         if (values := count_values(body)) > MAX_JSON_VALUES:
             return body, False
-        self._claim(budget, max(len(body), values * _BYTES_PER_VALUE))
+        budget.claim(self, max(len(body), values * _BYTES_PER_VALUE))
         return body, True
-
-    def _claim(self, budget: BodyBudget, size: int) -> None:
-        if size > MAX_REQUEST_BYTES:
-            limit = f"{MAX_REQUEST_BYTES >> 20} MiB"
-            raise Refusal(413, f"The request's body is over the limit of {limit}.")
-        budget.claim(self, size)
 
     def for_origin(self, headers: HeaderList) -> HeaderList:
         """`headers`, and what lets a page read them and the body."""
@@ -179,7 +174,7 @@ class Downstream:
 
     def offer(self, events: bytes) -> bool:
         """Send a stream's events if that takes no waiting, as it seldom does. Else use `send`."""
-        if self.response is None or self._protocol.writing_paused or len(events) > SLICE_BYTES:
+        if self._protocol.writing_paused or len(events) > SLICE_BYTES:
             return False
         self.write(events)
         return True
@@ -208,13 +203,15 @@ class Downstream:
             timer.cancel()
 
     async def refuse(self, refusal: ErrorResponse) -> None:
+        """Once a response has begun, all that is left is to drop it."""
         self.note("failed")
-        with suppress(ConnectionError):
-            length = ("content-length", str(len(refusal.body)))
-            await self.begin(refusal.status, [*refusal.headers, length])
-            if self.request.method != "HEAD":
-                await self.send(refusal.body)
-            await self.finish()
+        if self.response is None:
+            with suppress(ConnectionError):
+                length = ("content-length", str(len(refusal.body)))
+                await self.begin(refusal.status, [*refusal.headers, length])
+                if self.request.method != "HEAD":
+                    await self.send(refusal.body)
+                await self.finish()
         if self.trouble:
             self.drop("failed", self.trouble)
 

@@ -1,9 +1,11 @@
 """The HTTP of a relay: which paths and headers go on, and failures in the API's shape."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote
+from wsgiref.util import is_hop_by_hop
 
 from .._json import Json, as_object, dump_json
 from .._types.errors import (
@@ -28,21 +30,7 @@ JSON_TYPE = ("content-type", "application/json")
 NO_RETRY = ("x-should-retry", "false")
 # For a body that is decoded on the way, and may be written anew.
 OF_ENCODED_BODY = ("accept-encoding", "content-encoding", "content-length")
-_OF_ONE_CONNECTION = frozenset(
-    {
-        "connection",
-        "expect",
-        "host",
-        "keep-alive",
-        "proxy-authenticate",
-        "proxy-authorization",
-        "proxy-connection",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    }
-)
+_ALSO_HOP_BY_HOP = ("expect", "host", "proxy-connection", "trailer")
 
 _RAISE_TIMEOUT = "Try again, or raise the proxy's --timeout."
 # The library's own advice for these names methods that the client does not have.
@@ -75,7 +63,7 @@ class Refusal(Exception):
     """The proxy answers a request with an error of its own."""
 
     def __init__(self, status: int, message: str, may_retry: bool = False) -> None:
-        body = dump_json(_error_document(status, f"rillet: {message}"))
+        body = dump_json(error_document(status, f"rillet: {message}"))
         headers = [JSON_TYPE] if may_retry else [JSON_TYPE, NO_RETRY]
         self.response = ErrorResponse(status, headers, body)
 
@@ -84,19 +72,14 @@ def upstream_path(path: str) -> str:
     """What follows the upstream's own path. Each spelling of a route of ours gives the same."""
     # As the most lenient chain of servers would read it. Each one may decode it again.
     decoded = unquote(unquote(unquote(path)))
-    segments = re.split(r"[/\\]", re.sub(r"[\x00-\x20]", "", decoded))
-    resolved: list[str] = []
-    for segment in segments:
-        if segment == "..":
-            del resolved[-1:]
-        elif segment not in ("", "."):
-            resolved.append(segment)
+    slashed = re.sub(r"[\x00-\x20]", "", decoded).replace("\\", "/")
+    resolved = posixpath.normpath(f"/{slashed.lstrip('/')}")
     # The Vercel AI SDK leaves out /v1, unless the base URL has it.
-    version = "/v1" if resolved[:1] == ["messages"] else ""
-    if (plain := "/".join([version, *resolved])) in (MESSAGES_PATH, HEALTH_PATH, METRICS_PATH):
-        return plain
+    version = "/v1" if f"{resolved}/".startswith("/messages/") else ""
+    if version + resolved in (MESSAGES_PATH, HEALTH_PATH, METRICS_PATH):
+        return version + resolved
     # Not only "..": some servers end a segment at a ";" or a "#".
-    if unquote(decoded) != decoded or any(segment.startswith("..") for segment in segments):
+    if unquote(decoded) != decoded or "/.." in slashed:
         raise Refusal(400, 'The path has a ".." in it, or is encoded many times over.')
     return f"{version}/{path.lstrip('/')}"
 
@@ -105,8 +88,8 @@ def end_to_end(headers: Iterable[tuple[str, str]], without: Iterable[str] = ()) 
     """`headers` in lower case, less those that concern only one connection (RFC 9110, 7.6.1)."""
     lowered = [(name.lower(), value) for name, value in headers]
     listed = ",".join(value for name, value in lowered if name == "connection").lower()
-    dropped = _OF_ONE_CONNECTION.union(without, map(str.strip, listed.split(",")))
-    return [(name, value) for name, value in lowered if name not in dropped]
+    dropped = {*_ALSO_HOP_BY_HOP, *without, *map(str.strip, listed.split(","))}
+    return [(name, text) for name, text in lowered if not (name in dropped or is_hop_by_hop(name))]
 
 
 def status_of(error: Error) -> int:
@@ -128,9 +111,9 @@ def document_of(error: Error, advice: Advice) -> Json:
         report = as_object(body.get("error"))
         if body.get("type") == "error" and "type" in report and "message" in report:
             return body
-    return _error_document(status_of(error), describe(error, advice))
+    return error_document(status_of(error), describe(error, advice))
 
 
-def _error_document(status: int, message: str) -> Json:
+def error_document(status: int, message: str, **more: object) -> Json:
     kind = _TYPE_OF_STATUS.get(status) or _TYPE_OF_STATUS[500 if status >= 500 else 400]
-    return {"type": "error", "error": {"type": kind, "message": message}}
+    return {"type": "error", "error": {"type": kind, "message": message, **more}}

@@ -1,15 +1,15 @@
 """One call on behalf of another client: what goes to the server, and what goes back.
 
-Nothing here does I/O, and no other file in this folder looks into the core. A shell runs
-`Relay.state` with a driver, and reads `Relay.body` from it. The status line goes out with the first
-item. An error before then becomes `error_response`, and one after it becomes `error_event`.
+Nothing here does I/O. A shell runs `Relay.state` with a driver, and reads `Relay.view` from it. The
+status line goes out with the first item. An error before then becomes `error_response`, and one
+after it becomes `error_event`.
 """
 
 import math
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -24,7 +24,7 @@ from .._core.spec import CallSpec, RequestBody
 from .._core.steps import Flow
 from .._endpoints.base import BaseEndpoint
 from .._json import Json, dump_json, encode_json, parse_json
-from .._options import Hold, Timeouts, unstreamed
+from .._options import Timeouts, unstreamed
 from .._stream.append_only import AppendOnly
 from .._stream.revisable import Revisable
 from .._stream.state import StreamState, View
@@ -32,7 +32,7 @@ from .._types.blocks import ToolUseBlock
 from .._types.errors import APIStatusError, Error, NotFoundError
 from .._types.events import Event, PlainDeltaEvent, block_start, block_stop, index_of, with_index
 from .._types.http import Headers, Request, Response, Secrets
-from .._types.message import Attempt, Message
+from .._types.message import Message
 from .._types.record import wire_of
 from .._wire.sse import encode_frame
 from .http import (
@@ -45,6 +45,7 @@ from .http import (
     HeaderList,
     document_of,
     end_to_end,
+    error_document,
     status_of,
 )
 
@@ -54,9 +55,9 @@ PING_SECONDS = 10.0
 HOLD_SECONDS = 240.0
 # A thread lasts for minutes, so this allows for hundreds of cut answers in each second.
 MAX_LOST_THREADS = 100_000
+PING = encode_frame({"type": "ping"})
 
 _STREAM_TYPE = ("content-type", "text/event-stream; charset=utf-8")
-_PING = encode_frame({"type": "ping"})
 _DELTA_OPENING = b"event: content_block_delta\ndata: "
 _OWN_EVENTS = ("retry", "notice")
 _encode = msgspec.json.Encoder().encode
@@ -75,13 +76,11 @@ class LostThreads:
 
     def __init__(self) -> None:
         self._hashes: OrderedDict[int, None] = OrderedDict()  # an id may have any length
-        self._lock = threading.Lock()
 
     def add(self, message_id: str) -> None:
-        with self._lock:
-            self._hashes[hash(message_id)] = None
-            if len(self._hashes) > MAX_LOST_THREADS:
-                self._hashes.popitem(last=False)
+        self._hashes[hash(message_id)] = None
+        if len(self._hashes) > MAX_LOST_THREADS:
+            self._hashes.popitem(last=False)
 
     def guarding(self, request: RequestBody, flow: Flow[Message]) -> Flow[Message]:
         """Refuses as the API does for an expired thread, so that the client sends its history."""
@@ -92,10 +91,8 @@ class LostThreads:
             "rillet: That answer was cut and then finished, so the server does not hold it. "
             "Send the whole history."
         )
-        details = {"error_code": "thread_not_found"}
-        report = {"type": "not_found_error", "message": error.cause, "details": details}
-        document = dump_json({"type": "error", "error": report}).decode()
-        error.response = Response(404, Headers([JSON_TYPE]), document)
+        document = error_document(404, error.cause, details={"error_code": "thread_not_found"})
+        error.response = Response(404, Headers([JSON_TYPE]), dump_json(document).decode())
         raise error
 
 
@@ -108,13 +105,9 @@ class Relay:
         headers: Iterable[tuple[str, str]],
         body: bytes,
         timeouts: Timeouts,
-        advice: Advice,
         max_queue_wait: float | None = None,
     ) -> None:
-        """`advice` has the sentence that follows the cause of each kind of error.
-
-        Raises `NotAnObject`.
-        """
+        """Raises `NotAnObject`."""
         endpoint = _CallerEndpoint(url, headers)
         must_repeat = endpoint.signs_the_body and policy.recovery != "off"
         request = _request_body(body)
@@ -127,28 +120,23 @@ class Relay:
             is_relayed=True,
             max_queue_wait=max_queue_wait,
         )
-        self.model, self.is_streamed = spec.model, spec.streamed
-        self._advice = advice
+        self.model = spec.model
+        fallbacks = endpoint.fallbacks(policy.routes)
         # The caller's own span has the tokens.
-        context, _ = call_context(
-            policy, endpoint, endpoint.fallbacks(policy.routes), counts_tokens=False
-        )
-        log = self._log = context.log
+        context, _ = call_context(policy, endpoint, fallbacks, counts_tokens=False)
+        log = self.log = context.log
         self.watcher = Watcher(endpoint.secrets, log, policy.clock.now)
-        flow = create_message(spec, context)
-        if is_on_thread := "thread" in spec.body.fields:
-            flow = lost_threads.guarding(spec.body, flow)
+        flow = lost_threads.guarding(request, create_message(spec, context))
         self.state = StreamState(log, flow, policy.hold)
-        self.body: StreamBody | _WholeMessageBody = _WholeMessageBody(log, policy.clock.now)
-        if self.is_streamed:
-            takes_block = endpoint.takes_fallback_blocks or bool(spec.body.get("fallbacks"))
-            lost = lost_threads if is_on_thread else None
-            self.body = StreamBody(log, policy.hold, policy.clock.now, takes_block, lost)
-        self.view = View(self.body.events, self.body.next)
-
-    @property
-    def attempts(self) -> list[Attempt]:
-        return self._log.attempts
+        self.stream: StreamBody | None = None
+        if spec.streamed:
+            takes_block = endpoint.takes_fallback_blocks or bool(request.get("fallbacks"))
+            lost = lost_threads if "thread" in request.fields else None
+            self.stream = StreamBody(log, policy, takes_block, lost)
+            self.view = View(self.stream.events, self.stream.next)
+        else:
+            events = Revisable(log)
+            self.view = View(events, partial(_whole_message, events))
 
     @property
     def user_id(self) -> str | None:
@@ -159,47 +147,40 @@ class Relay:
 
     def headers(self, *ours: tuple[str, str]) -> HeaderList:
         """For the status 200."""
-        response = self._log.response
+        response = self.log.response
         theirs = response.headers.multi_items() if response and _is_success(response) else ()
-        return _replacing(theirs, _STREAM_TYPE if self.is_streamed else JSON_TYPE, *ours)
-
-    @property
-    def server_has_answered(self) -> bool:
-        return self._log.opened
+        return _replacing(theirs, _STREAM_TYPE if self.stream else JSON_TYPE, *ours)
 
     def may_have_run_a_tool(self, error: Error) -> bool:
         """Whether the client must not send the request again, lest an effect be repeated."""
         if error.remedy == "allow_server_tool_rerun":
             return True
         # The core weighs that only before a retry, and it never retries these.
-        was_cut_short = bool(self.attempts) and self.attempts[-1].outcome in ("timeout", "closed")
+        attempts = self.log.attempts
+        was_cut_short = bool(attempts) and attempts[-1].outcome in ("timeout", "closed")
         is_allowed = self._spec.retry.rerun_server_tools
         return was_cut_short and not is_allowed and may_cause_effects(self._spec.body)
 
-    def error_response(self, error: Error) -> ErrorResponse:
-        _forget_frames(error)
+    def error_response(self, error: Error, advice: Advice) -> ErrorResponse:
+        error.__traceback__ = None  # or only a collection would free the request's body
         response = error.response if isinstance(error, APIStatusError) else None
         theirs = response.headers.multi_items() if response else ()
         refusal = response if response and not _is_success(response) else None
         # The client is free to retry only where rillet has not already decided against it.
-        has_decided = self._spec.retry.max_retries > 0 and (not refusal or len(self.attempts) > 1)
+        is_final = not refusal or len(self.log.attempts) > 1
+        has_decided = is_final and self._spec.retry.max_retries > 0
         ours = [NO_RETRY] if has_decided or self.may_have_run_a_tool(error) else []
         if refusal:
-            is_latest = refusal.headers is self._log.headers
-            as_it_came = is_latest and self.watcher.used_callers_key
-            body = self.watcher.refusal if as_it_came else refusal.text.encode()
-            return ErrorResponse(refusal.status_code, _replacing(theirs, *ours), bytes(body))
+            as_it_came = self.watcher.refusal if refusal.headers is self.log.headers else None
+            body = bytes(as_it_came or refusal.text.encode())
+            return ErrorResponse(refusal.status_code, _replacing(theirs, *ours), body)
         headers = _replacing(theirs, JSON_TYPE, *ours)
-        return ErrorResponse(status_of(error), headers, dump_json(document_of(error, self._advice)))
-
-    def error_event(self, error: Error) -> bytes:
-        _forget_frames(error)
-        return encode_frame(document_of(error, self._advice))
+        return ErrorResponse(status_of(error), headers, dump_json(document_of(error, advice)))
 
 
-def _forget_frames(error: Error) -> None:
-    """They hold the request's body, and the error too, so only a collection would free them."""
-    error.__traceback__ = None
+def error_event(error: Error, advice: Advice) -> bytes:
+    error.__traceback__ = None  # or only a collection would free the request's body
+    return encode_frame(document_of(error, advice))
 
 
 def _request_body(data: bytes) -> RequestBody:
@@ -231,10 +212,8 @@ class _CallerEndpoint(BaseEndpoint):
         path, _, query = url.partition("?")
         self.base_url = MESSAGES_ENDING.sub("", path)
         self._query = dict(parse_qsl(query))
-        sent: dict[str, str] = {}
-        for name, value in end_to_end(headers, OF_ENCODED_BODY):
-            sent[name] = f"{sent[name]}, {value}" if name in sent else value
-        self._headers, self._password = sent, ""
+        self._headers = dict(Headers(end_to_end(headers, OF_ENCODED_BODY)))
+        self._password = ""
 
     @property
     def signs_the_body(self) -> bool:
@@ -263,9 +242,7 @@ class Watcher:
 
     def __init__(self, callers_secrets: Secrets, log: Log, now: Callable[[], float]) -> None:
         self.refusal = bytearray()
-        """The latest one's body as it came. An error has it only as text, less any credential."""
-        self.used_callers_key = True
-        """Whether the latest request had no credential to keep from the caller."""
+        """The latest one's body as it came, unless it may hold a key that is not the caller's."""
         self.queue_wait = 0.0
         self._due = math.inf  # when the next request would go, but for a rate limit
         self._secrets, self._log, self._now = callers_secrets, log, now
@@ -281,11 +258,10 @@ class Watcher:
         if isinstance(event, RequestSent | CallEnded):
             self.queue_wait += max(self._now() - self._due, 0)
             self._due = math.inf
-        if isinstance(event, RequestSent):
-            self.used_callers_key = event.request.secrets is self._secrets
-        elif isinstance(event, ResponseBegan):
+        elif isinstance(event, ResponseBegan) and (sent := self._log.open_request):
             self.refusal.clear()
-            self._log.wants_chunks = not _is_success(event.response)
+            has_callers_key = sent.request.secrets is self._secrets
+            self._log.wants_chunks = has_callers_key and not _is_success(event.response)
         elif isinstance(event, ChunkRead):
             self.refusal += event.data
         elif event.type == "retry":
@@ -294,51 +270,35 @@ class Watcher:
             self._due = self._now()
 
 
-class _WholeMessageBody:
-    """One whole message, for a call that is not streamed."""
-
-    def __init__(self, log: Log, now: Callable[[], float]) -> None:
-        self.events = Revisable(log)
-        self.first_output_at: float | None = None
-        self._now = now
-
-    def next(self) -> bytes | None:
-        while (event := self.events.next()) is not None:
-            if event.type == "message_stop":
-                self.first_output_at = self._now()
-                content = [
-                    wire_of(block)
-                    for block in event.message.content
-                    if not isinstance(block, ToolUseBlock) or block.status == "complete"
-                ]
-                return encode_json(wire_of(event.message) | {"content": content})
-        return None
+def _whole_message(events: Revisable) -> bytes | None:
+    """The body of a call that is not streamed."""
+    while (event := events.next()) is not None:
+        if event.type == "message_stop":
+            content = [
+                wire_of(block)
+                for block in event.message.content
+                if not isinstance(block, ToolUseBlock) or block.status == "complete"
+            ]
+            return encode_json(wire_of(event.message) | {"content": content})
+    return None
 
 
 class StreamBody:
     """A Messages stream. Each item has all the events that are ready."""
 
     def __init__(
-        self,
-        log: Log,
-        hold: Hold,
-        now: Callable[[], float],
-        takes_fallback_block: bool,
-        lost_threads: LostThreads | None = None,
+        self, log: Log, policy: Policy, takes_fallback_block: bool, lost_threads: LostThreads | None
     ) -> None:
-        self.events = AppendOnly(log, hold, "whole calls")
+        self.events = AppendOnly(log, policy.hold, "whole calls")
         self.offer: Callable[[bytes], bool] | None = None
         """Is shown each item first, and returns whether it has sent it. That spares a turn."""
-        self.first_output_at: float | None = None
-        self._log = log
-        self._hold = hold
-        self._now = now
+        self._log, self._hold, self._now = log, policy.hold, policy.clock.now
         self._takes_fallback_block = takes_fallback_block
         self._error: Error | None = None
         self._lost_threads = lost_threads
         self._opening: Json = {}  # as the `message_start` that has gone has it
         self._has_begun = False
-        self._last_event = self._last_ping = now()
+        self._last_event = self._last_ping = self._now()
 
     def next(self) -> bytes | None:
         if (frames := self._take_frames()) and not (self.offer and self.offer(frames)):
@@ -360,7 +320,7 @@ class StreamBody:
         self._has_begun, self._last_ping = True, self._now()
         if self._hold == "auto" and self._last_ping - self._last_event >= HOLD_SECONDS:
             self.events.let_go()
-        return self._take_frames() or _PING
+        return self._take_frames() or PING
 
     def _take_frames(self) -> bytes:
         """An error waits until the frames before it have been given."""
@@ -380,9 +340,9 @@ class StreamBody:
         if not events:
             return b""
         self._has_begun, self._last_event = True, self._now()
-        if self.first_output_at is None:
-            for start in (event for event in events if event.type == "message_start"):
-                self._opening, self.first_output_at = wire_of(start)["message"], self._last_event
+        for event in events:
+            if event.type == "message_start":
+                self._opening = wire_of(event)["message"]
         if (last := events[-1]).type == "message_stop":
             events = self._naming_the_model(events, last.message)
             known_id = self._opening.get("id")

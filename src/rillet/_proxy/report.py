@@ -7,7 +7,6 @@ import hashlib
 import logging
 import re
 import time
-from collections import Counter as Tally
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -16,7 +15,6 @@ import prometheus_client
 from prometheus_client import Counter, Gauge, Histogram
 
 from .._endpoints.base import KEY_HEADERS, credentials_in
-from .._types.errors import STATUS_OF_TYPE
 from .._types.http import Headers, Secrets
 from .._types.message import Attempt, total_usage
 from .downstream import Downstream
@@ -25,13 +23,11 @@ from .relay import Relay
 log = logging.getLogger("rillet.serve")
 
 OTHER = "other"
-# The more models have a label, the more answers the next one needs. So names that are wrong, or
-# that are used once, can never take the last places.
-ANSWERS_FOR_A_LABEL = [0] * 25 + [1] * 25 + [3] * 25 + [10] * 25
+MAX_MODEL_LABELS = 100
+# Past these, the server must have answered for a name, so that wrong ones cannot take every label.
+FREE_MODEL_LABELS = 25
 MAX_TEXT_LENGTH = 256
 
-_MAX_CANDIDATES = 4096
-_NAMED_STATUSES = {f"status_{status}" for status in (*STATUS_OF_TYPE.values(), 408, 502, 503)}
 _BUCKETS = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
 _TOKEN_KINDS = {
     "input": "input_tokens",
@@ -52,13 +48,14 @@ class Call:
     def __init__(self, client: Downstream) -> None:
         self.client = client
         self.began = time.monotonic()
+        self.first_output_at: float | None = None
         self.creates_message = False
         self.relay: Relay | None = None
         """`None` for a request that is refused or passed through."""
 
     @property
     def attempts(self) -> list[Attempt]:
-        return self.relay.attempts if self.relay else []
+        return self.relay.log.attempts if self.relay else []
 
     @property
     def fallbacks(self) -> list[str | None]:
@@ -73,10 +70,10 @@ class Call:
 
 
 class Reporter:
-    def __init__(self, caller_salt: str) -> None:
+    def __init__(self) -> None:
         self.open_calls: set[Call] = set()
-        self._salt = caller_salt
-        self._models = _ModelLabels()
+        # A label is never taken back, or Prometheus would store ever more of them over time.
+        self._models: set[str] = set()
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = self._registry = prometheus_client.CollectorRegistry()
         prometheus_client.ProcessCollector(registry=registry)
@@ -117,23 +114,23 @@ class Reporter:
         keys = [key for name in KEY_HEADERS for key in request.headers.getall(name, ())]
         secrets = Secrets([*credentials, *(key.rpartition(" ")[2] for key in keys)])
         self._count(call, secrets)
-        fields = _fields(call, fingerprint(keys or credentials, self._salt), secrets)
+        fields = _fields(call, fingerprint(keys or credentials), secrets)
         log.info("%s", _text_line(fields), extra={"fields": fields})
 
     def _count(self, call: Call, secrets: Secrets) -> None:
-        def label(model: str | None) -> str:
-            return self._models.label(_shown(model, secrets))
-
         relay, attempts = call.relay, call.attempts
-        for attempt in attempts:
-            if attempt.message_id or attempt.outcome == "complete":
-                self._models.note_answer(_shown(attempt.model, secrets))
+        answered = {one.model for one in attempts if one.message_id or one.outcome == "complete"}
+
+        def label(model: str | None) -> str:
+            room = MAX_MODEL_LABELS if model in answered else FREE_MODEL_LABELS
+            if (name := _shown(model, secrets)) and len(self._models) < room:
+                self._models.add(name)
+            return name if name in self._models else OTHER
+
         self._start_at_zero(model := label(relay.model if relay else None))
         self._calls.labels("messages" if call.creates_message else OTHER, model, call.outcome).inc()
         for failed in attempts[:-1]:
-            is_odd = failed.outcome.startswith("status_") and failed.outcome not in _NAMED_STATUSES
-            cause = "status_other" if is_odd else failed.outcome
-            self._retries.labels(label(failed.model), cause).inc()
+            self._retries.labels(label(failed.model), failed.outcome).inc()
         for fallback in call.fallbacks:  # only the operator names these
             self._failovers.labels(model, fallback).inc()
         for attempt in attempts:
@@ -141,43 +138,22 @@ class Reporter:
                 self._tokens.labels(label(attempt.model), kind).inc(count)
         if relay:
             self._queue_wait.labels(model).observe(relay.watcher.queue_wait)
-        if relay and (output_at := relay.body.first_output_at) is not None:
-            streamed = "true" if relay.is_streamed else "false"
-            self._first_output.labels(model, streamed).observe(output_at - call.began)
+        if relay and call.first_output_at is not None:
+            streamed = "true" if relay.stream else "false"
+            self._first_output.labels(model, streamed).observe(call.first_output_at - call.began)
 
 
-class _ModelLabels:
-    """A label is never taken back, or Prometheus would store ever more of them over time."""
-
-    def __init__(self) -> None:
-        self._labels: set[str] = set()
-        self._answers = Tally[str | None]()
-
-    def note_answer(self, model: str | None) -> None:
-        if len(self._answers) >= _MAX_CANDIDATES:
-            self._answers.clear()
-        self._answers[model] += 1
-
-    def label(self, model: str | None) -> str:
-        taken = len(self._labels)
-        has_room = taken < len(ANSWERS_FOR_A_LABEL)
-        if model and has_room and self._answers[model] >= ANSWERS_FOR_A_LABEL[taken]:
-            self._labels.add(model)
-        return model if model in self._labels else OTHER
-
-
-def fingerprint(header_values: Iterable[str], salt: str) -> str | None:
+def fingerprint(header_values: Iterable[str]) -> str | None:
     """The same for a key in any header. It is short and slow, to be of little use to a guesser."""
     keys = {_KEY_IN_HEADER.sub(r"\1\2", value) for value in header_values} - {""}
     text = "\n".join(sorted(keys)).encode(errors="backslashreplace")
-    return _stretched(hashlib.sha256(text).digest(), salt) if keys else None
+    return _stretched(hashlib.sha256(text).digest()) if keys else None
 
 
 @lru_cache(maxsize=16_384)
-def _stretched(digest: bytes, salt: str) -> str:
+def _stretched(digest: bytes) -> str:
     """It takes a digest so that the cache holds no key."""
-    salted = salt.encode(errors="backslashreplace")
-    return hashlib.pbkdf2_hmac("sha256", digest, salted, _HASH_ROUNDS, dklen=4).hex()
+    return hashlib.pbkdf2_hmac("sha256", digest, b"rillet", _HASH_ROUNDS, dklen=4).hex()
 
 
 def _tokens(attempts: list[Attempt]) -> dict[str, int]:

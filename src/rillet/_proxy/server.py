@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import gc
-import ipaddress
 import logging
 import math
 import re
@@ -12,14 +11,13 @@ import socket
 import ssl
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 import aiohttp
-import httpx2
 from aiohttp import web
 
-from .._endpoints.base import DEFAULT_BASE_URL, BaseEndpoint, is_loopback, variable
+from .._endpoints.base import DEFAULT_BASE_URL, BaseEndpoint, is_loopback, origin_of, variable
 from .._http.connections import network_settings
 from .._types.errors import UsageError
 from .app import Proxy, ProxyOptions
@@ -29,8 +27,10 @@ from .report import log
 _LAST_WRITE_SECONDS = 1.0
 _POLL_SECONDS = 0.05
 # aiohttp allows 8 kB, and the tokens and cookies of a company's login can be longer.
-_MAX_HEADER_BYTES = 64 << 10
-_MAX_HEADERS = 256
+_LIMITS: dict[str, Any] = {"max_line_size": 65536, "max_field_size": 65536, "max_headers": 256}
+# aiohttp logs a request that it cannot parse by quoting it, perhaps with its key.
+_SILENT_LOGGER = logging.getLogger("rillet.serve.aiohttp")
+_SILENT_LOGGER.disabled = True
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -76,6 +76,21 @@ def tls_context(certificate: str | None, key: str | None) -> ssl.SSLContext | No
     return context
 
 
+def _has_expired(tls: ssl.SSLContext, certificate: str | None) -> bool:
+    """`ssl` looks at a certificate's dates only in a handshake, so this makes one in memory."""
+    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    try:
+        trusting = ssl.create_default_context(cafile=certificate)
+        trusting.check_hostname, trusting.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
+        client, server = trusting.wrap_bio(down, up), tls.wrap_bio(up, down, server_side=True)
+        for side in (client, server, client):
+            with suppress(ssl.SSLWantReadError):
+                side.do_handshake()
+    except ssl.SSLError as error:
+        return "certificate has expired" in str(error)
+    return False
+
+
 def choose_upstream(given: str | None, listener: socket.socket) -> str:
     """The base URL of `--upstream`, else of the environment, else of Anthropic's API."""
     source = "ANTHROPIC_BASE_URL" if given is None else "--upstream"
@@ -98,28 +113,17 @@ def choose_upstream(given: str | None, listener: socket.socket) -> str:
 
 def _leads_to(url: str, listener: socket.socket) -> bool:
     """A longer way back, as through another proxy, shows only when a request comes round."""
-    parts = urlsplit(url)
-    own_host, own_port = listener.getsockname()[:2]
-    if (parts.port or {"http": 80, "https": 443}[parts.scheme]) != own_port:
+    _, host, port = origin_of(url) or ("", None, 0)
+    own_address, own_port = listener.getsockname()[:2]
+    if port != own_port:
         return False
-    try:
-        found = socket.getaddrinfo(parts.hostname, own_port, listener.family)
-    except (OSError, UnicodeError):
-        return False
-    own = ipaddress.ip_address(own_host)
-    addresses = [ipaddress.ip_address(entry[4][0]) for entry in found]
-    if own.is_unspecified:
-        return any(_is_this_machine(str(address), listener.family) for address in addresses)
-    return any(address == own or address.is_unspecified for address in addresses)
-
-
-def _is_this_machine(address: str, family: int) -> bool:
-    with socket.socket(family) as probe:
+    with socket.socket(listener.family) as probe:
         try:
-            probe.bind((address, 0))
-        except OSError:
+            probe.bind((host, 0))  # which works only for an address of this machine
+        except (OSError, TypeError):
             return False
-    return True
+        address = probe.getsockname()[0]
+    return address == own_address or bool({address, own_address} & {"0.0.0.0", "::"})
 
 
 def run(listener: socket.socket, options: ProxyOptions) -> None:
@@ -136,6 +140,7 @@ def run(listener: socket.socket, options: ProxyOptions) -> None:
 async def serve(listener: socket.socket, options: ProxyOptions, signalled: asyncio.Event) -> None:
     """Once signalled, waits for open calls until the grace period ends or a second signal comes."""
     upstream, grace = options.upstream, options.grace
+    tls = tls_context(options.tls_cert, options.tls_key)
     async with _session(upstream) as session:
         loopback_only = is_loopback(listener.getsockname()[0])
         proxy = Proxy(options, session, loopback_only)
@@ -143,21 +148,21 @@ async def serve(listener: socket.socket, options: ProxyOptions, signalled: async
             proxy.handle,
             handler_cancellation=True,
             auto_decompress=False,
-            max_line_size=_MAX_HEADER_BYTES,
-            max_field_size=_MAX_HEADER_BYTES,
-            max_headers=_MAX_HEADERS,
             # It also ends a request that stalls in its headers.
             keepalive_timeout=options.policy.timeouts.read or math.inf,
             access_log=None,
-            logger=_silent_logger(),
+            logger=_SILENT_LOGGER,
+            **_LIMITS,
         )
         runner = web.ServerRunner(server, shutdown_timeout=_LAST_WRITE_SECONDS)
         await runner.setup()
-        site = web.SockSite(runner, listener, ssl_context=options.tls, backlog=socket.SOMAXCONN)
+        site = web.SockSite(runner, listener, ssl_context=tls, backlog=socket.SOMAXCONN)
         await site.start()
-        log.info("Listening on %s, and relaying to %s", url_of(listener, options.tls), upstream)
-        if not (loopback_only or options.tls):
+        log.info("Listening on %s, and relaying to %s", url_of(listener, tls), upstream)
+        if not (loopback_only or tls):
             log.warning("Keys cross the network in clear text. See --tls-cert and --tls-key.")
+        if tls and _has_expired(tls, options.tls_cert):
+            log.warning("The certificate in %s has expired. Renew it.", options.tls_cert)
         await signalled.wait()
         signalled.clear()
         await site.stop()
@@ -177,24 +182,11 @@ def _session(upstream: str) -> aiohttp.ClientSession:
     proxy, ssl_context = network_settings(upstream)
     if proxy and proxy.url.scheme not in ("http", "https"):
         raise UsageError("rillet serve cannot use a SOCKS proxy. Set HTTPS_PROXY to an HTTP one.")
+    username, password = (proxy and proxy.auth) or ("", "")
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, ssl=ssl_context),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=["accept", "user-agent"],
-        max_line_size=_MAX_HEADER_BYTES,
-        max_field_size=_MAX_HEADER_BYTES,
-        max_headers=_MAX_HEADERS,
-        proxy=_address_of(proxy) if proxy else None,
+        proxy=str(proxy.url.copy_with(username=username, password=password)) if proxy else None,
+        **_LIMITS,
     )
-
-
-def _address_of(proxy: httpx2.Proxy) -> str:
-    username, password = proxy.auth or ("", "")
-    return str(proxy.url.copy_with(username=username, password=password))
-
-
-def _silent_logger() -> logging.Logger:
-    """aiohttp logs a request that it cannot parse by quoting it, perhaps with its key."""
-    logger = logging.getLogger("rillet.serve.aiohttp")
-    logger.disabled = True
-    return logger

@@ -12,7 +12,7 @@ from .._sync.stream import Driver
 from .._types.errors import APIConnectionError, APITimeoutError, Error, UsageError
 from .._types.message import Message
 from .http import MESSAGES_ENDING, NO_RETRY, RELAY_ADVICE, HeaderList, describe
-from .relay import LostThreads, NotAnObject, Relay
+from .relay import LostThreads, NotAnObject, Relay, error_event
 
 if TYPE_CHECKING:
     from .._client.params import RecoveryOptions
@@ -60,16 +60,7 @@ class RelayingTransport(Generic[Inner]):
         queue_wait = None if self._has_timeouts else callers.get("read")
         url, headers = str(request.url), request.headers.multi_items()
         try:
-            return Relay(
-                policy,
-                self._lost_threads,
-                url,
-                headers,
-                content,
-                timeouts,
-                RELAY_ADVICE,
-                queue_wait,
-            )
+            return Relay(policy, self._lost_threads, url, headers, content, timeouts, queue_wait)
         except NotAnObject:
             return None
 
@@ -96,9 +87,8 @@ class Transport(RelayingTransport[httpx2.BaseTransport], httpx2.BaseTransport):
         relay = self._relay(request, request.read()) if creates_message(request) else None
         if relay is None:
             return self._client.send(request, stream=True)
-        stream = _RelayedStream(relay, self._pool)
         try:
-            stream.begin()
+            stream = _RelayedStream(relay, self._pool)
         except Error as error:
             return failure_before_output(relay, request, error)
         return response_of(200, relay.headers(), stream)
@@ -112,29 +102,25 @@ class Transport(RelayingTransport[httpx2.BaseTransport], httpx2.BaseTransport):
 
 class _RelayedStream(Driver[Message], httpx2.SyncByteStream):
     def __init__(self, relay: Relay, pool: ClientPool) -> None:
+        """Waits for the first bytes."""
         super().__init__(relay.state, pool)
-        self._relay = relay
-        self._first = b""
-
-    def begin(self) -> None:
-        """Wait for the first bytes."""
-        try:
-            self._first = next(self._chunks())
-        except BaseException:
-            self.close()
-            raise
+        self._view = relay.view
+        self._first = next(self._chunks())
 
     def _chunks(self) -> Iterator[bytes]:
-        yield from self._read(self._relay.view)
-        self._state.final()  # raises if the transport was closed under its reader
+        try:
+            yield from self._read(self._view)
+            self._state.final()  # raises if the transport was closed under its reader
+        except Exception:
+            self.close()
+            raise
 
     def __iter__(self) -> Iterator[bytes]:
         yield self._first
         try:
             yield from self._chunks()
         except Error as error:
-            self.close()
-            yield self._relay.error_event(error)
+            yield error_event(error, RELAY_ADVICE)
 
 
 def creates_message(request: httpx2.Request) -> bool:
@@ -150,12 +136,12 @@ def response_of(
 def failure_before_output(relay: Relay, request: httpx2.Request, error: Error) -> httpx2.Response:
     """A network failure comes as httpx2's own would, so that the SDK raises its usual error."""
     if not isinstance(error, APIConnectionError):
-        status, headers, body = relay.error_response(error)
+        status, headers, body = relay.error_response(error, RELAY_ADVICE)
         return response_of(status, headers, httpx2.ByteStream(body))
     if isinstance(error, APITimeoutError):
         # The SDK's message would name this limit, though another may have run out.
         request.extensions["timeout"] = {}
-    if not (relay.server_has_answered or relay.may_have_run_a_tool(error)):
+    if not (relay.log.opened or relay.may_have_run_a_tool(error)):
         raise _httpx_error(error) from error
     # The SDK retries every exception, unless a response came before it and said not to.
     return response_of(200, relay.headers(NO_RETRY), _FailingStream(error))

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal, get_args
 
 import click
 
 import rillet
 
+from ..._options import Hold, Recovery
 from ..errors import CommandError
 from ..options import routes_to
 from ..serve_log import log_to_stderr
@@ -21,6 +22,7 @@ DEFAULT_GRACE_SECONDS = 25
 # Room for a thousand calls of 100,000 tokens each.
 DEFAULT_BODY_BUDGET_MIB = 384
 
+_RETRY = rillet.Retry()
 _SECONDS = click.FloatRange(min=0, max=1e6)
 _TIMEOUT = click.FloatRange(min=0, max=1e6, min_open=True)
 # The shortest private key is longer in base64.
@@ -60,89 +62,66 @@ def _origin(given: str) -> str:
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
 
 
+def _one_of(choices: Any) -> dict[str, Any]:
+    """For a `Literal` whose first value is the default."""
+    return {"type": click.Choice(get_args(choices)), "default": get_args(choices)[0]}
+
+
 def _option(usage: str, help: str, **settings: Any) -> Callable[[Any], Any]:
     flag, _, metavar = usage.partition(" ")
     settings.setdefault("envvar", f"RILLET_{flag[2:].upper().replace('-', '_')}")
-    return click.option(flag, metavar=metavar, help=help, show_envvar=True, **settings)
+    settings |= {"metavar": metavar or None, "show_default": True, "show_envvar": True}
+    return click.option(flag, help=help, **settings)
 
 
 @click.command()
-@_option(
-    "--host ADDRESS",
-    "The address to listen on. Default: 127.0.0.1, which only this machine can reach.",
-    default="127.0.0.1",
-)
-@_option(
-    "--port N",
-    f"The port to listen on; 0 takes a free one. Default: {DEFAULT_PORT}.",
-    type=_Port(0, 65535),
-    default=DEFAULT_PORT,
-)
+@_option("--host ADDRESS", "The address to listen on.", default="127.0.0.1")
+@_option("--port N", "The port; 0 takes a free one.", type=_Port(0, 65535), default=DEFAULT_PORT)
 @_option("--tls-cert FILE", "Serve HTTPS with this PEM certificate and its chain.", type=_FILE)
 @_option("--tls-key FILE", "The certificate's private key, as unencrypted PEM.", type=_FILE)
-@_option(
-    "--upstream URL",
-    "The server to relay to. Default: $ANTHROPIC_BASE_URL, unless that is this proxy; "
-    "otherwise Anthropic's API.",
-)
+@_option("--upstream URL", "The server to relay to. Default: $ANTHROPIC_BASE_URL, or Anthropic's.")
 @_option(
     "--allow-origin ORIGIN",
-    "Let the web pages of this origin call the proxy, or all pages with *. It may be "
-    "repeated. Default: only pages on localhost.",
+    "Let the web pages of this origin call the proxy, or all with *. It may be repeated.",
     type=_Words(),
     multiple=True,
     callback=lambda context, option, given: tuple(map(_origin, given)),
 )
 @_option(
     "--body-budget MIB",
-    "How much the request bodies in flight may add up to; past that, a request gets a 503. "
-    f"Default: {DEFAULT_BODY_BUDGET_MIB}.",
+    "How much the request bodies in flight may add up to; past that, a request gets a 503.",
     type=click.IntRange(min=1),
     default=DEFAULT_BODY_BUDGET_MIB,
 )
-@_option(
-    "--hold MODE",
-    "What to keep back until it is certain: auto (everything but text; the default), "
-    "all or nothing.",
-    type=click.Choice(["auto", "all", "nothing"]),
-    default="auto",
-)
-@_option(
-    "--recovery MODE",
-    "What to do when an answer is cut off: continue (default), prefill, restart or off.",
-    type=click.Choice(["continue", "prefill", "restart", "off"]),
-    default="continue",
-)
+@_option("--hold", "What waits until it is certain; auto is all but text.", **_one_of(Hold))
+@_option("--recovery", "What to do when an answer is cut off.", **_one_of(Recovery))
 @_option(
     "--max-retries N",
-    "How many times to retry after consecutive failures. Default: 3.",
+    "How many times in a row to retry.",
     type=click.IntRange(min=0),
+    default=_RETRY.max_retries,
 )
 @_option(
     "--max-requests N",
-    "The most requests to send for one call. Default: 20.",
+    "The most requests to send for one call.",
     type=click.IntRange(min=1),
+    default=_RETRY.max_requests,
 )
 @_option(
     "--max-wait SECONDS",
-    "The longest wait to accept when the server asks for one. Default: 300.",
+    "The longest wait that the server may ask for.",
     type=_SECONDS,
+    default=_RETRY.max_wait,
 )
 @_option(
-    "--rerun-server-tools",
-    "Recover even if the server would then repeat an MCP call or a code execution.",
-    is_flag=True,
+    "--rerun-server-tools", "Recover even if an MCP call or code would run again.", is_flag=True
 )
 @_option(
     "--timeout SECONDS",
     "How long to wait for a silent server or client. Default: 30 to connect, 300 to read.",
     type=_TIMEOUT,
 )
-@_option(
-    "--total-timeout SECONDS",
-    "How long one call may take, with all its retries. Default: no limit.",
-    type=_TIMEOUT,
-)
+@_option("--total-timeout SECONDS", "How long one call may take, with its retries.", type=_TIMEOUT)
 @_option(
     "--failover MODEL",
     "The model to ask if the first one keeps failing. It may be repeated.",
@@ -156,28 +135,16 @@ def _option(usage: str, help: str, **settings: Any) -> Callable[[Any], Any]:
 )
 @_option(
     "--redis URL",
-    "Share rate limits with other proxies through this Redis.",
+    "Share rate limits through this Redis.",
     envvar=["RILLET_REDIS", "RILLET_REDIS_URL"],
 )
 @_option(
     "--grace SECONDS",
-    f"How long open calls may last after SIGTERM or Ctrl-C. Default: {DEFAULT_GRACE_SECONDS}.",
+    "How long open calls may last after SIGTERM or Ctrl-C.",
     type=_SECONDS,
     default=DEFAULT_GRACE_SECONDS,
 )
-@_option(
-    "--log-format FORMAT",
-    "How to write the log on stderr: text (default) or json.",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    is_eager=True,  # so that an error in another flag is in this format too
-    callback=lambda context, option, given: log_to_stderr(given),
-)
-@_option(
-    "--caller-salt SECRET",
-    "Make the log's fingerprints of keys with this secret, so that no guess can be tested.",
-    default="rillet",
-)
+@_option("--log-format", "How to write the log on stderr.", **_one_of(Literal["text", "json"]))
 def serve(**given: Any) -> None:
     """Run a proxy that retries failed requests and recovers cut answers, for any client.
 
@@ -191,33 +158,28 @@ def serve(**given: Any) -> None:
     from ..._client.settings import Policy
     from ..._proxy import app, server
 
-    policy = Policy(_client_options(given))
-    tls = server.tls_context(given["tls_cert"], given["tls_key"])
-    _allow_many_sockets()
-    with server.listen(given["host"], given["port"]) as listener:
-        options = app.ProxyOptions(
-            upstream=server.choose_upstream(given["upstream"], listener),
-            policy=policy,
-            allowed_origins=given["allow_origin"],
-            body_budget=given["body_budget"] << 20,
-            grace=given["grace"],
-            caller_salt=given["caller_salt"],
-            tls=tls,
-        )
-        server.run(listener, options)
-
-
-def _client_options(given: dict[str, Any]) -> dict[str, Any]:
-    retry = {name: given[name] for name in _RETRY_FIELDS if given[name] is not None}
-    return {
+    log_to_stderr(given["log_format"])
+    recovery_options = {
         "recovery": given["recovery"],
         "hold": given["hold"],
         "failover": routes_to(given["failover"]),
         "limiter": rillet.Limiter(given["requests_per_minute"], given["redis"]),
-        "retry": rillet.Retry(**retry),
+        "retry": rillet.Retry(**{name: given[name] for name in _RETRY_FIELDS}),
         "timeouts": rillet.Timeouts(total=given["total_timeout"]),
-        "timeout": rillet.NOT_GIVEN if given["timeout"] is None else given["timeout"],
+        "timeout": given["timeout"] or rillet.NOT_GIVEN,
     }
+    _allow_many_sockets()
+    with server.listen(given["host"], given["port"]) as listener:
+        options = app.ProxyOptions(
+            upstream=server.choose_upstream(given["upstream"], listener),
+            policy=Policy(recovery_options),
+            allowed_origins=given["allow_origin"],
+            body_budget=given["body_budget"] << 20,
+            grace=given["grace"],
+            tls_cert=given["tls_cert"],
+            tls_key=given["tls_key"],
+        )
+        server.run(listener, options)
 
 
 def _allow_many_sockets() -> None:
