@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -29,7 +29,7 @@ from .http import (
     end_to_end,
     upstream_path,
 )
-from .relay import PING, PING_SECONDS, LostThreads, NotAnObject, Relay, StreamBody, error_event
+from .relay import PING, PING_SECONDS, LostThreads, Relay, StreamBody, error_event
 from .report import Call, Reporter
 
 _SHUTTING_DOWN = "The proxy is shutting down."
@@ -69,8 +69,7 @@ class Proxy:
         """aiohttp cancels this when the client leaves."""
         call = Call(client := Downstream(request, self._timeouts))
         try:
-            if relay := await self._route(call):
-                await self._relay(relay, call)
+            await self._answer(call)
         except Refusal as refusal:
             await client.refuse(refusal.response)
         except ConnectionError:
@@ -143,8 +142,7 @@ class Proxy:
         content_type, page = self.reporter.metrics()
         return web.Response(body=page, headers=client.for_origin([("content-type", content_type)]))
 
-    async def _route(self, call: Call) -> Relay | None:
-        """The relay for a request that can have recovery. Any other is answered here."""
+    async def _answer(self, call: Call) -> None:
         client, request = call.client, call.client.request
         self._admit(client)
         path, mark, query = request.raw_path.partition("?")
@@ -152,26 +150,22 @@ class Proxy:
         call.creates_message = (request.method, path) == ("POST", MESSAGES_PATH)
         client.response = self._own_response(client, path)
         if client.response is not None:
-            return None
+            return
         self.reporter.open_calls.add(call)
         url = f"{self._options.upstream}{path}{mark}{query}"
         headers: HeaderList = [*request.headers.items(), ("via", self._via)]
-        if not (call.creates_message and (coding := client.coding())):
-            upload = client.upload() if request.body_exists else None
-            await self._pass_through(client, url, end_to_end(headers), upload)
-            return None
-        body, may_parse = await client.read_body(coding, self._budget)
-        if not may_parse:
+        upload = client.upload() if request.body_exists else None
+        if call.creates_message and (coding := client.coding()):
+            body, may_parse = await client.read_body(coding, self._budget)
+            if may_parse:
+                policy, lost = self._options.policy, self._lost_threads
+                call.relay = Relay(policy, lost, url, headers, body, self._timeouts)
+                await self._relay(call.relay, call)
+                return
             headers = end_to_end(headers, ("content-encoding", "content-length"))
             headers.append(("content-length", str(len(body))))
-            await self._pass_through(client, url, headers, _slices(body))
-            return None
-        policy, lost = self._options.policy, self._lost_threads
-        try:
-            call.relay = Relay(policy, lost, url, headers, body, self._timeouts)
-        except NotAnObject as error:
-            raise Refusal(400, f"The request's body is not a JSON object: {error}.") from None
-        return call.relay
+            upload = _slices(body)
+        await self._pass_through(client, url, end_to_end(headers), upload)
 
     async def _relay(self, relay: Relay, call: Call) -> None:
         client, driver = call.client, Driver(relay.state, self._pool)
@@ -264,7 +258,7 @@ def _names_loopback(url: str) -> bool:
         return False
 
 
-async def _slices(body: bytes) -> AsyncIterator[bytes]:
+async def _slices(body: bytes) -> AsyncGenerator[bytes, None]:
     for start in range(0, len(body), SLICE_BYTES):
         yield body[start : start + SLICE_BYTES]
 

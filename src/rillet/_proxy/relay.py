@@ -43,6 +43,7 @@ from .http import (
     Advice,
     ErrorResponse,
     HeaderList,
+    Refusal,
     document_of,
     end_to_end,
     error_document,
@@ -61,10 +62,6 @@ _STREAM_TYPE = ("content-type", "text/event-stream; charset=utf-8")
 _DELTA_OPENING = b"event: content_block_delta\ndata: "
 _OWN_EVENTS = ("retry", "notice")
 _encode = msgspec.json.Encoder().encode
-
-
-class NotAnObject(ValueError):
-    """A request's body is not a JSON object."""
 
 
 class LostThreads:
@@ -107,7 +104,7 @@ class Relay:
         timeouts: Timeouts,
         max_queue_wait: float | None = None,
     ) -> None:
-        """Raises `NotAnObject`."""
+        """Raises `Refusal` for a body that is not a JSON object."""
         endpoint = _CallerEndpoint(url, headers)
         must_repeat = endpoint.signs_the_body and policy.recovery != "off"
         request = _request_body(body)
@@ -130,7 +127,7 @@ class Relay:
         self.state = StreamState(log, flow, policy.hold)
         self.stream: StreamBody | None = None
         if spec.streamed:
-            takes_block = endpoint.takes_fallback_blocks or bool(request.get("fallbacks"))
+            takes_block = "server-side-fallback" in endpoint.betas or bool(request.get("fallbacks"))
             lost = lost_threads if "thread" in request.fields else None
             self.stream = StreamBody(log, policy, takes_block, lost)
             self.view = View(self.stream.events, self.stream.next)
@@ -189,9 +186,9 @@ def _request_body(data: bytes) -> RequestBody:
     try:
         fields = parse_json(data)  # slower, but it takes half a surrogate pair or a BOM
     except ValueError as error:
-        raise NotAnObject(str(error)) from None
+        raise Refusal(400, f"The request's body is not a JSON object: {error}.") from None
     if not isinstance(fields, dict):
-        raise NotAnObject("it is another kind of JSON value")
+        raise Refusal(400, "The request's body is JSON, but not a JSON object.")
     return RequestBody(RequestBody.of(fields).fields, data)
 
 
@@ -207,22 +204,16 @@ class _CallerEndpoint(BaseEndpoint):
     """The caller's own URL and headers, as they came."""
 
     def __init__(self, url: str, headers: Iterable[tuple[str, str]]) -> None:
-        # Not `BaseEndpoint`'s own set-up, which adds headers from the environment.
+        # Not `BaseEndpoint`'s own set-up, which adds headers.
         self._url = url
         path, _, query = url.partition("?")
         self.base_url = MESSAGES_ENDING.sub("", path)
         self._query = dict(parse_qsl(query))
         self._headers = dict(Headers(end_to_end(headers, OF_ENCODED_BODY)))
         self._password = ""
-
-    @property
-    def signs_the_body(self) -> bool:
+        self.betas = self._headers.get("anthropic-beta", "")
+        self.signs_the_body = self._headers.get("authorization", "").startswith("AWS4-")
         """Whether the credential is good for no other body than the caller's."""
-        return str(self._headers.get("authorization")).startswith("AWS4-")
-
-    @property
-    def takes_fallback_blocks(self) -> bool:
-        return "server-side-fallback" in self._headers.get("anthropic-beta", "")
 
     def fallbacks(self, routes: Iterable[Route]) -> list[Fallback]:
         """What a route leaves unsaid comes from the caller's request."""
@@ -340,9 +331,9 @@ class StreamBody:
         if not events:
             return b""
         self._has_begun, self._last_event = True, self._now()
-        for event in events:
-            if event.type == "message_start":
-                self._opening = wire_of(event)["message"]
+        if not self._opening:
+            starts = (event for event in events if event.type == "message_start")
+            self._opening = next((wire_of(start)["message"] for start in starts), {})
         if (last := events[-1]).type == "message_stop":
             events = self._naming_the_model(events, last.message)
             known_id = self._opening.get("id")

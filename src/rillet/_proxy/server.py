@@ -26,6 +26,7 @@ from .report import log
 # After the grace period: enough to send each client its error.
 _LAST_WRITE_SECONDS = 1.0
 _POLL_SECONDS = 0.05
+_ANY_ADDRESS = ("0.0.0.0", "::")
 # aiohttp allows 8 kB, and the tokens and cookies of a company's login can be longer.
 _LIMITS: dict[str, Any] = {"max_line_size": 65536, "max_field_size": 65536, "max_headers": 256}
 # aiohttp logs a request that it cannot parse by quoting it, perhaps with its key.
@@ -117,13 +118,13 @@ def _leads_to(url: str, listener: socket.socket) -> bool:
     own_address, own_port = listener.getsockname()[:2]
     if port != own_port:
         return False
-    with socket.socket(listener.family) as probe:
-        try:
+    try:
+        with socket.socket(listener.family) as probe:
             probe.bind((host, 0))  # which works only for an address of this machine
-        except (OSError, TypeError):
-            return False
-        address = probe.getsockname()[0]
-    return address == own_address or bool({address, own_address} & {"0.0.0.0", "::"})
+            address = probe.getsockname()[0]
+    except (OSError, TypeError):  # the latter for a name that cannot be encoded
+        return False
+    return address == own_address or address in _ANY_ADDRESS or own_address in _ANY_ADDRESS
 
 
 def run(listener: socket.socket, options: ProxyOptions) -> None:

@@ -11,8 +11,8 @@ from .._http.sync import ClientPool
 from .._sync.stream import Driver
 from .._types.errors import APIConnectionError, APITimeoutError, Error, UsageError
 from .._types.message import Message
-from .http import MESSAGES_ENDING, NO_RETRY, RELAY_ADVICE, HeaderList, describe
-from .relay import LostThreads, NotAnObject, Relay, error_event
+from .http import MESSAGES_ENDING, NO_RETRY, RELAY_ADVICE, HeaderList, Refusal, describe
+from .relay import LostThreads, Relay, error_event
 
 if TYPE_CHECKING:
     from .._client.params import RecoveryOptions
@@ -61,7 +61,7 @@ class RelayingTransport(Generic[Inner]):
         url, headers = str(request.url), request.headers.multi_items()
         try:
             return Relay(policy, self._lost_threads, url, headers, content, timeouts, queue_wait)
-        except NotAnObject:
+        except Refusal:
             return None
 
 
