@@ -3,6 +3,7 @@
 import io
 import logging
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -144,6 +145,14 @@ def test_the_proxy_is_not_its_own_upstream(listener, monkeypatch, host):
         choose_upstream(itself, listener)
 
 
+@pytest.mark.parametrize("host", ["127.0.0.1", "127.0.0.2"])
+def test_a_proxy_on_every_address_is_not_its_own_upstream_on_any(host):
+    with socket.socket() as everywhere:
+        everywhere.bind(("0.0.0.0", 0))  # it does not listen, so nothing can reach it
+        with pytest.raises(rillet.UsageError, match="is the proxy itself"):
+            choose_upstream(f"http://{host}:{everywhere.getsockname()[1]}", everywhere)
+
+
 def test_the_upstream_comes_from_the_environment(listener, monkeypatch):
     neighbour = f"http://127.0.0.2:{listener.getsockname()[1]}"
     monkeypatch.setenv("ANTHROPIC_BASE_URL", neighbour)
@@ -240,5 +249,6 @@ def test_the_log_says_how_many_lines_it_dropped(monkeypatch):
     handler.flush()
     handler.emit(logging.makeLogRecord({"msg": "f"}))
     handler.flush()
+    handler.close()
     loss = "2 lines were dropped while nothing read the log."
     assert stream.getvalue().splitlines() == ["a", "b", "c", loss, "f"]

@@ -36,7 +36,7 @@ class QueuedHandler(logging.Handler):
             self._dropped += 1
 
     def _write(self, stream: TextIO) -> None:
-        for text in iter(self._lines.get, None):
+        while text := self._lines.get():
             with suppress(OSError):
                 stream.write(text)
                 stream.flush()
@@ -47,6 +47,11 @@ class QueuedHandler(logging.Handler):
         deadline = time.monotonic() + _LAST_WRITE_SECONDS
         while self._lines.unfinished_tasks and time.monotonic() < deadline:
             time.sleep(0.01)
+
+    def close(self) -> None:
+        with suppress(queue.Full):
+            self._lines.put_nowait("")  # which ends the thread
+        super().close()
 
 
 class _JsonFormatter(logging.Formatter):

@@ -1,12 +1,14 @@
 """How `rillet serve` answers one request."""
 
 import asyncio
+import posixpath
+import re
 import secrets
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import aiohttp
 from aiohttp import web
@@ -19,18 +21,13 @@ from .._endpoints.base import is_loopback
 from .._http.async_httpx import ClientPool
 from .._types.errors import Error, StreamClosedError
 from .downstream import SLICE_BYTES, BodyBudget, Downstream
-from .http import (
-    HEALTH_PATH,
-    MESSAGES_PATH,
-    METRICS_PATH,
-    PROXY_ADVICE,
-    HeaderList,
-    Refusal,
-    end_to_end,
-    upstream_path,
-)
-from .relay import PING, PING_SECONDS, LostThreads, Relay, StreamBody, error_event
+from .http import PROXY_ADVICE, HeaderList, Refusal, end_to_end, error_event
+from .relay import PING, PING_SECONDS, LostThreads, Relay, StreamBody
 from .report import Call, Reporter
+
+MESSAGES_PATH = "/v1/messages"
+HEALTH_PATH = "/health"
+METRICS_PATH = "/metrics"
 
 _SHUTTING_DOWN = "The proxy is shutting down."
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, TimeoutError)
@@ -146,7 +143,7 @@ class Proxy:
         client, request = call.client, call.client.request
         self._admit(client)
         path, mark, query = request.raw_path.partition("?")
-        path = upstream_path(path)
+        path = _upstream_path(path)
         call.creates_message = (request.method, path) == ("POST", MESSAGES_PATH)
         client.response = self._own_response(client, path)
         if client.response is not None:
@@ -249,6 +246,22 @@ class Proxy:
             message = f"The request to {address.origin()} failed ({type(error).__name__})."
             raise Refusal(status, message, may_retry=True) from None
         await client.finish()
+
+
+def _upstream_path(path: str) -> str:
+    """What follows the upstream's own path. Each spelling of a route of ours gives the same."""
+    # As the most lenient chain of servers would read it. Each one may decode it again.
+    decoded = unquote(unquote(unquote(path)))
+    slashed = re.sub(r"[\x00-\x20]", "", decoded).replace("\\", "/")
+    resolved = posixpath.normpath(f"/{slashed.lstrip('/')}")
+    # The Vercel AI SDK leaves out /v1, unless the base URL has it.
+    version = "/v1" if f"{resolved}/".startswith("/messages/") else ""
+    if version + resolved in (MESSAGES_PATH, HEALTH_PATH, METRICS_PATH):
+        return version + resolved
+    # Not only "..": some servers end a segment at a ";" or a "#".
+    if unquote(decoded) != decoded or "/.." in slashed:
+        raise Refusal(400, 'The path has a ".." in it, or is encoded many times over.')
+    return f"{version}/{path.lstrip('/')}"
 
 
 def _names_loopback(url: str) -> bool:

@@ -1,10 +1,8 @@
-"""The HTTP of a relay: which paths and headers go on, and failures in the API's shape."""
+"""The HTTP of a relay: which headers go on, and failures in the API's shape."""
 
-import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
-from urllib.parse import unquote
 from wsgiref.util import is_hop_by_hop
 
 from .._json import Json, as_object, dump_json
@@ -17,13 +15,11 @@ from .._types.errors import (
     Remedy,
     UsageError,
 )
+from .._wire.sse import encode_frame
 
 HeaderList = list[tuple[str, str]]
 Advice = Mapping[Remedy, str]
 
-MESSAGES_PATH = "/v1/messages"
-HEALTH_PATH = "/health"
-METRICS_PATH = "/metrics"
 MESSAGES_ENDING = re.compile(r"/v1/+messages/*$")
 
 JSON_TYPE = ("content-type", "application/json")
@@ -68,22 +64,6 @@ class Refusal(Exception):
         self.response = ErrorResponse(status, headers, body)
 
 
-def upstream_path(path: str) -> str:
-    """What follows the upstream's own path. Each spelling of a route of ours gives the same."""
-    # As the most lenient chain of servers would read it. Each one may decode it again.
-    decoded = unquote(unquote(unquote(path)))
-    slashed = re.sub(r"[\x00-\x20]", "", decoded).replace("\\", "/")
-    resolved = posixpath.normpath(f"/{slashed.lstrip('/')}")
-    # The Vercel AI SDK leaves out /v1, unless the base URL has it.
-    version = "/v1" if f"{resolved}/".startswith("/messages/") else ""
-    if version + resolved in (MESSAGES_PATH, HEALTH_PATH, METRICS_PATH):
-        return version + resolved
-    # Not only "..": some servers end a segment at a ";" or a "#".
-    if unquote(decoded) != decoded or "/.." in slashed:
-        raise Refusal(400, 'The path has a ".." in it, or is encoded many times over.')
-    return f"{version}/{path.lstrip('/')}"
-
-
 def end_to_end(headers: Iterable[tuple[str, str]], without: Iterable[str] = ()) -> HeaderList:
     """`headers` in lower case, less those that concern only one connection (RFC 9110, 7.6.1)."""
     lowered = [(name.lower(), value) for name, value in headers]
@@ -112,6 +92,11 @@ def document_of(error: Error, advice: Advice) -> Json:
         if body.get("type") == "error" and "type" in report and "message" in report:
             return body
     return error_document(status_of(error), describe(error, advice))
+
+
+def error_event(error: Error, advice: Advice) -> bytes:
+    error.__traceback__ = None  # or only a collection would free the request's body
+    return encode_frame(document_of(error, advice))
 
 
 def error_document(status: int, message: str, **more: object) -> Json:
