@@ -78,6 +78,11 @@ class Foundry(Platform):
             base_url = f"https://{name}.services.ai.azure.com/anthropic"
         self._base_url, self._identity = base_url, [self._api_key]
 
+    def _own_url(self) -> object:
+        if not self._base_url:
+            raise UsageError("Foundry needs a resource.", remedy="set_foundry_resource")
+        return self._base_url
+
 
 def _token(provider: TokenProvider, deadline: float) -> Flow[str]:
     try:

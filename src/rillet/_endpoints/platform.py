@@ -23,6 +23,10 @@ class Platform:
     _base_url: object
     _identity: Sequence[object]
 
+    def _own_url(self) -> object:
+        """For a client that has no base URL."""
+        return self._base_url
+
     def __repr__(self) -> str:
         return f"<rillet.{type(self).__name__}>"
 
@@ -36,9 +40,7 @@ class PlatformEndpoint(BaseEndpoint, Generic[P]):
     def __init__(
         self, platform: P, base_url: object, headers: Mapping[str, Any], query: Mapping[str, Any]
     ) -> None:
-        if not (base_url := base_url or platform._base_url):  # a region gives the others one
-            raise UsageError("Foundry needs a resource.", remedy="set_foundry_resource")
-        super().__init__(str(base_url), self.own_headers, headers, query)
+        super().__init__(str(base_url or platform._own_url()), self.own_headers, headers, query)
         self._platform, self._identity = platform, platform._identity
 
     def check(self, spec: CallSpec) -> None:
