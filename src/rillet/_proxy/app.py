@@ -21,8 +21,8 @@ from .._endpoints.base import is_loopback
 from .._http.async_httpx import ClientPool
 from .._types.errors import Error, StreamClosedError
 from .downstream import SLICE_BYTES, BodyBudget, Downstream
-from .http import PROXY_ADVICE, HeaderList, Refusal, end_to_end, error_event
-from .relay import PING, PING_SECONDS, LostThreads, Relay, StreamBody
+from .http import PROXY_ADVICE, HeaderList, Refusal, end_to_end
+from .relay import PING, PING_SECONDS, LostThreads, Relay, StreamBody, error_event
 from .report import Call, Reporter
 
 MESSAGES_PATH = "/v1/messages"

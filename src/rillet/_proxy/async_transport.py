@@ -9,8 +9,8 @@ from .._async.stream import AsyncReader, Driver
 from .._http.async_httpx import ClientPool
 from .._types.errors import Error
 from .._types.message import Message
-from .http import RELAY_ADVICE, error_event
-from .relay import Relay
+from .http import RELAY_ADVICE
+from .relay import Relay, error_event
 from .transport import (
     NO_LIMITS,
     RelayingTransport,

@@ -15,7 +15,6 @@ from .._types.errors import (
     Remedy,
     UsageError,
 )
-from .._wire.sse import encode_frame
 
 HeaderList = list[tuple[str, str]]
 Advice = Mapping[Remedy, str]
@@ -92,11 +91,6 @@ def document_of(error: Error, advice: Advice) -> Json:
         if body.get("type") == "error" and "type" in report and "message" in report:
             return body
     return error_document(status_of(error), describe(error, advice))
-
-
-def error_event(error: Error, advice: Advice) -> bytes:
-    error.__traceback__ = None  # or only a collection would free the request's body
-    return encode_frame(document_of(error, advice))
 
 
 def error_document(status: int, message: str, **more: object) -> Json:

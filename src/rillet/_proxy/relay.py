@@ -175,6 +175,11 @@ class Relay:
         return ErrorResponse(status_of(error), headers, dump_json(document_of(error, advice)))
 
 
+def error_event(error: Error, advice: Advice) -> bytes:
+    error.__traceback__ = None  # or only a collection would free the request's body
+    return encode_frame(document_of(error, advice))
+
+
 def _request_body(data: bytes) -> RequestBody:
     with suppress(ValueError, RecursionError):
         return RequestBody(msgspec.json.decode(data, type=dict[str, msgspec.Raw]), data)

@@ -11,16 +11,8 @@ from .._http.sync import ClientPool
 from .._sync.stream import Driver
 from .._types.errors import APIConnectionError, APITimeoutError, Error, UsageError
 from .._types.message import Message
-from .http import (
-    MESSAGES_ENDING,
-    NO_RETRY,
-    RELAY_ADVICE,
-    HeaderList,
-    Refusal,
-    describe,
-    error_event,
-)
-from .relay import LostThreads, Relay
+from .http import MESSAGES_ENDING, NO_RETRY, RELAY_ADVICE, HeaderList, Refusal, describe
+from .relay import LostThreads, Relay, error_event
 
 if TYPE_CHECKING:
     from .._client.params import RecoveryOptions
