@@ -20,7 +20,7 @@ from rillet._tools.execution import RunTools
 from rillet._types.http import Headers, Response
 from rillet.testing import Reply, Thinking, ToolCall
 from rillet.testing._responses import RenderedReply
-from rillet.testing._script import FakeModel
+from rillet.testing._script import answer_to
 from rillet.testing._validation import validation_error
 
 LEASE = 10
@@ -73,7 +73,7 @@ class World:
         else:
             turn = said.count('"role": "user", "content": [{"type": "tool_r')
             parts = [self._part(part) for part in _TURNS[turn]]
-        reply = FakeModel().answer(Reply(*parts, delta_size=16), body, will_be_cut=False)
+        reply, _ = answer_to(body, Reply(*parts, delta_size=16))
         self.asked[turn] += 1
         if self.model_disobeys and turn == len(_TURNS) - 1 and self.asked[turn] > 1:
             reply = Reply(_OTHER_ENDING, delta_size=16)

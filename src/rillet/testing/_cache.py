@@ -5,8 +5,9 @@ from hashlib import sha256
 from time import monotonic
 from typing import NamedTuple
 
+from .._core.spec import blocks_in
 from .._json import Json, as_object, dump_json, objects_in
-from ._validation import blocks_of, turns_of, unmarked
+from ._validation import turns_of, unmarked
 
 BYTES_PER_TOKEN = 4
 _MOST_MARKS = 4
@@ -47,7 +48,7 @@ def _blocks(request: Json) -> Iterator[tuple[object, Json]]:
     """In the cache's order, each with whatever else its entry depends on."""
     for tool in objects_in(request.get("tools")):
         yield "tool", tool
-    for block in blocks_of({"content": request.get("system")}):
+    for block in blocks_in({"content": request.get("system")}):
         yield "system", block
     for turn in turns_of(request):
         for block in turn.blocks:

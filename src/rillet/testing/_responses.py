@@ -3,8 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Literal, NamedTuple
 
 from .._json import Json, as_object, dump_json
@@ -20,6 +19,32 @@ class Limit(NamedTuple):
     stop_reason: str
 
 
+class _Streamed(NamedTuple):
+    block: Json
+    emptied: Json
+    """The fields that the block's start leaves empty."""
+    delta_type: str = ""
+    delta_field: str = ""
+    text: str = ""
+    """What its deltas add up to."""
+
+
+def _streamed(part: Part, call_id: str) -> _Streamed:
+    if isinstance(part, str):
+        return _Streamed({"type": "text", "text": part}, {"text": ""}, "text_delta", "text", part)
+    if isinstance(part, Thinking):
+        block: Json = {"type": "thinking", "thinking": part.text, "signature": part.signature}
+        emptied = {"thinking": "", "signature": ""}
+        return _Streamed(block, emptied, "thinking_delta", "thinking", part.text)
+    if isinstance(part, ToolCall):
+        value = part.input if isinstance(part.input, str) else dict(part.input)
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        call_id = call_id if part.id is None else part.id
+        block = {"type": "tool_use", "id": call_id, "name": part.name, "input": value}
+        return _Streamed(block, {"input": {}}, "input_json_delta", "partial_json", text)
+    return _Streamed(part, {})
+
+
 class RenderedReply:
     def __init__(
         self,
@@ -28,17 +53,19 @@ class RenderedReply:
         number: int,
         input_usage: Json | None = None,
         limit: Limit | None = None,
-        replayed: int = 0,
+        resumed: "RenderedReply | None" = None,
     ) -> None:
-        """`number` is the request's, and makes the ids. `replayed` is how many characters of the
-        first part an earlier response has sent."""
-        self.reply, self._replayed = reply, replayed
-        self._parts = [
-            replace(part, id=f"toolu_fake_{number}_{position}")
-            if isinstance(part, ToolCall) and part.id is None
-            else part
-            for position, part in enumerate(reply.content)
-        ]
+        """`number` is the request's, and makes the ids. Of `resumed`, it sends the rest."""
+        self.reply = reply
+        parts = [_streamed(p, f"toolu_fake_{number}_{at}") for at, p in enumerate(reply.content)]
+        self._parts: list[_Streamed] = [*resumed.rest] if resumed else parts
+        self._replayed: int = resumed._cut_at if resumed else 0
+        """How many characters of the first part an earlier response has sent."""
+        self.blocks = [part.block for part in self._parts]
+        self.rest: list[_Streamed] = []
+        """If the reply has met its `limit`: the part that was cut, and those after it."""
+        self._cut_at = 0
+        self.token: str | None = None
         self._header = {
             "id": f"msg_fake_{number}",
             "type": "message",
@@ -46,13 +73,7 @@ class RenderedReply:
             "model": request.get("model"),
         }
         self._stop: Json = {"stop_reason": reply.stop_reason, "stop_sequence": None, **reply.fields}
-        self.blocks = list(map(_block, self._parts))
-        self.rest: list[Part] = []
-        """If the reply has met its `limit`: the part that was cut, and those after it."""
-        self.cut_at = 0
-        self.token: str | None = None
-        self._incomplete: list[Json] = []
-        output = max(count_tokens(self.blocks) - replayed // BYTES_PER_TOKEN, 1)
+        output = max(count_tokens(self.blocks) - self._replayed // BYTES_PER_TOKEN, 1)
         if limit:
             self._cut(limit, as_object(request.get("resumption")).get("type") == "enabled")
             output = limit.tokens if self.rest else min(output, limit.tokens)
@@ -60,82 +81,49 @@ class RenderedReply:
         self._usage: Json = self._stop.pop("usage", None) or usage | {"output_tokens": output}
 
     def _cut(self, limit: Limit, may_resume: bool) -> None:
-        left = limit.tokens * BYTES_PER_TOKEN + self._replayed
-        lengths = [len(_streamed(part)[3]) for part in self._parts]
-        at = next((at for at, end in enumerate(accumulate(lengths)) if end > left), None)
-        if at is None:
+        left, at = limit.tokens * BYTES_PER_TOKEN + self._replayed, 0
+        while at < len(self._parts) and len(self._parts[at].text) <= left:
+            left, at = left - len(self._parts[at].text), at + 1
+        if at == len(self._parts):
             return
-        self.rest, self.cut_at = self._parts[at:], left - sum(lengths[:at])
-        said = _streamed(part := self._parts[at])[3][: self.cut_at]
-        if isinstance(part, ToolCall):
-            part = replace(part, input=said)
-        else:
-            part = replace(part, text=said) if isinstance(part, Thinking) else said
-        self._parts[at:] = [part]
-        self.blocks[at:] = [_block(part) | ({"input": {}} if isinstance(part, ToolCall) else {})]
+        self.rest, self._cut_at, part = self._parts[at:], left, self._parts[at]
+        self._parts[at:] = [part._replace(text=(said := part.text[:left]))]
+        shortened = part.emptied if "input" in part.block else {part.delta_field: said}
+        self.blocks[at:] = [part.block | shortened]
         self._stop["stop_reason"] = limit.stop_reason
         if may_resume and limit.stop_reason == "max_tokens":
             self.token = f"resume_{self._header['id']}"
             self._stop["stop_details"] = {"resumption": {"type": "available", "token": self.token}}
-            cut = BlockBuilder(self.blocks.pop())
-            cut.pieces.append(said)
-            self._incomplete = [cut.as_incomplete()]
+            self.blocks.pop()
 
     def message(self) -> Json:
-        incomplete = {"incomplete_content": self._incomplete} if self._incomplete else {}
-        return (
-            self._header | {"content": self.blocks, "usage": self._usage} | incomplete | self._stop
-        )
+        message = self._header | {"content": self.blocks, "usage": self._usage}
+        if self.token:
+            cut = BlockBuilder(self._parts[-1].block | self._parts[-1].emptied)
+            cut.pieces.append(self._parts[-1].text)
+            message["incomplete_content"] = [cut.as_incomplete()]
+        return message | self._stop
 
     def events(self) -> Iterator[tuple[Json, str]]:
         """Each event, and the text, thinking or tool input that it adds."""
-        start: Json = {
-            "content": [],
-            "stop_reason": None,
-            "usage": self._usage | {"output_tokens": 1},
-        }
-        yield {"type": "message_start", "message": self._header | start}, ""
-        for index, part in enumerate(self._parts):
-            emptied, kind, field, whole = _streamed(part)
+        usage = self._usage | {"output_tokens": 1}
+        start = {**self._header, "content": [], "stop_reason": None, "usage": usage}
+        yield {"type": "message_start", "message": start}, ""
+        for index, (block, emptied, delta_type, field, whole) in enumerate(self._parts):
             at = {"index": index}
-            yield {"type": "content_block_start", **at, "content_block": _block(part) | emptied}, ""
+            yield {"type": "content_block_start", **at, "content_block": block | emptied}, ""
             old, size = 0 if index else self._replayed, self.reply.delta_size
             for text, flag in ((whole[:old], {"replayed": True}), (whole[old:], {})):
                 for piece in (text[offset : offset + size] for offset in range(0, len(text), size)):
-                    delta = {"type": kind, field: piece}
+                    delta = {"type": delta_type, field: piece}
                     yield {"type": "content_block_delta", **at, "delta": delta, **flag}, piece
-            is_incomplete = index == len(self.blocks)
-            if isinstance(part, Thinking) and not is_incomplete:
-                delta = {"type": "signature_delta", "signature": part.signature}
+            flag = {"incomplete": True} if index == len(self.blocks) else {}
+            if "signature" in emptied and not flag:
+                delta = {"type": "signature_delta", "signature": block["signature"]}
                 yield {"type": "content_block_delta", **at, "delta": delta}, ""
-            flag = {"incomplete": True} if is_incomplete else {}
             yield {"type": "content_block_stop", **at, **flag}, ""
         yield {"type": "message_delta", "delta": self._stop, "usage": self._usage}, ""
         yield {"type": "message_stop"}, ""
-
-
-def _block(part: Part) -> Json:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    if isinstance(part, Thinking):
-        return {"type": "thinking", "thinking": part.text, "signature": part.signature}
-    if isinstance(part, ToolCall):
-        value = part.input if isinstance(part.input, str) else dict(part.input)
-        return {"type": "tool_use", "id": part.id, "name": part.name, "input": value}
-    return part
-
-
-def _streamed(part: Part) -> tuple[Json, str, str, str]:
-    """The fields that a block's start leaves empty; its deltas' type and field; their text."""
-    if isinstance(part, str):
-        return {"text": ""}, "text_delta", "text", part
-    if isinstance(part, Thinking):
-        return {"thinking": "", "signature": ""}, "thinking_delta", "thinking", part.text
-    if isinstance(part, ToolCall):
-        value = part.input
-        text = value if isinstance(value, str) else json.dumps(dict(value), ensure_ascii=False)
-        return {"input": {}}, "input_json_delta", "partial_json", text
-    return {}, "", "", ""
 
 
 _TYPE_OF_STATUS = {status: kind for kind, status in STATUS_OF_TYPE.items()}
@@ -179,21 +167,21 @@ def reply(rendered: RenderedReply, fault: Fault | None, streamed: bool) -> Playb
         return status(Status(STATUS_OF_TYPE.get(fault.type, 500), fault.message))
     else:
         events, headers = [(dump_json(rendered.message()), "")], _JSON | step.headers
-    chunks = [chunk for chunk, _ in events]
+    whole = Playback(200, headers, _paced([chunk for chunk, _ in events], step.delay))
     if fault is None:
-        return Playback(200, headers, _paced(chunks, step.delay))
+        return whole
 
-    splits_events = isinstance(fault, Cut) or (isinstance(fault, Stall) and not fault.ping_every)
-    before, after = _split(chunks, _position(fault, events), splits_events)
-    if isinstance(fault, ErrorEvent):
-        before.append(encode_frame(_error(fault.type, fault.message)))
-    elif isinstance(fault, Stall) and fault.before_headers:
-        return Playback(200, headers, _paced(chunks, step.delay), wait_first=_length(fault))
-    elif isinstance(fault, Stall):
-        parts = _paced(before, step.delay), _stall(fault), _paced(after, step.delay)
-        return Playback(200, headers, (item for part in parts for item in part))
+    before, after = _split(events, fault)
+    sent = _paced(before, step.delay)
+    if isinstance(fault, Stall):
+        seconds = math.inf if fault.seconds is None else fault.seconds
+        if fault.before_headers:
+            return whole._replace(wait_first=seconds)
+        sent = chain(sent, _stall(seconds, fault.ping_every), _paced(after, step.delay))
+    elif isinstance(fault, ErrorEvent):
+        sent = chain(sent, [encode_frame(_error(fault.type, fault.message))])
     drops = isinstance(fault, Cut) and not fault.clean
-    return Playback(200, headers, _paced(before, step.delay), "drop" if drops else "finish")
+    return Playback(200, headers, sent, "drop" if drops else "finish")
 
 
 def _error(kind: str, message: str) -> Json:
@@ -214,10 +202,13 @@ def _position(fault: Fault, events: list[tuple[bytes, str]]) -> int:
     return next(end for end, length in zip(ends, sent, strict=True) if length >= needed)
 
 
-def _split(chunks: list[bytes], at: int, exactly: bool) -> tuple[list[bytes], list[bytes]]:
+def _split(events: list[tuple[bytes, str]], fault: Fault) -> tuple[list[bytes], list[bytes]]:
+    """The chunks before the fault and after it. One that adds events falls between two."""
+    adds_events = isinstance(fault, ErrorEvent) or (isinstance(fault, Stall) and fault.ping_every)
+    chunks, at = [chunk for chunk, _ in events], _position(fault, events)
     for count, chunk in enumerate(chunks):
         if at < len(chunk):
-            inside = at if exactly else 0
+            inside = 0 if adds_events else at
             return [*chunks[:count], chunk[:inside]], [chunk[inside:], *chunks[count + 1 :]]
         at -= len(chunk)
     return chunks, []
@@ -230,14 +221,9 @@ def _paced(chunks: list[bytes], delay: float) -> Iterator[bytes | float]:
             yield delay
 
 
-def _length(stall: Stall) -> float:
-    return math.inf if stall.seconds is None else stall.seconds
-
-
-def _stall(stall: Stall) -> Iterator[bytes | float]:
-    left = _length(stall)
-    while stall.ping_every and left > stall.ping_every:
-        yield stall.ping_every
+def _stall(seconds: float, ping_every: float | None) -> Iterator[bytes | float]:
+    while ping_every and seconds > ping_every:
+        yield ping_every
         yield encode_frame({"type": "ping"})
-        left -= stall.ping_every
-    yield left
+        seconds -= ping_every
+    yield seconds

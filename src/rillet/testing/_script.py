@@ -1,4 +1,4 @@
-"""The words of a script, and what the fake model says when it is asked again or asked to go on."""
+"""The words of a script, and what the fake model says when it is asked to go on."""
 
 import copy
 import re
@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from .._core.spec import blocks_in
 from .._json import Json, as_object
-from ._validation import blocks_of, conversation_key
+from ._validation import conversation_key
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ _ANCHOR = re.compile(r"<anchor>(.*)</anchor>", re.DOTALL)
 _ASKS_FOR_CALLS = "was cut off"
 
 
-class _FollowUp(NamedTuple):
+class FollowUp(NamedTuple):
     """A request to go on."""
 
     question: bytes
@@ -153,91 +154,34 @@ class _FollowUp(NamedTuple):
     wants_calls: bool = False
 
 
-class FakeModel:
-    def __init__(self) -> None:
-        # Only replies that are scripted to change are followed from one request to the next.
-        self._unfinished: dict[bytes, Reply] = {}
-        self._disobeyed: set[bytes] = set()
-        self._paced: dict[bytes, Reply] = {}
-        self._stopped: dict[bytes, tuple[Reply, Json]] = {}
-        """Those that have met a limit, each with the request that it was for."""
-
-    def note_paced(self, reply: Reply, request: Json) -> None:
-        self._paced[self._question(request)] = reply
-
-    def abandoned_reply(self, request: Json) -> Reply | None:
-        """The paced reply that `request` asks for the rest of, as its client left in the middle."""
-        follow_up = _follow_up(request) if self._paced else None
-        asks = follow_up and (follow_up.anchor or follow_up.wants_calls)
-        return self._paced.get(follow_up.question) if follow_up and asks else None
-
-    def note_stopped(self, reply: Reply, request: Json) -> None:
-        question = self._question(request)
-        if question == conversation_key(request["messages"]) and question in self._stopped:
-            reply = reply.on_restart or reply
-        self._stopped[question] = reply, self._stopped.get(question, (reply, request))[1]
-        if reply.on_continue or reply.on_restart:
-            self._unfinished[question] = reply
-
-    def note_finished(self, request: Json) -> None:
-        if self._stopped:
-            self._stopped.pop(self._question(request), None)
-
-    def stopped_reply(self, request: Json) -> Reply | None:
-        """The reply that met a limit, if `request` asks for its rest or gives it more room."""
-        if not self._stopped or (question := self._question(request)) not in self._stopped:
-            return None
-        reply, first = self._stopped[question]
-        has_more_room = request.get("max_tokens", 0) > first.get("max_tokens", 0)
-        return reply if has_more_room or question != conversation_key(request["messages"]) else None
-
-    def unsettled_reply(self, request: Json) -> Reply | None:
-        """The reply that `request` asks for again, if the model disobeyed when it last did."""
-        question = self._question(request) if self._disobeyed else b""
-        return self._unfinished[question] if question in self._disobeyed else None
-
-    def answer(self, reply: Reply, request: Json, will_be_cut: bool) -> Reply:
-        question, follow_up = self._question(request), _follow_up(request)
-        goes_on = follow_up is not None and follow_up.question == question
-        self._disobeyed.discard(question)
-        if earlier := self._unfinished.pop(question, None):
-            reply = earlier if goes_on else earlier.on_restart or earlier
-        if will_be_cut and (earlier or reply.on_continue or reply.on_restart):
-            self._unfinished[question] = reply
-        rest = _rest(list(reply.content), follow_up) if follow_up else None
-        if follow_up is None or rest is None:
-            return reply
-        text, later = rest
-        if goes_on and (wayward := reply.on_continue):
-            self._unfinished[question] = reply
-            self._disobeyed.add(question)
-            return wayward if isinstance(wayward, Reply) else wayward(follow_up.anchor, text)
-        obedient, text = copy.copy(reply), follow_up.anchor + text
-        obedient.content = (text, *later) if text else tuple(later)
-        return obedient
-
-    def _question(self, request: Json) -> bytes:
-        follow_up = _follow_up(request)
-        if follow_up and follow_up.question in self._unfinished | self._paced | self._stopped:
-            return follow_up.question
-        return conversation_key(request["messages"])
+def answer_to(request: Json, reply: Reply, may_disobey: bool = False) -> tuple[Reply, bool]:
+    """What the model says of `reply`, and whether that disobeys a request to go on."""
+    follow_up = follow_up_in(request)
+    if not (follow_up and (rest := _rest(list(reply.content), follow_up))):
+        return reply, False
+    text, later = rest
+    if may_disobey and (wayward := reply.on_continue):
+        return wayward if isinstance(wayward, Reply) else wayward(follow_up.anchor, text), True
+    obedient, text = copy.copy(reply), follow_up.anchor + text
+    obedient.content = (text, *later) if text else tuple(later)
+    return obedient, False
 
 
-def _follow_up(request: Json) -> _FollowUp | None:
+def follow_up_in(request: Json) -> FollowUp | None:
     if not request["messages"]:  # a thread goes on with a paused turn
         return None
     *earlier, last = map(as_object, request["messages"])
     if last["role"] == "assistant":
-        return _FollowUp(conversation_key(earlier), _text_of(last))
+        return FollowUp(conversation_key(earlier), _text_of(last))
     if not (earlier and earlier[-1]["role"] == "assistant"):
         return None
     question, said, asked = conversation_key(earlier[:-1]), _text_of(earlier[-1]), _text_of(last)
     if anchor := _ANCHOR.search(asked):
-        return _FollowUp(question, said, anchor[1])
-    return _FollowUp(question, said, wants_calls=True) if _ASKS_FOR_CALLS in asked else None
+        return FollowUp(question, said, anchor[1])
+    return FollowUp(question, said, wants_calls=True) if _ASKS_FOR_CALLS in asked else None
 
 
-def _rest(parts: list[Part], follow_up: _FollowUp) -> tuple[str, list[Part]] | None:
+def _rest(parts: list[Part], follow_up: FollowUp) -> tuple[str, list[Part]] | None:
     """The rest of the text that was cut, and the parts after it, if that text is in `parts`."""
     said = follow_up.said
     if follow_up.wants_calls:
@@ -260,4 +204,4 @@ def _is_call(part: Part) -> bool:
 
 
 def _text_of(message: Json) -> str:
-    return "".join(str(block.get("text", "")) for block in blocks_of(message))
+    return "".join(str(block.get("text", "")) for block in blocks_in(message))

@@ -1,27 +1,45 @@
 """The fake server: which step of the script answers which request."""
 
-import copy
 import ssl
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 from urllib.parse import parse_qsl, urlsplit
 
 from .._json import Json, as_object
 from .._options import Retry
 from .._sync.client import Client
-from . import _responses
+from . import _responses, _script
 from ._cache import Prompt, PromptCache
 from ._http import Listener
 from ._responses import Limit, Playback, RenderedReply
-from ._script import Answer, FakeModel, Fault, Raw, Reply, Request, Stall, Status, Step
-from ._validation import SentThinking, turns_of, unmarked, validation_error
+from ._script import Answer, Fault, Raw, Reply, Request, Stall, Status, Step
+from ._validation import SentThinking, conversation_key, turns_of, unmarked, validation_error
 
 if TYPE_CHECKING:
     from .._async.client import AsyncClient
 
 _PAGE_SIZE = 20
+
+
+class _Unfinished(NamedTuple):
+    """A reply that the model may be asked for again, or for the rest of."""
+
+    question: bytes
+    reply: Reply
+    is_scripted: bool
+    """The server goes on with those by itself. The others are up to `respond`."""
+    max_tokens: int
+    """Of the first request for it."""
+    why: Literal["fault", "disobeyed", "limit", "paced"] = "fault"
+
+
+class _Token(NamedTuple):
+    answer: _Unfinished
+    sent: RenderedReply
+    request: object
+    """What the request with the token must be."""
 
 
 class FakeServer:
@@ -49,26 +67,21 @@ class FakeServer:
         cuts_at_max_tokens: bool = False,
     ) -> None:
         self.requests: list[Request] = []
-        self._script = deque[Step]()
-        self._scripted: set[Reply | None] = set()
-        """The replies that the server goes on with by itself. The others are up to `respond`."""
-        self.add(*script)
+        self._script = deque(script)
         self._respond = respond
         self._models = list(models)
         self._lock = threading.Lock()
-        self._model = FakeModel()
         self._thinking = SentThinking()
         self._window, self._cuts_at_max_tokens = context_window, cuts_at_max_tokens
         self._cache = PromptCache()
-        self._tokens: dict[str, _Resumable] = {}
+        self._unfinished: dict[bytes, _Unfinished] = {}
+        self._tokens: dict[str, _Token] = {}
         self._clients: list[Client] = []
         self._listener = Listener(self._playback, tls)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._listener.port}"
 
     def add(self, *steps: Step) -> None:
         """Lengthen the script."""
-        replies = [step for step in steps if isinstance(step, Reply)]
-        self._scripted.update(replies, (reply.on_restart for reply in replies))
         self._script.extend(steps)
 
     @property
@@ -115,57 +128,77 @@ class FakeServer:
             self.requests.append(request)
             number = len(self.requests)
         try:
-            playback = self._route(request, number)
+            is_message = urlsplit(request.path).path.endswith("/v1/messages")
+            answer = self._message(request, number) if is_message else self._other(request)
         except Exception as error:  # as a 400, it fails the test at once and with its cause
-            playback = _responses.status(Status(400, f"The fake server's script failed: {error!r}"))
-        return playback._replace(headers={"request-id": f"req_fake_{number}", **playback.headers})
+            answer = Status(400, f"The fake server's script failed: {error!r}")
+        if isinstance(answer, Status):
+            answer = _responses.status(answer)
+        elif isinstance(answer, Raw):
+            self._thinking.takes_unsigned = True  # what the bytes hold is not known
+            answer = _responses.raw(answer)
+        return answer._replace(headers={"request-id": f"req_fake_{number}", **answer.headers})
 
-    def _route(self, request: Request, number: int) -> Playback:
+    def _other(self, request: Request) -> Playback | Status | Raw:
+        """A request that is not for a message takes a step only if that is no reply."""
+        with self._lock:
+            has_ended = not self._script
+            if self._script and isinstance(next_step := self._script[0], Status | Raw):
+                self._script.popleft()
+                return next_step
+        if has_ended and self._respond and isinstance(step := self._respond(request), Status | Raw):
+            return step
         url = urlsplit(request.path)
-        is_message = url.path.endswith("/v1/messages")
-        if is_message and (problem := self._validation_error(request.body)):
-            return _responses.status(Status(400, problem))
-        prompt = Prompt(request.body if is_message else {})
-        if is_message and (refusal := self._refusal(request.body, prompt)):
-            return _responses.status(refusal)
-        match self._next_answer(request, is_message):
-            case Status() as step:
-                return _responses.status(step)
-            case Raw() as step:
-                self._thinking.takes_unsigned = True  # what the bytes hold is not known
-                return _responses.raw(step)
-            case Reply() as step if is_message:
-                return self._reply(step, None, request.body, prompt, number)
-            case (fault, step) if is_message:
-                return self._reply(step, fault, request.body, prompt, number)
         if url.path.endswith("/v1/messages/count_tokens"):
             return _responses.document({"input_tokens": Prompt(request.body).tokens})
         if url.path.endswith("/v1/models"):
             return _responses.document(self._page(dict(parse_qsl(url.query))))
-        if is_message:
-            raise LookupError(f"it has no step left for request {number}")
-        return _responses.status(Status(404, f"There is nothing at {url.path}"))
+        return Status(404, f"There is nothing at {url.path}")
 
-    def _validation_error(self, body: Json) -> str | None:
-        thread, resumption = as_object(body.get("thread")), as_object(body.get("resumption"))
-        if thread.get("type") == "continue" or resumption.get("token"):
-            return None  # the API would hold the rest of this history, and we do not
+    def _message(self, request: Request, number: int) -> Playback | Status | Raw:
+        body, prompt = request.body, Prompt(request.body)
+        token = self._tokens.get(str(as_object(body.get("resumption")).get("token")))
         with self._lock:
-            return validation_error(body) or self._thinking.validation_error(body)
+            if refusal := self._refusal(body, prompt, token):
+                return refusal
+            earlier = token.answer if token else self._asked_again(body)
+            scripted = self._next_step(earlier)
+        step = scripted or (self._respond and self._respond(request))
+        if isinstance(step, Status | Raw):
+            return step
+        if not step:
+            raise LookupError(f"it has no step left for request {number}")
+        fault, reply = (None, step) if isinstance(step, Reply) else step
+        question = conversation_key(body["messages"])
+        answer = earlier or _Unfinished(question, reply, bool(scripted), body.get("max_tokens", 0))
+        said, has_disobeyed = answer.reply, False
+        if not token:
+            said, has_disobeyed = _script.answer_to(body, said, answer.question != question)
+        with self._lock:
+            usage, limit = self._cache.input_usage(prompt), self._limit(body, prompt)
+            sent = RenderedReply(said, body, number, usage, limit, token.sent if token else None)
+            self._thinking.remember(body, sent.blocks)
+            self._remember(answer, bool(earlier), has_disobeyed, bool(sent.rest), fault)
+            if sent.token:
+                resumed = _resumed_request(body, sent.blocks)
+                self._tokens[sent.token] = _Token(answer._replace(why="limit"), sent, resumed)
+        return _responses.reply(sent, fault, bool(body.get("stream")))
 
-    def _refusal(self, body: Json, prompt: Prompt) -> Status | None:
+    def _refusal(self, body: Json, prompt: Prompt, token: _Token | None) -> Status | None:
+        thread, resumption = as_object(body.get("thread")), as_object(body.get("resumption"))
+        # For the others the API would hold the rest of the history, and we do not.
+        is_whole = thread.get("type") != "continue" and not resumption.get("token")
+        if is_whole and (problem := validation_error(body) or self._thinking.problem(body)):
+            return Status(400, problem)
         if self._window and prompt.tokens > self._window:
             sizes = f"{prompt.tokens} tokens > {self._window} maximum"
             return Status(400, f"prompt is too long: {sizes}")
         if prompt.has_too_many_marks:
             return Status(400, "A maximum of 4 blocks with cache_control may be provided.")
-        if (stopped := self._resumed_by(body)) and stopped.request != _resumed_request(body, []):
+        if token and token.request != _resumed_request(body, []):
             why = "The request is not the one that the token was given for."
             return Status(400, why, error_code="resumption_request_changed")
         return None
-
-    def _resumed_by(self, body: Json) -> "_Resumable | None":
-        return self._tokens.get(str(as_object(body.get("resumption")).get("token")))
 
     def _limit(self, body: Json, prompt: Prompt) -> Limit | None:
         limits = [Limit(body["max_tokens"], "max_tokens")] if self._cuts_at_max_tokens else []
@@ -173,69 +206,52 @@ class FakeServer:
             limits.append(Limit(self._window - prompt.tokens, "model_context_window_exceeded"))
         return min(limits, default=None)
 
-    def _render(
-        self, reply: Reply, fault: Fault | None, body: Json, prompt: Prompt, number: int
-    ) -> RenderedReply:
-        if stopped := self._resumed_by(body):
-            reply, said, replayed = stopped.reply, copy.copy(stopped.reply), stopped.sent.cut_at
-            said.content = tuple(stopped.sent.rest)
-        else:
-            said, replayed = self._model.answer(reply, body, not _is_sent_whole(fault)), 0
-        usage, limit = self._cache.input_usage(prompt), self._limit(body, prompt)
-        rendered = RenderedReply(said, body, number, usage, limit, replayed)
-        if rendered.token:
-            request = _resumed_request(body, rendered.blocks)
-            self._tokens[rendered.token] = _Resumable(reply, rendered, request)
-        if rendered.rest:
-            self._model.note_stopped(reply, body)
-        elif _is_sent_whole(fault):
-            self._model.note_finished(body)
-        return rendered
+    def _asked_again(self, body: Json) -> _Unfinished | None:
+        follow_up = _script.follow_up_in(body)
+        if follow_up and (answer := self._unfinished.get(follow_up.question)):
+            # A paced reply may well have arrived whole, and have ended in a pause.
+            is_asked = answer.why != "paced" or follow_up.anchor or follow_up.wants_calls
+            return answer if is_asked else None
+        answer = self._unfinished.get(conversation_key(body["messages"]))
+        if not answer or answer.why == "paced":
+            return None
+        if answer.why == "limit" and body.get("max_tokens", 0) <= answer.max_tokens:
+            return None  # with no more room, this is another call
+        return answer._replace(reply=answer.reply.on_restart or answer.reply)
 
-    def _reply(
-        self, reply: Reply, fault: Fault | None, body: Json, prompt: Prompt, number: int
-    ) -> Playback:
-        with self._lock:
-            rendered = self._render(reply, fault, body, prompt, number)
-            self._thinking.remember(body, rendered.blocks)
-            if reply.delay and not fault and self._is_scripted(reply):
-                self._model.note_paced(reply, body)
-        return _responses.reply(rendered, fault, bool(body.get("stream")))
-
-    def _next_answer(self, request: Request, is_message: bool) -> Answer | None:
-        with self._lock:
-            if is_message and (reply := self._model.unsettled_reply(request.body)):
-                return reply
-            if is_message and (reply := self._model.abandoned_reply(request.body)):
-                return reply
-            if is_message and (reply := self._stopped_reply(request.body)):
-                step = self._script[0] if self._script else reply
-                if isinstance(step, Reply):
-                    return reply
-                self._script.popleft()
-                return (step, reply) if isinstance(step, Fault) else step
-            if self._script:
-                if not (is_message or isinstance(self._script[0], Status | Raw)):
-                    return None
-                step = self._script.popleft()
-                return (step, self._reply_after(step)) if isinstance(step, Fault) else step
-        return self._respond(request) if self._respond else None
-
-    def _stopped_reply(self, body: Json) -> Reply | None:
-        stopped = self._resumed_by(body)
-        reply = stopped.reply if stopped else self._model.stopped_reply(body)
-        return reply if self._is_scripted(reply) else None
-
-    def _is_scripted(self, reply: Reply | None) -> bool:
-        return not self._respond or reply in self._scripted
-
-    def _reply_after(self, fault: Fault) -> Reply:
-        reply = next((step for step in self._script if isinstance(step, Reply)), None)
+    def _next_step(self, earlier: _Unfinished | None) -> Answer | None:
+        """A reply that has left the script takes no other. After a limit, it still meets faults."""
+        script = self._script
+        if earlier and earlier.why in ("disobeyed", "paced"):
+            return earlier.reply
+        owed = earlier.reply if earlier and earlier.why == "limit" and earlier.is_scripted else None
+        if not script or (owed and isinstance(script[0], Reply)):
+            return owed
+        if not isinstance(step := script.popleft(), Fault):
+            return step
+        reply = owed or next((later for later in script if isinstance(later, Reply)), None)
         if reply is None:
-            raise LookupError(f"no Reply follows {fault}")
-        if _is_sent_whole(fault):
-            self._script.remove(reply)
-        return reply
+            raise LookupError(f"no Reply follows {step}")
+        if _is_sent_whole(step) and not owed:
+            script.remove(reply)
+        return step, reply
+
+    def _remember(
+        self, answer: _Unfinished, is_again: bool, disobeyed: bool, stops: bool, fault: Fault | None
+    ) -> None:
+        reply, is_whole = answer.reply, _is_sent_whole(fault)
+        # Any other reply is said the same way again, whichever step brings it back.
+        may_change = is_again or reply.on_continue or reply.on_restart
+        if disobeyed:
+            self._unfinished[answer.question] = answer._replace(why="disobeyed")
+        elif stops and (may_change or answer.is_scripted):
+            self._unfinished[answer.question] = answer._replace(why="limit")
+        elif may_change and not is_whole:
+            self._unfinished[answer.question] = answer
+        elif reply.delay and answer.is_scripted and not fault:
+            self._unfinished[answer.question] = answer._replace(why="paced")
+        else:
+            self._unfinished.pop(answer.question, None)
 
     def _page(self, query: dict[str, str]) -> Json:
         start = self._models.index(query["after_id"]) + 1 if "after_id" in query else 0
@@ -247,13 +263,6 @@ class FakeServer:
             "first_id": names[0] if names else None,
             "last_id": names[-1] if names else None,
         }
-
-
-class _Resumable(NamedTuple):
-    reply: Reply
-    sent: RenderedReply
-    request: object
-    """What the request with its token must be."""
 
 
 def _resumed_request(body: Json, blocks: list[Json]) -> object:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from .._core.spec import blocks_in
 from .._json import Json, as_object, dump_json, objects_in
 from .._schema.rewrite import PROPERTY_NAME, map_parts
 from .._tools.results import MAX_IMAGE_SIDE, MAX_MEDIA_BYTES, image_size, media_type_of
@@ -33,7 +34,7 @@ def validation_error(body: Json) -> str | None:
     for position, message in enumerate(map(as_object, messages)):
         if message.get("role") not in ("user", "assistant", "system"):
             return f"messages.{position}: role must be user, assistant or system"
-        if not blocks_of(message):
+        if not blocks_in(message):
             return f"messages.{position}: content must not be empty"
     call_ids: set[str] = set()
     previous = Turn(0, None, [])
@@ -72,20 +73,13 @@ def _schema_error(text: str, is_strict: bool) -> str | None:
     return None
 
 
-def blocks_of(message: Json) -> list[Json]:
-    content = message.get("content")
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    return list(map(as_object, content)) if isinstance(content, list) else []
-
-
 def unmarked(block: Json) -> Json:
     return {key: value for key, value in block.items() if key != "cache_control"}
 
 
 def conversation_key(messages: list[Json]) -> bytes:
     """The same wherever a request has put its marks for the cache."""
-    return dump_json([(m.get("role"), [*map(unmarked, blocks_of(m))]) for m in messages])
+    return dump_json([(m.get("role"), [*map(unmarked, blocks_in(m))]) for m in messages])
 
 
 def turns_of(body: Json) -> list[Turn]:
@@ -94,7 +88,7 @@ def turns_of(body: Json) -> list[Turn]:
     for position, message in enumerate(objects_in(body.get("messages"))):
         if not turns or turns[-1].role != message.get("role"):
             turns.append(Turn(position, message.get("role"), []))
-        turns[-1].blocks.extend(blocks_of(message))
+        turns[-1].blocks.extend(blocks_in(message))
     return turns
 
 
@@ -122,7 +116,7 @@ def _content_problems(turn: Turn, call_ids: set[str]) -> Iterator[str]:
         if not re.fullmatch(r"[a-zA-Z0-9_-]+", str(call["id"])):
             yield "tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'"
         call_ids.add(str(call["id"]))
-    results = list(map(blocks_of, _of_type(blocks, "tool_result")))
+    results = list(map(blocks_in, _of_type(blocks, "tool_result")))
     for content in results:
         if 0 < len(_of_type(content, "search_result")) < len(content):
             yield "if any block in a tool_result is a search_result, all must be"
@@ -205,11 +199,11 @@ class SentThinking:
         if opening and opening[0].get("type") not in THINKING_TYPES:
             self._called_without_thinking.update(str(block.get("id")) for block in reply)
 
-    def validation_error(self, request: Json) -> str | None:
+    def problem(self, request: Json) -> str | None:
         turns = turns_of(request)
         binds = bool(_BINDING_MODELS.search(str(request.get("model"))))
         for thought in _thoughts(request, turns):
-            if problem := self._problem(thought, binds):
+            if problem := self._problem_with(thought, binds):
                 return f"messages.{thought.position}: {problem}"
         if as_object(request.get("thinking")).get("type") == "enabled":
             turn = _turn_being_continued(turns)
@@ -217,7 +211,7 @@ class SentThinking:
                 return f"messages.{turn.position}: a turn that goes on must start with thinking"
         return None
 
-    def _problem(self, thought: _Thought, binds: bool) -> str | None:
+    def _problem_with(self, thought: _Thought, binds: bool) -> str | None:
         if not thought.signature:
             return None if self.takes_unsigned else "a thinking block must have its signature"
         if thought.signature not in self._known:
