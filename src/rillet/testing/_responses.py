@@ -64,7 +64,7 @@ class RenderedReply:
         self.blocks = [part.block for part in self._parts]
         self.rest: list[_Streamed] = []
         """If the reply has met its `limit`: the part that was cut, and those after it."""
-        self._cut_at = 0
+        self._cut_at: int = 0
         self.token: str | None = None
         self._header = {
             "id": f"msg_fake_{number}",
@@ -107,7 +107,7 @@ class RenderedReply:
     def events(self) -> Iterator[tuple[Json, str]]:
         """Each event, and the text, thinking or tool input that it adds."""
         usage = self._usage | {"output_tokens": 1}
-        start = {**self._header, "content": [], "stop_reason": None, "usage": usage}
+        start: Json = {**self._header, "content": [], "stop_reason": None, "usage": usage}
         yield {"type": "message_start", "message": start}, ""
         for index, (block, emptied, delta_type, field, whole) in enumerate(self._parts):
             at = {"index": index}
