@@ -19,9 +19,8 @@ import httpx2
 import rillet
 
 from .._http.connections import Connections
-from .._types.message import ModelInfo
+from .._json import Json
 from .errors import CommandError, ExitCode, cause
-from .inputs import Json
 
 _PROMPTS = (
     "Explain in three paragraphs how a river shapes its valley.",
@@ -62,6 +61,7 @@ _TURNED_DOWN = ("continuation_rejected", "status_400", "status_413", "status_422
 
 Status = Literal["ok", "warning", "failed", "unknown"]
 Cut = Literal["text", "call", "prefill"]
+Verdict = Literal["continued", "missed", "not_counted"]
 
 
 class Finding(NamedTuple):
@@ -71,7 +71,7 @@ class Finding(NamedTuple):
 
 class Check(NamedTuple):
     name: str
-    run: Callable[[], None]
+    run: Callable[[], Finding | None]
     requests: int
     """The most that it sends, apart from retries."""
     request: Json | None = None
@@ -83,11 +83,9 @@ class Wire:
 
     def __init__(self, base_url: str) -> None:
         self.sent = self.limit = 0
-        self.on_request: Callable[[], None] = lambda: None
         self.ran_out = self.cuts_next_read = False
-        self.client = (
-            Connections(httpx2.Client, base_url, True, httpx2.Client.close).take(True).client
-        )
+        connections = Connections(httpx2.Client, base_url, True, httpx2.Client.close)
+        self.client = connections.take(True).client
         self.client.event_hooks = {"request": [self._count], "response": [self._wrap]}
 
     def _count(self, _: httpx2.Request) -> None:
@@ -95,7 +93,6 @@ class Wire:
         if self.ran_out:
             raise PermissionError
         self.sent += 1
-        self.on_request()
 
     def _wrap(self, response: httpx2.Response) -> None:
         assert isinstance(response.stream, httpx2.SyncByteStream)
@@ -119,17 +116,6 @@ class _CuttableBody(httpx2.SyncByteStream):
 
 
 @dataclass
-class Tally:
-    continued: int = 0
-    missed: int = 0
-    not_counted: int = 0
-
-    @property
-    def is_poor(self) -> bool:
-        return self.missed > self.continued
-
-
-@dataclass
 class Checkup:
     client: rillet.Client
     wire: Wire
@@ -141,7 +127,7 @@ class Checkup:
     settings: Json = field(default_factory=dict)
     """The recommended ones, where they differ from the defaults."""
     departures: dict[str, str] = field(default_factory=dict)
-    tallies: dict[Cut, Tally] = field(default_factory=dict)
+    tallies: dict[Cut, dict[Verdict, int]] = field(default_factory=dict)
     attempts: list[rillet.Attempt] = field(default_factory=list)
     _answered_as: object = None
 
@@ -160,15 +146,22 @@ class Checkup:
 
     def run(self, check: Check) -> None:
         """Raises what kept the check from finishing, which is then its finding too."""
+        name = check.name
         try:
-            check.run()
+            if finding := check.run():
+                self.findings[name] = finding
         except rillet.Error as error:
             if self.wire.ran_out:
-                self.findings[check.name] = Finding("failed", "Retries used up its requests.")
-                problem = f"Retries used up the requests for the {check.name} check."
+                self.findings[name] = Finding("failed", "Retries used up its requests.")
+                problem = f"Retries used up the requests for the {name} check."
                 raise CommandError(problem, ExitCode.FAILED) from None
-            self.findings[check.name] = Finding("failed", f"It ended in {_name_of(error)}.")
-            raise
+            if name == "model" or not isinstance(error, _REFUSED):
+                self.findings[name] = Finding("failed", f"It ended in {_name_of(error)}.")
+                raise
+            self.show(f"{name}: {cause(error)}")
+            self.findings[name] = Finding("warning", "The server refused the request.")
+            if name == "cache" and "cache" in error.cause.lower():
+                self.settings["cache_control"] = None
         finally:
             if self.departures:
                 self.findings["protocol"] = Finding("warning", " ".join(self.departures.values()))
@@ -217,9 +210,9 @@ class Checkup:
         if not message.text.strip():
             advice = " Raise --max-tokens." if message.stop_reason == "max_tokens" else ""
             self.findings["model"] = Finding("warning", f"The model wrote no text.{advice}")
-        count = f"{pieces.total()} characters came in {len(pieces)} piece"
-        count += "" if len(pieces) == 1 else "s"
-        if pieces.total() > len(pieces) * _LARGE_PIECE:
+        size = pieces.total() // max(len(pieces), 1)
+        count = f"{pieces.total()} characters came in pieces of {size} on average"
+        if size > _LARGE_PIECE:
             finding = Finding("warning", f"It is buffered on the way: {count}.")
             self.settings["timeout"] = 900  # such a server is silent while the model writes
         elif len(pieces) > 3:
@@ -229,78 +222,59 @@ class Checkup:
         self.findings["stream"] = finding
         self.findings["protocol"] = Finding("ok", "The server kept to it.")
 
-    def _check_retirement(self) -> None:
+    def _check_retirement(self) -> Finding:
+        client = self.client.with_options(max_retries=0)
         try:
-            models = self.client.with_options(max_retries=0).models.list(
-                extra_query={"limit": 1000}
-            )
+            models = client.models.list(extra_query={"limit": 1000})
         except rillet.Error as error:
-            finding = Finding("unknown", f"The server gave no list of models ({_name_of(error)}).")
-        else:
-            # An alias is answered under the id that is listed.
-            names = (self.model, self._answered_as, f"{self.model}:latest")
-            finding = _retirement(next((model for model in models if model.id in names), None))
-        self.findings["retirement"] = finding
+            return Finding("unknown", f"The server gave no list of models ({_name_of(error)}).")
+        # An alias is answered under the id that is listed.
+        names = (self.model, self._answered_as, f"{self.model}:latest")
+        if (model := next((model for model in models if model.id in names), None)) is None:
+            return Finding("unknown", "The model is not in the server's list.")
+        is_ending = model.lifecycle in ("deprecated", "retired")
+        fact = f"The model is {model.lifecycle}." if is_ending else "The list gives no date for it."
+        with suppress(ValueError):
+            day = date.fromisoformat(str(model.retires_at)[:10])
+            is_ending |= day - date.today() < _SOON
+            fact = f"The model's date of retirement is {day}."
+        return Finding("warning", f"{fact} Move to another.") if is_ending else Finding("ok", fact)
 
-    def _check_tool(self) -> None:
-        try:
-            calls = self._answer(self._call_request(0)).tool_calls
-        except _REFUSED as error:
-            self._note_refusal("tool", "a request with a tool", error)
-            return
+    def _check_tool(self) -> Finding:
+        calls = self._answer(self._call_request(0)).tool_calls
         sound = [call for call in calls if call.status == "complete" and call.name == _TOOL["name"]]
         if any("path" in (call.input or {}) for call in sound):
-            self.findings["tool"] = Finding("ok", "The model made a call, which arrived whole.")
-        else:
-            problem = "a call that cannot be run" if calls else "no call"
-            self.findings["tool"] = Finding("warning", f"The model made {problem}.")
+            return Finding("ok", "The model made a call, which arrived whole.")
+        problem = "a call that cannot be run" if calls else "no call"
+        return Finding("warning", f"The model made {problem}.")
 
-    def _check_cache(self) -> None:
-        try:
-            self._answer(self._cache_request())
-            read = self._answer(self._cache_request()).usage.cache_read_input_tokens
-        except _REFUSED as error:
-            self._note_refusal("cache", "a long prompt with a cache mark", error)
-            if "cache" in error.cause.lower():
-                self.settings["cache_control"] = None
-            return
+    def _check_cache(self) -> Finding:
+        self._answer(self._cache_request())
+        read = self._answer(self._cache_request()).usage.cache_read_input_tokens
         if isinstance(read, int) and read > 0:
-            self.findings["cache"] = Finding("ok", f"A repeated prompt read {read} tokens from it.")
-        else:
-            self.findings["cache"] = Finding(
-                "warning", "No hit was reported for a repeated prompt."
-            )
+            return Finding("ok", f"A repeated prompt read {read} tokens from it.")
+        return Finding("warning", "No hit was reported for a repeated prompt.")
 
-    def _note_refusal(self, name: str, what: str, error: rillet.Error) -> None:
-        self.show(f"{name}: {cause(error)}")
-        self.findings[name] = Finding("warning", f"The server refused {what}.")
-
-    def _check_cuts(self, cut: Cut, trials: int) -> None:
-        if cut == "call" and self.findings.get("tool", Finding("ok", "")).status != "ok":
-            self.findings[cut] = Finding("unknown", "Not tried, for want of a call to cut.")
-            return
-        if cut == "prefill" and not self.tallies.get("text", Tally()).is_poor:
-            return
-        tally = self.tallies[cut] = Tally()
+    def _check_cuts(self, cut: Cut, trials: int) -> Finding | None:
+        if cut == "call" and "tool" in self.findings and self.findings["tool"].status != "ok":
+            return Finding("unknown", "Not tried, for want of a call to cut.")
+        if cut == "prefill" and "recovery" not in self.settings:
+            return None
+        tally = self.tallies[cut] = {"continued": 0, "missed": 0, "not_counted": 0}
         for number in range(trials):
-            try:
-                has_continued, detail = self._trial(cut, number)
-            except _REFUSED as error:
-                tally.missed += 1
-                self._note_refusal(cut, "prefill" if cut == "prefill" else "the request", error)
-                break
-            tally.continued += has_continued is True
-            tally.missed += has_continued is False
-            tally.not_counted += has_continued is None
-            verdict = {True: "continued", False: "missed", None: "not counted"}[has_continued]
-            self.show(f"{cut} {number + 1}, {verdict}: {detail}")
-            self.findings[cut] = _finding_for(cut, tally)
-        if cut != "call" and self.tallies["text"].is_poor:
-            takes_prefill = cut == "prefill" and tally.continued and not tally.is_poor
-            self.settings["recovery"] = "prefill" if takes_prefill else "restart"
+            verdict, detail = self._trial(cut, number)
+            tally[verdict] += 1
+            self.show(f"{cut} {number + 1}, {verdict.replace('_', ' ')}: {detail}")
+            self.findings[cut] = _finding_for(cut, tally)  # so far, in case of Ctrl-C
+        is_poor = tally["missed"] > tally["continued"]
+        if cut == "text" and is_poor:
+            self.settings["recovery"] = "restart"
+        elif cut == "prefill" and tally["continued"] and not is_poor:
+            self.settings["recovery"] = "prefill"
+        return self.findings[cut]
 
-    def _trial(self, cut: Cut, number: int) -> tuple[bool | None, str]:
-        """Whether the model went on, if the trial counts, and the join or the reason.
+    def _trial(self, cut: Cut, number: int) -> tuple[Verdict, str]:
+        """Whether the model went on, and the join or the reason.
 
         It leaves as soon as that is known, so that it pays for no more.
         """
@@ -315,13 +289,11 @@ class Checkup:
         with closing(self._events(stream)) as events:
             for event in events:
                 if event.type == "retry" and is_cut and _last_outcome(stream) in _TURNED_DOWN:
-                    if isinstance(event.error, _REFUSED):
-                        raise event.error
-                    return False, cause(event.error)
+                    return "missed", cause(event.error)
                 if event.type == "retry":
                     is_cut |= self.wire.cuts_next_read
                 elif event.type == "rewind" and is_cut and cut != "call":
-                    return None, "the text had no end that could be quoted"
+                    return "not_counted", "the text had no end that could be quoted"
                 elif is_cut:
                     after += _piece(event, cut)
                     if cut != "call" and len(after) >= _SHOWN_CHARACTERS:
@@ -331,12 +303,13 @@ class Checkup:
                     # Calls with no text before them are restarted, which tests nothing.
                     self.wire.cuts_next_read = is_place and bool(stream.snapshot.text.strip())
         if not is_cut:
-            return None, "the answer gave no place for a cut"
+            return "not_counted", "the answer gave no place for a cut"
         if stream.snapshot.stop_reason == "refusal":
-            return False, "the model refused to go on"
+            return "missed", "the model refused to go on"
         # A server that ignores a prefill begins a new answer, which shows in mid-sentence.
         goes_on = cut != "prefill" or bool(re.match(r" ?[a-z0-9]|[,.;:'’-]| [A-Z(]", after))
-        return goes_on, f"{before[-_SHOWN_CHARACTERS:]!r} + {after[:_SHOWN_CHARACTERS]!r}"
+        join = f"{before[-_SHOWN_CHARACTERS:]!r} + {after[:_SHOWN_CHARACTERS]!r}"
+        return "continued" if goes_on else "missed", join
 
 
 def _is_mid_sentence(text: str, last_piece: str, cut: Cut) -> bool:
@@ -356,27 +329,13 @@ def _piece(event: rillet.Event, cut: Cut) -> str:
     return str(getattr(event.delta, "partial_json" if cut == "call" else "text", None) or "")
 
 
-def _finding_for(cut: Cut, tally: Tally) -> Finding:
-    if not (counted := tally.continued + tally.missed):
+def _finding_for(cut: Cut, tally: dict[Verdict, int]) -> Finding:
+    if not (counted := tally["continued"] + tally["missed"]):
         return Finding("unknown", "No answer gave a place for a cut.")
     did = {"text": "continued a cut text", "call": "made a cut call again"}
     what = did.get(cut, "continued from a prefill")
-    status: Status = "warning" if tally.missed else "ok"
-    return Finding(status, f"The model {what} {tally.continued} of {counted} times.")
-
-
-def _retirement(model: ModelInfo | None) -> Finding:
-    if model is None:
-        return Finding("unknown", "The model is not in the server's list.")
-    is_deprecated = model.lifecycle in ("deprecated", "retired")
-    with suppress(ValueError):
-        day = date.fromisoformat(str(model.retires_at)[:10])
-        if is_deprecated or day - date.today() < _SOON:
-            return Finding("warning", f"The model's date of retirement is {day}. Move to another.")
-        return Finding("ok", f"The model's date of retirement is {day}.")
-    if is_deprecated:
-        return Finding("warning", f"The model is {model.lifecycle}. Move to another.")
-    return Finding("ok", "The server's list gives no date for it.")
+    status: Status = "warning" if tally["missed"] else "ok"
+    return Finding(status, f"The model {what} {tally['continued']} of {counted} times.")
 
 
 def _name_of(error: rillet.Error) -> str:

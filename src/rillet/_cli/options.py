@@ -4,14 +4,16 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import click
 
 import rillet
 
+from .._json import Json, as_object
+from .._options import Hold, Recovery
 from .errors import CommandError
-from .inputs import Json, argument_text, checked_request, json_or_text, read_object
+from .inputs import argument_text, checked_request, json_or_text, read_object
 from .read_tool import MAX_FILE_BYTES
 
 DEFAULT_MODEL = "claude-sonnet-4-6"
@@ -20,18 +22,10 @@ DEFAULT_MAX_TOKENS = 8192
 # Models from 4.6 on decide for themselves how long to think. Earlier ones need a budget.
 _NEEDS_THINKING_BUDGET = re.compile(r"(?:haiku|sonnet|opus)-4-5")
 _LEAST_THINKING_BUDGET = 1024
-_CONFLICTS = [
-    ("--json", "--events"),
-    ("--no-stream", "--events"),
-    ("--no-stream", "--read"),
-    ("--record -", "--json"),
-    ("--record -", "--events"),
-    ("--continue", "--conversation"),
-    ("--continue", "--resume"),
-    ("--resume", "--conversation"),
-]
 
+Platform = Literal["bedrock", "vertex", "foundry"]
 Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -55,9 +49,9 @@ class Options:
     record: str | None = None
     no_stream: bool = False
     no_stdin: bool = False
-    recovery: Literal["continue", "prefill", "restart", "off"] = "continue"
-    hold: Literal["auto", "all", "nothing"] = "auto"
-    platform: Literal["bedrock", "vertex", "foundry"] | None = None
+    recovery: Recovery = "continue"
+    hold: Hold = "auto"
+    platform: Platform | None = None
     failover: tuple[str, ...] = ()
     base_url: str | None = None
     max_retries: int | None = None
@@ -75,19 +69,19 @@ class Options:
             raise CommandError("--conversation needs a file that it can save to, so not -.")
         if any("" in field.split(".") for field, _ in self.option):
             raise CommandError("-o needs the name of a field, such as top_k or metadata.user_id.")
-        given = {
-            "--json": self.json,
-            "--events": self.events,
-            "--no-stream": not self.streams,
-            "--read": self.read,
-            "--record -": self.record == "-",
-            "--continue": self.continue_last,
-            "--resume": self.resume is not None,
-            "--conversation": self.conversation,
-        }
-        for first, second in _CONFLICTS:
-            if given[first] and given[second]:
-                raise CommandError(f"{first} and {second} cannot be used together.")
+        rivals: list[dict[str, object]] = [
+            {"--json": self.json, "--events": self.events, "--record -": self.record == "-"},
+            {"--no-stream": not self.streams, "--events": self.events},
+            {"--no-stream": not self.streams, "--read": self.read},
+            {
+                "-c": self.continue_last,
+                "--resume": self.resume,
+                "--conversation": self.conversation,
+            },
+        ]
+        for group in rivals:
+            if len(given := [name for name, value in group.items() if value]) > 1:
+                raise CommandError(f"{' and '.join(given)} cannot be used together.")
 
     @property
     def streams(self) -> bool:
@@ -125,7 +119,11 @@ def routes_to(models: Sequence[str]) -> list[rillet.Route]:
 
 def request_body(options: Options, saved: Json, request: Json) -> Json:
     """Each of these beats the one before: the defaults, `saved`, `request`, -o, other options."""
-    body = _merged(saved, request) if request else saved
+    # The request's messages follow the saved ones, unless the conversation began with them.
+    history, more = saved.get("messages", []), request.get("messages", [])
+    body = (
+        saved | request | {"messages": history if history[: len(more)] == more else history + more}
+    )
     for field, text in options.option:
         value = argument_text(text, f"The value of -o {field}")
         body = _with_field(body, field, json_or_text(value), remove=not value)
@@ -146,19 +144,11 @@ def request_body(options: Options, saved: Json, request: Json) -> Json:
     return checked_request(body, "The result of -o")
 
 
-def _merged(saved: Json, request: Json) -> Json:
-    """The request's messages follow the saved ones, unless the conversation began with them."""
-    history, more = saved.get("messages", []), request.get("messages", [])
-    messages = history if history[: len(more)] == more else history + more
-    return saved | request | {"messages": messages}
-
-
 def _with_field(body: Json, path: str, value: object, *, remove: bool = False) -> Json:
     """A copy of `body`. Dots in `path` lead into nested objects."""
     name, _, rest = path.partition(".")
     if rest:
-        inner = body[name] if isinstance(body.get(name), dict) else {}
-        value = _with_field(inner, rest, value, remove=remove)
+        value = _with_field(as_object(body.get(name)), rest, value, remove=remove)
         remove = not value
     if remove:
         return {key: other for key, other in body.items() if key != name}
@@ -182,7 +172,7 @@ class _Option(click.Option):
         return {}
 
 
-def _group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def _group(*options: Decorator) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -195,8 +185,22 @@ def flag(*names: str, help: str) -> Callable[[Command], Command]:
     return click.option(*names, is_flag=True, help=help)
 
 
-def valued(names: str, metavar: str, help: str, **settings: Any) -> Callable[[Any], Any]:
+def valued(names: str, metavar: str, help: str, **settings: Any) -> Decorator:
+    help += f" Default: {settings['default']}." if "default" in settings else ""
     return click.option(*names.split(), cls=_Option, metavar=metavar, help=help, **settings)
+
+
+def number(name: str, help: str, least: int = 1, most: int | None = None, **more: Any) -> Decorator:
+    return valued(name, "N", help, type=click.IntRange(least, most), **more)
+
+
+def choice(name: str, choices: Sequence[str], help: str, **more: Any) -> Decorator:
+    among = click.Choice(choices, case_sensitive=False)
+    return valued(name, "NAME", f"{help}: {', '.join(choices)}.", type=among, **more)
+
+
+def _file(names: str, help: str, metavar: str = "FILE", **more: Any) -> Decorator:
+    return valued(names, metavar, help, type=PATH, **more)
 
 
 model_option = valued(
@@ -205,14 +209,9 @@ model_option = valued(
 request_options = _group(
     model_option,
     valued("-s --system", "TEXT", "The system prompt."),
-    valued(
-        "--max-tokens",
-        "N",
-        f"The most tokens that the answer may have. Default: {DEFAULT_MAX_TOKENS}.",
-        type=click.IntRange(min=1),
-    ),
+    number("--max-tokens", f"The most tokens for the answer. Default: {DEFAULT_MAX_TOKENS}."),
     flag("--thinking", help="Let the model think first. The thinking is shown on stderr."),
-    valued("--schema", "FILE", "Ask for JSON that fits the JSON Schema in FILE.", type=PATH),
+    _file("--schema", "Ask for JSON that fits the JSON Schema in FILE."),
     valued(
         "-o --option",
         "FIELD VALUE",
@@ -220,38 +219,17 @@ request_options = _group(
         nargs=2,
         multiple=True,
     ),
-    valued("--request", "FILE", "Take request fields from the JSON object in FILE.", type=PATH),
-    valued("-a --attach", "FILE", "Send a text, image or PDF file.", type=PATH, multiple=True),
-    valued(
-        "--read",
-        "DIR",
-        f"Let the model read files in DIR, up to {MAX_FILE_BYTES >> 10} KiB each.",
-        type=PATH,
-    ),
+    _file("--request", "Take request fields from the JSON object in FILE."),
+    _file("-a --attach", "Send a text, image or PDF file.", multiple=True),
+    _file("--read", f"Let the model read files of up to {MAX_FILE_BYTES >> 10} KiB in DIR.", "DIR"),
     flag("-c", "--continue", "continue_last", help="Go on from this terminal's last answer."),
     valued("--resume", "ID", "Continue the conversation that has this id in `rillet history`."),
     flag("--no-history", help="Do not store this conversation."),
-    valued(
-        "--conversation", "FILE", "Continue the conversation in FILE, and save to it.", type=PATH
-    ),
-    valued(
-        "--record", "FILE", "Save the responses for `rillet replay`. Use - for stdout.", type=PATH
-    ),
+    _file("--conversation", "Continue the conversation in FILE, and save to it."),
+    _file("--record", "Save the responses for `rillet replay`. Use - for stdout."),
     flag("--no-stream", help="Ask for the answer in one piece."),
-    valued(
-        "--recovery",
-        "MODE",
-        "What to do when an answer is cut off: continue (default), prefill, restart or off.",
-        type=click.Choice(["continue", "prefill", "restart", "off"]),
-        default="continue",
-    ),
-    valued(
-        "--hold",
-        "MODE",
-        "With `all`, print the answer only once it is whole. Default: auto.",
-        type=click.Choice(["auto", "all", "nothing"]),
-        default="auto",
-    ),
+    choice("--recovery", get_args(Recovery), "What to do if an answer is cut", default="continue"),
+    choice("--hold", get_args(Hold), "How much to hold until the answer is whole", default="auto"),
     valued(
         "--failover",
         "MODEL",
@@ -260,21 +238,11 @@ request_options = _group(
     ),
 )
 endpoint_options = _group(
-    valued(
-        "--platform",
-        "NAME",
-        "Go through bedrock, vertex or foundry, as its environment variables describe.",
-        type=click.Choice(["bedrock", "vertex", "foundry"], case_sensitive=False),
-    ),
+    choice("--platform", get_args(Platform), "Go through a cloud, as its variables describe"),
     valued(
         "--base-url", "URL", "The server to ask. Default: $ANTHROPIC_BASE_URL, or Anthropic's API."
     ),
-    valued(
-        "--max-retries",
-        "N",
-        "How many times to retry after consecutive failures. Default: 3.",
-        type=click.IntRange(min=0),
-    ),
+    number("--max-retries", "How many times to retry after consecutive failures. Default: 3.", 0),
     valued(
         "--timeout",
         "SECONDS",

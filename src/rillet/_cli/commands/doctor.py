@@ -4,7 +4,6 @@ import json
 import math
 import re
 import sys
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,7 +14,7 @@ from ..._types.message import total_cost
 from ..._types.prices import price
 from ..display import Display, one_line, say, write_stderr
 from ..errors import CommandError, ExitCode, exit_code, sentence
-from ..options import Options, endpoint_options, flag, model_option, request_body, valued
+from ..options import Options, choice, endpoint_options, flag, model_option, number, request_body
 from ..reporter import usage_line
 from ..signals import waking_on_signals
 
@@ -31,27 +30,9 @@ _BYTES_PER_TOKEN = 3
 
 @click.command()
 @model_option
-@valued(
-    "--trials",
-    "N",
-    "Cut N answers in their text, and half as many in a call. Default: 6.",
-    type=click.IntRange(0, 1000),
-    default=6,
-)
-@valued(
-    "--max-tokens",
-    "N",
-    "The most tokens for an answer. One with a call gets twice as many. Default: 400.",
-    type=click.IntRange(min=1),
-    default=400,
-)
-@valued(
-    "--skip",
-    "CHECK",
-    f"Leave out a check: {', '.join(_OPTIONAL)}. May be repeated.",
-    type=click.Choice(_OPTIONAL),
-    multiple=True,
-)
+@number("--trials", "Cut N answers in their text, and half as many in a call.", 0, 1000, default=6)
+@number("--max-tokens", "The most tokens for an answer; twice that with a call.", default=400)
+@choice("--skip", _OPTIONAL, "Leave out a check, or several if repeated", multiple=True)
 @flag("-y", "--yes", help="Send the requests without asking.")
 @flag("--json", help="Print the report as JSON, with no key and no host in it.")
 @endpoint_options
@@ -97,7 +78,7 @@ def _announce(checkup: "Checkup", checks: "list[Check]", options: Options) -> No
     most = f"{sum(tokens) + retries * max(tokens):,} tokens"
     if known := [amount for amount in prices if amount is not None]:
         cents = math.ceil((sum(known) + retries * max(known)) * 100)
-        most += f", which cost ${Decimal(cents) / 100:.2f} at list prices."
+        most += f", which cost ${cents / 100:.2f} at list prices."
     else:
         most += ". Their price is not known; rillet's extra `cost` has those of Claude's models."
     say(
@@ -123,7 +104,7 @@ def _run(checkup: "Checkup", checks: "list[Check]") -> ExitCode:
     with Progress(console=console, transient=True, disable=not console.is_interactive) as progress:
         task, done = progress.add_task("", total=sum(check.requests for check in checks)), 0
         checkup.show = lambda line: console.print(one_line(line))
-        wire.on_request = lambda: progress.advance(task)
+        wire.client.event_hooks["request"].append(lambda _: progress.advance(task))
         for check in checks:
             progress.update(task, description=check.name, completed=done)
             wire.limit, done = wire.sent + check.requests + spare, done + check.requests
@@ -153,7 +134,7 @@ def _report(checkup: "Checkup", options: Options, is_complete: bool) -> None:
             "cost": None if cost is None else float(round(cost, 4)),
             "checks": {name: finding._asdict() for name, finding in checkup.findings.items()},
             "departures": list(checkup.departures),
-            "cuts": {cut: vars(tally) for cut, tally in checkup.tallies.items()},
+            "cuts": checkup.tallies,
             "recommended": checkup.settings,
         }
         Display().json(report, spread=True)
