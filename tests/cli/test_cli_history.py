@@ -215,7 +215,7 @@ def test_what_another_terminal_adds_is_neither_sent_nor_replaced(root, monkeypat
     second.load(first.id)
     second.save(body("one", "ONE", "theirs", "THEIRS"))
     again = in_terminal(root, monkeypatch, "first")
-    assert again.load_last() == (body("one", "ONE"), True)
+    assert again.load_last() == body("one", "ONE")
     again.save(body("one", "ONE", "mine", "MINE"))
     assert [said[2] for said in stored(root)] == ["mine", "theirs"]
 
@@ -242,7 +242,7 @@ def test_busy_scripts_cost_no_terminal_its_conversation(root, monkeypatch):
     (mine := in_terminal(root, monkeypatch, "mine")).save(body("one"))
     for job in range(250):
         in_terminal(root, monkeypatch, job).mark_unstored()
-    assert mine.load_last() == (body("one"), True)
+    assert mine.load_last() == body("one")
     assert len(list((root / "terminals").iterdir())) == 201
 
 
@@ -274,7 +274,7 @@ def test_the_released_file_is_taken_in_once_and_whole(root, name):
 def test_after_an_upgrade_c_says_what_it_goes_on_from_and_only_once(server, run, on_terminal, root):
     file = released_file(root, "conversation-with-stale-thinking")
     before = json.loads(file.read_bytes())
-    assert 'goes on from "Name a river"' in run("-c", "why?").stderr
+    assert "which an earlier release of rillet stored" in run("-c", "why?").stderr
     after = json.loads(file.read_bytes())
     assert after | {"messages": after["messages"][:-2]} == before
     assert stored(root) == [[*last_sent(server), "WHY?"]]

@@ -5,22 +5,22 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from itertools import takewhile
 
 import rillet
 
+from .._core.spec import blocks_in
+from .._json import Json
+from .._types.blocks import THINKING_TYPES
+from .._types.message import DISCARDED
 from .display import one_line, say, strip_controls
 from .errors import CommandError
-from .inputs import Json, attachment, checked_request, name_of, read_object
+from .inputs import attachment, checked_request, name_of, read_object
 from .options import Options, request_body
 from .read_tool import is_read_tool, read_tool
 from .storage import ConversationFile, History, open_history
 
 # The one field of a saved file that is not the API's. Most files do not need it.
 _THINKING_FROM = "rillet_thinking_from"
-# The API's advice is to discard these, and a refused turn draws more refusals.
-_NOT_KEPT = ("refusal", "schema_enforcement_failed")
-_THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 
@@ -30,8 +30,10 @@ class Conversation:
         self.file = ConversationFile(options.conversation) if options.conversation else None
         is_stored = options.continue_last or options.resume is not None
         saved = self.file.load() if self.file else {}
-        if is_stored:
-            saved = _from_history(self._stored, options.resume)
+        if options.resume is not None:
+            saved = self._stored.load(options.resume)
+        elif options.continue_last:
+            saved = self._stored.load_last()
         path = options.request
         request = checked_request(read_object(path), name_of(path)) if path else {}
         self.tool = read_tool(options.read) if options.read else None
@@ -68,7 +70,7 @@ class Conversation:
                 "is_error": True,
             }
             for message in self.history[-1:]
-            for block in _blocks_of(message)
+            for block in blocks_in(message)
             if block.get("type") == "tool_use"
         ] + self.attachments
         if blocks and text.strip():
@@ -101,9 +103,11 @@ class Conversation:
     ) -> None:
         """`history` is `asked` and any finished tool turns, which may include `last`."""
         said_something = last.text.strip() or (last.stop_reason and last.tool_calls)
-        if said_something and last.stop_reason not in _NOT_KEPT:
+        if said_something and last.stop_reason not in DISCARDED:
             turn = last.to_param()
-            if not any(_ends_with(kept, turn) for kept in history[len(asked) :][-2:]):
+            # A turn that the server paused is kept as one, made of several messages.
+            ends = [kept["content"][-len(turn["content"]) :] for kept in history[len(asked) :][-2:]]
+            if turn["content"] not in ends:
                 history = [*history, turn]
         if len(history) > len(asked):  # otherwise the question can be asked again
             self._thinking_from = min(self._thinking_from, len(asked))
@@ -115,21 +119,15 @@ class Conversation:
     def replace_history(self, messages: list[Json], warn: Callable[[str], None] = say) -> None:
         self.body["messages"] = messages
         self._thinking_from = min(self._thinking_from, len(messages))
-        if self._is_remembered:
-            try:
-                self._remember(warn)
-            except CommandError as error:
-                self._is_remembered = False
-                warn(str(error))
+        try:
+            if self._is_remembered:
+                self._stored.save(self._saved_form(), self.file.known if self.file else b"", warn)
+                self._is_marked = True
+        except CommandError as error:
+            self._is_remembered = False
+            warn(str(error))
         if self.file:
             self.file.save(self._saved_form())
-
-    def _remember(self, warn: Callable[[str], None]) -> None:
-        before = self._stored.id
-        self._stored.save(self._saved_form(), self.file.known if self.file else b"")
-        self._is_marked = True
-        if before not in (None, now := self._stored.id):
-            warn(f"Another run has changed conversation {before}, so this one is stored as {now}.")
 
     def start_over(self) -> None:
         """Forget the messages. Their file is left as it is, and is no longer saved to."""
@@ -149,21 +147,10 @@ class Conversation:
         self.file = file
 
     def _saved_form(self) -> Json:
-        if _has_thinking(self.history[: self._thinking_from]):
+        stale = self.history[: self._thinking_from]
+        if any(_is_thinking(block) for message in stale for block in blocks_in(message)):
             return self.body | {_THINKING_FROM: self._thinking_from}
         return self.body
-
-
-def _from_history(stored: History, id: str | None) -> Json:
-    if id is not None:
-        return stored.load(id)
-    saved, is_this_terminals = stored.load_last()
-    if not saved.get("messages"):
-        say("There is no earlier conversation, so this is a new one.")
-    elif not is_this_terminals:
-        question = first_question(saved.get("messages", []))
-        say(f'This goes on from "{question}", which an earlier release of rillet stored.')
-    return saved
 
 
 def _signed_part(body: Json) -> list[object]:
@@ -183,25 +170,13 @@ def _with_tool(body: Json, tool: "rillet.Tool[..., str] | None") -> Json:
     return body | {"tools": tools} if tools else body
 
 
-def _ends_with(turn: Json, part: Json) -> bool:
-    """A turn that the server paused is kept as one, made of several messages."""
-    return bool(turn["content"][-len(part["content"]) :] == part["content"])
-
-
-def _blocks_of(message: Json) -> list[Json]:
-    content = message["content"]
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    return [block for block in content if isinstance(block, dict)]
-
-
 def texts_of(message: Json) -> list[str]:
-    return [str(block.get("text")) for block in _blocks_of(message) if block.get("type") == "text"]
+    return [str(block.get("text")) for block in blocks_in(message) if block.get("type") == "text"]
 
 
 def is_question(message: Json) -> bool:
     """Whether the user wrote it. Tool results have the user's role too."""
-    kinds = {str(block.get("type")) for block in _blocks_of(message)}
+    kinds = {str(block.get("type")) for block in blocks_in(message)}
     return message["role"] == "user" and kinds != {"tool_result"}
 
 
@@ -219,35 +194,24 @@ def last_question(messages: list[Json]) -> int | None:
     return max((at for at, message in enumerate(messages) if is_question(message)), default=None)
 
 
-def _has_thinking(messages: list[Json]) -> bool:
-    return any(_is_thinking(block) for message in messages for block in _blocks_of(message))
-
-
 def sendable(messages: list[Json], thinking_from: int) -> list[Json]:
     """`messages` without the blocks that the API would refuse. The last message stays as it is.
 
     Those are the thinking before message `thinking_from`, and any server call that still had no
     result when the user asked something else.
     """
-    answered = {str(block.get("tool_use_id")) for turn in messages for block in _blocks_of(turn)}
-    question = last_question(messages) or 0
-
-    def is_abandoned(block: Json) -> bool:
-        return block.get("type") in _SERVER_CALLS and str(block.get("id")) not in answered
-
-    sent = []
+    answered = {str(block.get("tool_use_id")) for turn in messages for block in blocks_in(turn)}
+    question, sent = last_question(messages) or 0, []
     for at, message in enumerate(messages[:-1]):
-        kept = blocks = _blocks_of(message)
-        if at < question:
-            kept = [block for block in blocks if not is_abandoned(block)]
-        if len(kept) < len(blocks):
-            # Thinking is signed over all that precedes it, and a turn may not end in thinking.
-            before = list(takewhile(lambda block: not is_abandoned(block), blocks))
-            kept = before + [block for block in kept[len(before) :] if not _is_thinking(block)]
-            while kept and _is_thinking(kept[-1]):
-                kept.pop()
-        if at < thinking_from:
-            kept = [block for block in kept if not _is_thinking(block)]
+        blocks, kept, keeps_thinking = blocks_in(message), [], at >= thinking_from
+        for block in blocks:
+            is_call = block.get("type") in _SERVER_CALLS
+            if is_call and at < question and str(block.get("id")) not in answered:
+                keeps_thinking = False  # since it is signed over all that precedes it
+            elif keeps_thinking or not _is_thinking(block):
+                kept.append(block)
+        while not keeps_thinking and kept and _is_thinking(kept[-1]):  # no turn may end in it
+            kept.pop()
         if len(kept) == len(blocks):
             sent.append(message)
         elif any(block.get("type") != "text" or str(block.get("text")).strip() for block in kept):
@@ -256,4 +220,4 @@ def sendable(messages: list[Json], thinking_from: int) -> list[Json]:
 
 
 def _is_thinking(block: Json) -> bool:
-    return block.get("type") in _THINKING
+    return block.get("type") in THINKING_TYPES

@@ -6,28 +6,25 @@ import os
 import re
 import select
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
+from functools import partial
+from io import IncrementalNewlineDecoder
 from typing import Any, NoReturn
 
 import webencodings
 
+from .._json import Json as Json
+from .._tools.results import media_type_of
 from .display import say
 from .errors import CommandError, file_errors
-
-Json = dict[str, Any]
 
 STDIN = "-"
 # The API takes no larger request, and it keeps a device such as /dev/zero from filling memory.
 MAX_INPUT_BYTES = 128 << 20
 _QUIET_STDIN_SECONDS = 2.0
-_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-    "application/pdf": rb"(?:\xef\xbb\xbf)?\s*%PDF-",
-}
+# Readers of PDF pass over these, and some programs write them.
+_PADDED_PDF = re.compile(rb"(?:\xef\xbb\xbf)?\s*%PDF-")
 _NOT_TEXT = re.compile(r".*\.(png|jpe?g|gif|webp|pdf|bmp|heic|tiff?|docx?|xlsx?|zip)", re.I)
 
 
@@ -43,9 +40,13 @@ def read_bytes(path: str) -> bytes:
     ):
         while chunk := file.read(1 << 20):
             data += chunk
-            if len(data) > MAX_INPUT_BYTES:
-                raise CommandError(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
+            _check_size(len(data), name)
     return bytes(data)
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > MAX_INPUT_BYTES:
+        raise CommandError(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
 
 
 def read_piped() -> bytes:
@@ -64,54 +65,40 @@ def read_piped() -> bytes:
 
 def read_lines() -> Iterator[str]:
     """Each line of standard input, as soon as it is there."""
-    decoder, pending = webencodings.IncrementalDecoder("utf-8", "strict"), ""
-    number, is_last = 1, False
-    while not is_last:
-        data = sys.stdin.buffer.readline(MAX_INPUT_BYTES)
-        name, is_last = f"Line {number} of standard input", not data
-        try:
-            pending += decoder.decode(data, final=is_last)
-        except UnicodeDecodeError as error:
-            if not (is_last and _ends_inside_character(error)):
-                raise CommandError(f"{name} is not UTF-8 text; save it as UTF-8.") from None
-            _warn_of_cut(name_of(STDIN))
-        if max(len(data), len(pending)) >= MAX_INPUT_BYTES:
-            raise CommandError(f"{name} is over the limit of {MAX_INPUT_BYTES >> 20} MiB.")
-        if is_last or "\n" in pending[-len(data) :]:
-            *lines, pending = (pending + "\n" if is_last else pending).split("\n")
-            for line in lines:
-                yield from _tidied(line.removesuffix("\r"), name).split("\n")
-            number += len(lines)
+    chunks, begun = iter(partial(sys.stdin.buffer.readline, MAX_INPUT_BYTES + 1), b""), ""
+    for text in _decoded(chunks, name_of(STDIN), may_be_cut=True):
+        _check_size(len(begun) + len(text), "A line of standard input")
+        *endings, rest = text.split("\n")
+        for ending in endings:
+            yield begun + ending
+            begun = ""
+        begun += rest
+    yield begun
 
 
 def decode(data: bytes, name: str, *, may_be_cut: bool = False) -> str:
+    return "".join(_decoded([data], name, may_be_cut))
+
+
+def _decoded(chunks: Iterable[bytes], name: str, may_be_cut: bool) -> Iterator[str]:
     """UTF-8, or the UTF-16 that a byte order mark announces. Line ends become line feeds."""
+    line_ends, line = IncrementalNewlineDecoder(None, translate=True), 1
     try:
-        text, _ = webencodings.decode(data, "utf-8", "strict")
+        for text in webencodings.iter_decode(chunks, "utf-8", "strict")[0]:
+            if "\0" in text:
+                raise CommandError(f"{name} is not UTF-8 text: it has NUL bytes, like binary data.")
+            line += text.count("\n")
+            yield line_ends.decode(text)
     except UnicodeDecodeError as error:
-        if not (may_be_cut and _ends_inside_character(error)):
-            line = error.object.count(b"\n", 0, error.start) + 1
+        if not (may_be_cut and error.reason in ("unexpected end of data", "truncated data")):
+            line += error.object.count(b"\n", 0, error.start)
             raise CommandError(
                 f"{name} is not {error.encoding.upper()} text "
                 f"(byte 0x{error.object[error.start]:02X} on line {line}); save it as UTF-8."
             ) from None
-        _warn_of_cut(name)
-        text, _ = webencodings.decode(data, "utf-8", "ignore")
-    return _tidied(text, name)
-
-
-def _ends_inside_character(error: UnicodeDecodeError) -> bool:
-    return error.reason in ("unexpected end of data", "truncated data")
-
-
-def _warn_of_cut(name: str) -> None:
-    say(f"{name} ends in the middle of a character, which was left out.")
-
-
-def _tidied(text: str, name: str) -> str:
-    if "\0" in text:
-        raise CommandError(f"{name} is not UTF-8 text: it has NUL bytes, as a binary file does.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        say(f"{name} ends in the middle of a character, which was left out.")
+        yield line_ends.decode(error.object[: error.start].decode(error.encoding))
+    yield line_ends.decode("", final=True)
 
 
 def prompt_text(words: tuple[str, ...], attached: tuple[str, ...]) -> str:
@@ -175,14 +162,11 @@ def _json_slip(error: json.JSONDecodeError) -> str:
 
 def media_block(data: bytes) -> Json | None:
     """The first bytes decide the kind, whatever a file's name says."""
-    for media_type, signature in _SIGNATURES.items():
-        if re.match(signature, data, re.DOTALL):
-            encoded = base64.b64encode(data).decode()
-            return {
-                "type": "image" if media_type.startswith("image/") else "document",
-                "source": {"type": "base64", "media_type": media_type, "data": encoded},
-            }
-    return None
+    media_type = "application/pdf" if _PADDED_PDF.match(data) else media_type_of(data)
+    if media_type is None:
+        return None
+    source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
+    return {"type": "image" if media_type.startswith("image/") else "document", "source": source}
 
 
 def attachment(path: str) -> Json:

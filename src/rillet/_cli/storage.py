@@ -12,14 +12,15 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from .display import json_text
+from .._json import Json
+from .display import json_text, say
 from .errors import CommandError, ExitCode, file_errors
-from .inputs import Json, checked_request, parse_object, read_bytes
+from .inputs import checked_request, parse_object, read_bytes
 
 MOST_KEPT = 200
 _ID = re.compile(r"[0-9a-f]{8}")
@@ -43,30 +44,21 @@ class ConversationFile:
             if not os.access(self.path, os.W_OK):
                 raise CommandError(f"{self.name} cannot be written: permission denied.")
             self.known = read_bytes(str(self.path))
-        body = _parse(self.known, self.name) if self.known.strip() else {}
         with file_errors(f"{self.name} cannot be written"):
             tempfile.TemporaryFile(dir=self.path.parent).close()
-        return body
+        return _parse(self.known, self.name) if self.known.strip() else {}
 
     def save(self, body: Json) -> None:
         data, path = _encode(body), self.path
-        new = path.with_stem(f"{path.stem}.{_new_id()}")
         with file_errors(f"{self.name} cannot be saved", ExitCode.FAILED), _locked(path.parent):
-            if _holds(path, data):  # it is one of the history's, which has saved it
-                self.known = data
-                return
-            _create(new, data)
-            with suppress(OSError):  # a new file stays private to its owner
-                shutil.copymode(path, new)
-            if path.exists() and not _holds(path, self.known):
-                changed, self.name, self.path, self.known = self.name, str(new), new, data
-                raise CommandError(
-                    f"{changed} was changed by another program, so the conversation is now "
-                    f"saved as {new}.",
-                    ExitCode.FAILED,
-                )
-            os.replace(new, path)
+            if not _holds(path, data):  # as it does if it is in the history, which has saved it
+                beside = path.with_stem(f"{path.stem}.{_new_id()}")
+                self.path = _save(data, path, self.known, beside)
         self.known = data
+        if self.path != path:
+            changed, self.name = f"{self.name} was changed by another program", str(self.path)
+            outcome = f"the conversation is now saved as {self.name}"
+            raise CommandError(f"{changed}, so {outcome}.", ExitCode.FAILED)
 
 
 class History:
@@ -79,9 +71,9 @@ class History:
         self._root = root
         self._folder, self._markers = root / "conversations", root / "terminals"
         self._marker = self._markers / _digest(_this_terminal())
-        self._latest = root / "last-conversation.json"
-        """A link to the latest conversation, or else an earlier release's only one."""
-        self._taken_in = self._markers / "unknown"
+        self._link = root / "last-conversation.json"
+        """To the latest conversation. If it is a file, it is an earlier release's only one."""
+        self._taken_in = root / "taken-in"
         """Names that one, whose terminal nobody knows, until another answer is stored."""
         self.id: str | None = None
         """Of the conversation that this run saves to."""
@@ -90,64 +82,65 @@ class History:
     def by_last_use(self) -> dict[str, float]:
         """Each id and when it was last saved to, the latest first."""
         with self._opened("cannot be read"):
-            return {path.stem: status.st_mtime for path, status in self._stored()}
+            return {path.stem: path.stat().st_mtime for path in self._stored()}
 
     def load(self, id: str) -> Json:
         with self._opened("cannot be read"):
             return self._load(id)
 
-    def load_last(self) -> tuple[Json, bool]:
-        """The conversation as of this terminal's last answer, and whether it is known to be that.
-
-        It is empty if this terminal has had no answer and nothing is stored.
-        """
+    def load_last(self) -> Json:
+        """The conversation as of this terminal's last answer."""
         with self._opened("cannot be read"):
             if not self._marker.exists():
-                if self._taken_in.exists():
-                    return self._load(self._taken_in.read_text()), False
-                if stored := self._stored():
-                    raise CommandError(
-                        f"This terminal has had no answer yet. {_OTHER_WAYS} "
-                        f"The latest is {stored[0][0].stem}."
-                    )
-                return {}, False
+                return self._load_for_new_terminal()
             # One that cannot be written, or could not, may be out of date.
             is_current = os.access(self._marker, os.W_OK) and self._marker.stat().st_mtime
-            marker = self._marker.read_bytes() if is_current else b""
-            if not (named := re.fullmatch(r"(\w+) (\d+) (\w+)", marker.decode(errors="replace"))):
+            marker = self._marker.read_text(errors="replace") if is_current else ""
+            if not (named := re.fullmatch(r"(\w+) (\d+) (\w+)", marker)):
                 raise CommandError(f"This terminal's last answer was not stored. {_OTHER_WAYS}")
-            if not self._path(named[1]).is_file():
+            id, length, digest = named.groups()
+            if not self._path(id).is_file():
                 raise CommandError(f"This terminal's last answer has been deleted. {_OTHER_WAYS}")
-            whole = self._load(named[1])
-        body = whole | {"messages": whole.get("messages", [])[: int(named[2])]}
-        if _digest(body) != named[3]:
+            whole = self._load(id)
+        body = whole | {"messages": whole.get("messages", [])[: int(length)]}
+        if _digest(body) != digest:
             raise CommandError(
-                f"Conversation {self.id} has been changed since this terminal's last answer. "
-                f"To go on from it all the same, give --resume {self.id}."
+                f"Conversation {id} has been changed since this terminal's last answer. "
+                f"To go on from it all the same, give --resume {id}."
             )
         if body != whole:  # the turns that another terminal has added must not be replaced
             self._known = b""
-        return body, True
+        return body
 
-    def save(self, body: Json, copy_of: bytes = b"") -> None:
-        """`id` changes if another run has saved to it. `copy_of` is a user's file, as it was."""
-        data = _encode(body)
+    def _load_for_new_terminal(self) -> Json:
+        stored = [path.stem for path in self._stored()]
+        if self._taken_in.exists() and (id := self._taken_in.read_text()) in stored:
+            say(f"This goes on from conversation {id}, which an earlier release of rillet stored.")
+            return self._load(id)
+        if stored:
+            problem = "This terminal has had no answer yet."
+            raise CommandError(f"{problem} {_OTHER_WAYS} The latest is {stored[0]}.")
+        say("There is no earlier conversation, so this is a new one.")
+        return {}
+
+    def save(self, body: Json, copy_of: bytes = b"", warn: Callable[[str], None] = say) -> None:
+        """`copy_of` is the user's own file of this conversation, as it was before."""
+        data, before, new = _encode(body), self.id, self._path(_new_id())
         with self._opened("cannot be saved for -c"):
             if copy_of and not self.id:  # or each use of that file would add one more copy
-                alike = (path for path, status in self._stored() if status.st_size == len(copy_of))
-                self.id = next((path.stem for path in alike if _holds(path, copy_of)), None)
+                self.id = next((old.stem for old in self._stored() if _holds(old, copy_of)), None)
                 self._known = copy_of
             self._mark("")
-            _create(new := self._path(_new_id()), data)
-            if self.id and _holds(self._path(self.id), self._known):
-                new = new.replace(self._path(self.id))
-            self.id, self._known = new.stem, data
+            saved = _save(data, self._path(self.id or new.stem), self._known, new)
+            self.id, self._known = saved.stem, data
             self._mark(f"{self.id} {len(body['messages'])} {_digest(body)}")
             self._taken_in.unlink(missing_ok=True)
-            self._link_latest(new)
-            others = [path for path, _ in self._stored() if path != new]
+            self._link_to(saved)
+            others = [path for path in self._stored() if path != saved]
             for path in [*others[MOST_KEPT - 1 :], *self._folder.glob(".*.draft")]:
                 path.unlink()
+        if before not in (None, self.id):
+            warn(f"Another run has changed conversation {before}; this one is stored as {self.id}.")
 
     def mark_unstored(self) -> None:
         with suppress(OSError):  # then `load_last` does not trust the marker
@@ -160,43 +153,44 @@ class History:
         with self._opened("cannot be changed"):
             for path in {self._existing(id) for id in ids}:
                 path.unlink()
-                if self._taken_in.exists() and self._taken_in.read_text() == path.stem:
-                    self._taken_in.unlink()
-            if not self._latest.exists():
-                self._latest.unlink(missing_ok=True)
+            if not self._link.exists():  # the latest is among them
+                self._link.unlink(missing_ok=True)
+                self._taken_in.unlink(missing_ok=True)
 
     @contextmanager
     def _opened(self, problem: str) -> Iterator[None]:
         with file_errors(f"The history in {self._root} {problem}", ExitCode.FAILED):
             self._make_folders()
             with _locked(self._folder):
-                if self._latest.is_file() and not self._latest.is_symlink():
-                    self._latest.chmod(0o600)
+                if self._link.is_file() and not self._link.is_symlink():
+                    self._link.chmod(0o600)
                     self._taken_in.touch(0o600)
                     self._taken_in.write_text(id := _new_id())
-                    self._link_latest(self._latest.rename(self._path(id)))
+                    self._link_to(self._link.rename(self._path(id)))
                 yield
 
     def _make_folders(self) -> None:
         for folder in (self._root, self._folder, self._markers):
             folder.mkdir(0o700, parents=True, exist_ok=True)
 
-    def _link_latest(self, path: Path) -> None:
+    def _link_to(self, path: Path) -> None:
         with suppress(OSError):  # not every system has links
-            if self._latest.is_symlink():  # an earlier release may just have saved a file there
-                self._latest.unlink()
-            self._latest.symlink_to(path.relative_to(self._root))
+            if self._link.is_symlink():  # an earlier release may just have saved a file there
+                self._link.unlink()
+            self._link.symlink_to(path.relative_to(self._root))
 
     def _mark(self, text: str) -> None:
         self._marker.touch(0o600)
         os.utime(self._marker, (0, 0))  # its owner may do this even if the write is refused
         self._marker.write_text(text)
         # Each kind is counted apart, so that busy scripts cost no terminal its conversation.
-        markers = _latest_first(self._markers.iterdir())
-        for path in [path for path, at in markers if bool(at.st_size) == bool(text)][MOST_KEPT:]:
+        alike = (
+            path for path in self._markers.iterdir() if bool(path.stat().st_size) == bool(text)
+        )
+        for path in _latest_first(alike)[MOST_KEPT:]:
             path.unlink(missing_ok=True)
 
-    def _stored(self) -> list[tuple[Path, os.stat_result]]:
+    def _stored(self) -> list[Path]:
         paths = self._folder.glob("*.json")
         return _latest_first(path for path in paths if _ID.fullmatch(path.stem) and path.is_file())
 
@@ -278,18 +272,25 @@ def _new_id() -> str:
 
 
 def _holds(path: Path, data: bytes) -> bool:
-    return os.access(path, os.R_OK) and path.read_bytes() == data
+    may_hold = os.access(path, os.R_OK) and path.stat().st_size == len(data)
+    return may_hold and path.read_bytes() == data
 
 
-def _latest_first(paths: Iterable[Path]) -> list[tuple[Path, os.stat_result]]:
+def _latest_first(paths: Iterable[Path]) -> list[Path]:
     """Dates from before the clock was set back are moved, or each new file would be the oldest."""
-    found = sorted(((path, path.stat()) for path in paths), key=lambda entry: -entry[1].st_mtime_ns)
-    now = time.time()
-    if not (future := [path for path, status in found if status.st_mtime > now + 60]):
-        return found
-    for rank, path in enumerate(future):
-        os.utime(path, (now - 60 - rank,) * 2)
-    return _latest_first(path for path, _ in found)
+    found, now = sorted(paths, key=os.path.getmtime, reverse=True), time.time()
+    for rank, path in enumerate(found):
+        if path.stat().st_mtime > now + 60:
+            os.utime(path, (now - 60 - rank,) * 2)
+    return sorted(found, key=os.path.getmtime, reverse=True)
+
+
+def _save(data: bytes, path: Path, known: bytes, beside: Path) -> Path:
+    """Returns where `data` is: at `path`, or `beside` if that no longer holds what is `known`."""
+    _create(beside, data)
+    with suppress(OSError):  # a new file stays private to its owner
+        shutil.copymode(path, beside)
+    return beside if path.exists() and not _holds(path, known) else beside.replace(path)
 
 
 def _create(path: Path, data: bytes) -> None:
