@@ -55,10 +55,11 @@ def test_files_from_powershell_are_read(server, run, tmp_path):
 
 
 @pytest.mark.parametrize("command", [(), ("chat",)])
-def test_a_pipe_cut_inside_a_character_is_read_with_a_warning(server, run, command):
+@pytest.mark.parametrize("text", ["一二三", pytest.param("aé", marks=pytest.mark.slow)])
+def test_a_pipe_cut_inside_a_character_is_read_with_a_warning(server, run, command, text):
     server.add(Reply("ok"))
-    done = run(*command, stdin="一二三".encode()[:-1])
-    assert (done.returncode, sent(server)) == (0, "一二")
+    done = run(*command, stdin=text.encode()[:-1])
+    assert (done.returncode, sent(server)) == (0, text[:-1])
     assert "middle of a character" in done.stderr
 
 

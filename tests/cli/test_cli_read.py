@@ -12,7 +12,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from rillet._cli.errors import CommandError
-from rillet._cli.read_tool import Refused, read_tool
+from rillet._cli.read_tool import read_tool
+from rillet._tools.results import ToolFailure
 from rillet.testing import Reply, ToolCall
 
 BODY = "QUJD" * 16
@@ -49,7 +50,7 @@ def visible(folder):
         tool(name)
     everything = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
     for name in everything - found:
-        with pytest.raises(Refused, match="is withheld"):
+        with pytest.raises(ToolFailure, match="is withheld"):
             tool(name)
     return found
 
@@ -221,7 +222,7 @@ def test_a_name_that_the_listing_lacks_is_refused(tmp_path, monkeypatch):
     """As where the file system ignores case, and opens `local.toml` for `LOCAL.TOML`."""
     write(tmp_path, {".gitignore": "local.toml", "LOCAL.TOML": "hunter2"})
     monkeypatch.setattr(os, "listdir", lambda _: [".gitignore", "local.toml"])
-    with pytest.raises(Refused):
+    with pytest.raises(ToolFailure):
         read_tool(str(tmp_path))("LOCAL.TOML")
 
 

@@ -10,7 +10,7 @@ import click
 
 import rillet
 
-from .._json import Json, as_object
+from .._json import Json, as_object, without_nulls
 from .._options import Hold, Recovery
 from .errors import CommandError
 from .inputs import argument_text, checked_request, json_or_text, read_object
@@ -99,16 +99,14 @@ class Options:
 
     def client(self) -> rillet.Client:
         platform = self.platform and getattr(rillet, self.platform.title())(base_url=self.base_url)
-        client = rillet.Client(
+        return rillet.Client(
             platform=platform,
             base_url=self.base_url,
             recovery=self.recovery,
             hold=self.hold,
             failover=routes_to(self.failover),
+            **without_nulls({"max_retries": self.max_retries, "timeout": self.timeout}),
         )
-        if self.max_retries is not None:
-            client = client.with_options(max_retries=self.max_retries)
-        return client if self.timeout is None else client.with_options(timeout=self.timeout)
 
 
 def routes_to(models: Sequence[str]) -> list[rillet.Route]:
@@ -194,9 +192,10 @@ def number(name: str, help: str, least: int = 1, most: int | None = None, **more
     return valued(name, "N", help, type=click.IntRange(least, most), **more)
 
 
-def choice(name: str, choices: Sequence[str], help: str, **more: Any) -> Decorator:
-    among = click.Choice(choices, case_sensitive=False)
-    return valued(name, "NAME", f"{help}: {', '.join(choices)}.", type=among, **more)
+def choice(usage: str, choices: Sequence[str], help: str, **more: Any) -> Decorator:
+    """`usage` is the option's name and a word for its value. The help ends with the choices."""
+    (name, metavar), among = usage.split(), click.Choice(choices, case_sensitive=False)
+    return valued(name, metavar, f"{help}: {', '.join(choices)}.", type=among, **more)
 
 
 def _file(names: str, help: str, metavar: str = "FILE", **more: Any) -> Decorator:
@@ -228,8 +227,8 @@ request_options = _group(
     _file("--conversation", "Continue the conversation in FILE, and save to it."),
     _file("--record", "Save the responses for `rillet replay`. Use - for stdout."),
     flag("--no-stream", help="Ask for the answer in one piece."),
-    choice("--recovery", get_args(Recovery), "What to do if an answer is cut", default="continue"),
-    choice("--hold", get_args(Hold), "How much to hold until the answer is whole", default="auto"),
+    choice("--recovery MODE", get_args(Recovery), "What to do after a cut", default="continue"),
+    choice("--hold MODE", get_args(Hold), "What to print only once it is whole", default="auto"),
     valued(
         "--failover",
         "MODEL",
@@ -238,7 +237,7 @@ request_options = _group(
     ),
 )
 endpoint_options = _group(
-    choice("--platform", get_args(Platform), "Go through a cloud, as its variables describe"),
+    choice("--platform NAME", get_args(Platform), "Go through a cloud, as its variables describe"),
     valued(
         "--base-url", "URL", "The server to ask. Default: $ANTHROPIC_BASE_URL, or Anthropic's API."
     ),

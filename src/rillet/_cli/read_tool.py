@@ -10,8 +10,10 @@ from pathlib import Path
 
 import rillet
 
+from .._json import Json
+from .._tools.results import ToolFailure
 from .errors import CommandError, file_errors
-from .inputs import Json, decode
+from .inputs import decode
 
 # Some 65,000 tokens: a large source file, and still a small part of the context.
 MAX_FILE_BYTES = 256 << 10
@@ -60,10 +62,6 @@ _PRIVATE_KEY = re.compile(
 _WHY_WITHHELD = "git's own files, what git ignores, and files of keys or passwords"
 
 
-class Refused(Exception):
-    """The model is told why."""
-
-
 def read_tool(directory: str) -> rillet.Tool[..., str]:
     root = Path(os.path.realpath(directory))
     if not os.path.isdir(root):
@@ -84,7 +82,7 @@ def read_tool(directory: str) -> rillet.Tool[..., str]:
                 target = _resolve(root, file_path)
                 return _listing(root, target) if target.is_dir() else _text(target, file_path)
         except CommandError as failure:
-            raise Refused(str(failure)) from None
+            raise ToolFailure(str(failure)) from None
 
     return rillet.Tool(read, name="Read", description=_DESCRIPTION)
 
@@ -102,18 +100,18 @@ def _resolve(root: Path, name: str) -> Path:
     for strict in (False, True):
         target = Path(os.path.realpath(root / name, strict=strict))
         if not target.is_relative_to(root):
-            raise Refused(f"{name} is outside the project; give a path relative to its root.")
+            raise ToolFailure(f"{name} is outside the project; give a path relative to its root.")
         if any(_is_withheld(root, path) for path in {as_asked, target}):
             raise _withheld(name)
     # A file system may open a file under another case or a short name, which no rule would match.
     for step in [target, *target.parents][: len(target.relative_to(root).parts)]:
         if step.name not in os.listdir(step.parent):
-            raise Refused(f"{name} is not spelled as in its directory's listing.")
+            raise ToolFailure(f"{name} is not spelled as in its directory's listing.")
     return target
 
 
-def _withheld(name: str) -> Refused:
-    return Refused(f"{name} is withheld, as are {_WHY_WITHHELD}. The user can attach a file.")
+def _withheld(name: str) -> ToolFailure:
+    return ToolFailure(f"{name} is withheld, as are {_WHY_WITHHELD}. The user can attach a file.")
 
 
 def _is_withheld(root: Path, path: Path) -> bool:
@@ -182,10 +180,10 @@ def _entry(path: Path) -> str | None:
 
 def _text(path: Path, name: str) -> str:
     if (data := _beginning(path)) is None:
-        raise Refused(f"{name} is not a regular file.")
+        raise ToolFailure(f"{name} is not a regular file.")
     if _holds_private_key(data):
         raise _withheld(name)
     if len(data) > MAX_FILE_BYTES:
-        raise Refused(f"{name} is over the limit of {MAX_FILE_BYTES >> 10} KiB.")
+        raise ToolFailure(f"{name} is over the limit of {MAX_FILE_BYTES >> 10} KiB.")
     text = decode(data, name)
     return text if text.strip() else "(The file is empty.)"

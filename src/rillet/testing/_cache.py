@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._core.spec import blocks_in
 from .._json import Json, as_object, dump_json, objects_in
-from ._validation import turns_of, unmarked
+from ._validation import essence, turns_of, unmarked
 
 BYTES_PER_TOKEN = 4
 _MOST_MARKS = 4
@@ -34,8 +34,8 @@ class Prompt:
         self.prefixes: list[_Prefix] = []
         digest, self.tokens = sha256(dump_json(request.get("model"))), 0
         for setting, block in _blocks(request):
-            digest.update(dump_json([setting, text := unmarked(block)], sort_keys=True))
-            self.tokens += count_tokens(text)
+            digest.update(essence([setting, block]))
+            self.tokens += count_tokens(unmarked(block))
             mark = as_object(block.get("cache_control"))
             self.prefixes.append(_Prefix(digest.digest(), self.tokens, mark))
         marks = sum(bool(prefix.mark) for prefix in self.prefixes)

@@ -15,7 +15,7 @@ from ._cache import Prompt, PromptCache
 from ._http import Listener
 from ._responses import Limit, Playback, RenderedReply
 from ._script import Answer, Fault, Raw, Reply, Request, Stall, Status, Step
-from ._validation import SentThinking, conversation_key, turns_of, unmarked, validation_error
+from ._validation import SentThinking, conversation_key, essence, turns_of, validation_error
 
 if TYPE_CHECKING:
     from .._async.client import AsyncClient
@@ -38,7 +38,7 @@ class _Unfinished(NamedTuple):
 class _Token(NamedTuple):
     answer: _Unfinished
     sent: RenderedReply
-    request: object
+    request: bytes
     """What the request with the token must be."""
 
 
@@ -265,12 +265,12 @@ class FakeServer:
         }
 
 
-def _resumed_request(body: Json, blocks: list[Json]) -> object:
+def _resumed_request(body: Json, blocks: list[Json]) -> bytes:
     """`body` and then the assistant's `blocks`, less what may change when a turn is resumed."""
     may_change = ("messages", "resumption", "max_tokens", "stream", "cache_control", "container")
-    said = [(turn.role, unmarked(block)) for turn in turns_of(body) for block in turn.blocks]
-    said += [("assistant", block) for block in blocks]
-    return {name: body[name] for name in body if name not in may_change}, said
+    said = [[turn.role, block] for turn in turns_of(body) for block in turn.blocks]
+    said += [["assistant", block] for block in blocks]
+    return essence([{name: body[name] for name in body if name not in may_change}, said])
 
 
 def _is_sent_whole(fault: Fault | None) -> bool:

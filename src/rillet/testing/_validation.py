@@ -73,13 +73,22 @@ def _schema_error(text: str, is_strict: bool) -> str | None:
     return None
 
 
-def unmarked(block: Json) -> Json:
-    return {key: value for key, value in block.items() if key != "cache_control"}
+def unmarked(value: object) -> object:
+    """Less the marks for the cache and the empty fields, which do not change a prompt."""
+    if isinstance(value, list):
+        return list(map(unmarked, value))
+    if not isinstance(value, dict):
+        return value
+    kept = (key for key in value if key != "cache_control" and value[key] not in (None, []))
+    return {key: unmarked(value[key]) for key in kept}
+
+
+def essence(value: object) -> bytes:
+    return dump_json(unmarked(value), sort_keys=True)
 
 
 def conversation_key(messages: list[Json]) -> bytes:
-    """The same wherever a request has put its marks for the cache."""
-    return dump_json([(m.get("role"), [*map(unmarked, blocks_in(m))]) for m in messages])
+    return essence([[message.get("role"), blocks_in(message)] for message in messages])
 
 
 def turns_of(body: Json) -> list[Turn]:
@@ -186,15 +195,14 @@ class SentThinking:
     def __init__(self) -> None:
         self.takes_unsigned = False
         """Set once the server has played one of those that never sign."""
-        self._known: dict[str, list[_Thought]] = {}
+        self._known: dict[str, set[_Thought]] = {}
         self._called_without_thinking: set[str] = set()
 
     def remember(self, request: Json, reply: list[Json]) -> None:
         turns = [*turns_of(request), Turn(len(request["messages"]), "assistant", reply)]
         for thought in _thoughts(request, turns):
             self.takes_unsigned |= not thought.signature
-            if thought not in self._known.setdefault(thought.signature, []):
-                self._known[thought.signature].append(thought)
+            self._known.setdefault(thought.signature, set()).add(thought)
         opening = (_turn_being_continued(turns) or turns[-1]).blocks
         if opening and opening[0].get("type") not in THINKING_TYPES:
             self._called_without_thinking.update(str(block.get("id")) for block in reply)
@@ -247,7 +255,7 @@ def _turn_being_continued(turns: list[Turn]) -> Turn | None:
 
 
 def _thoughts(request: Json, turns: list[Turn]) -> Iterator[_Thought]:
-    before = sha256(_essence([request.get("system"), request.get("tools")]))
+    before = sha256(essence([request.get("system"), request.get("tools")]))
     last_signature = None
     for turn in turns:
         for block in turn.blocks:
@@ -258,20 +266,4 @@ def _thoughts(request: Json, turns: list[Turn]) -> Iterator[_Thought]:
                 last_signature = signature
             elif block.get("text") != "":  # empty text cannot come back
                 # A call is known by its id, since input that does not parse goes back empty.
-                before.update(_essence([turn.role, block.get("id") or block]))
-
-
-def _essence(value: object) -> bytes:
-    return dump_json(_significant(value), sort_keys=True)
-
-
-def _significant(value: object) -> object:
-    if isinstance(value, list):
-        return list(map(_significant, value))
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: _significant(item)
-        for key, item in value.items()
-        if key != "cache_control" and item not in (None, [])
-    }
+                before.update(essence([turn.role, block.get("id") or block]))

@@ -32,7 +32,7 @@ _BYTES_PER_TOKEN = 3
 @model_option
 @number("--trials", "Cut N answers in their text, and half as many in a call.", 0, 1000, default=6)
 @number("--max-tokens", "The most tokens for an answer; twice that with a call.", default=400)
-@choice("--skip", _OPTIONAL, "Leave out a check, or several if repeated", multiple=True)
+@choice("--skip CHECK", _OPTIONAL, "Leave out a check, or several if repeated", multiple=True)
 @flag("-y", "--yes", help="Send the requests without asking.")
 @flag("--json", help="Print the report as JSON, with no key and no host in it.")
 @endpoint_options
