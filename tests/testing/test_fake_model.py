@@ -59,3 +59,15 @@ def test_a_function_can_script_it_too():
 
     with FakeServer(respond=respond) as server:
         assert final(server).text == "It reached the sea."
+
+
+@pytest.mark.parametrize("faults", [[], [Cut()]])
+@pytest.mark.parametrize("resumption", ["enabled", "disabled"])
+def test_a_reply_that_met_a_limit_leaves_the_next_call_its_own(faults, resumption):
+    essay = " ".join(f"Bend {number} travels downstream." for number in range(30))
+    request = ASK | {"max_tokens": 100, "resumption": {"type": resumption}}
+    first = Reply(essay, on_restart=Reply(essay))
+    with FakeServer(*faults, first, REWORDED, cuts_at_max_tokens=True) as server:
+        stream = server.client().messages.stream
+        texts = [stream(**request, max_answer_tokens=1000).get_final_text() for _ in range(2)]
+    assert texts == [essay, "It reached the sea."]

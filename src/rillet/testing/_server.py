@@ -180,8 +180,8 @@ class FakeServer:
             self._thinking.remember(body, sent.blocks)
             self._remember(answer, bool(earlier), has_disobeyed, bool(sent.rest), fault)
             if sent.token:
-                resumed = _resumed_request(body, sent.blocks)
-                self._tokens[sent.token] = _Token(answer._replace(why="limit"), sent, resumed)
+                answer = self._unfinished.get(answer.question, answer)
+                self._tokens[sent.token] = _Token(answer, sent, _resumed_request(body, sent.blocks))
         return _responses.reply(sent, fault, bool(body.get("stream")))
 
     def _refusal(self, body: Json, prompt: Prompt, token: _Token | None) -> Status | None:
@@ -239,19 +239,20 @@ class FakeServer:
     def _remember(
         self, answer: _Unfinished, is_again: bool, disobeyed: bool, stops: bool, fault: Fault | None
     ) -> None:
-        reply, is_whole = answer.reply, _is_sent_whole(fault)
+        reply, question = answer.reply, answer.question
         # Any other reply is said the same way again, whichever step brings it back.
-        may_change = is_again or reply.on_continue or reply.on_restart
+        is_followed = is_again or reply.on_continue or reply.on_restart
+        is_followed = is_followed or (stops and answer.is_scripted)
         if disobeyed:
-            self._unfinished[answer.question] = answer._replace(why="disobeyed")
-        elif stops and (may_change or answer.is_scripted):
-            self._unfinished[answer.question] = answer._replace(why="limit")
-        elif may_change and not is_whole:
-            self._unfinished[answer.question] = answer
+            self._unfinished[question] = answer._replace(why="disobeyed")
+        elif is_followed and not _is_sent_whole(fault):
+            self._unfinished[question] = answer
+        elif is_followed and stops:
+            self._unfinished[question] = answer._replace(why="limit")
         elif reply.delay and answer.is_scripted and not fault:
-            self._unfinished[answer.question] = answer._replace(why="paced")
+            self._unfinished[question] = answer._replace(why="paced")
         else:
-            self._unfinished.pop(answer.question, None)
+            self._unfinished.pop(question, None)
 
     def _page(self, query: dict[str, str]) -> Json:
         start = self._models.index(query["after_id"]) + 1 if "after_id" in query else 0
