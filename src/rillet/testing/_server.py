@@ -140,7 +140,7 @@ class FakeServer:
         return answer._replace(headers={"request-id": f"req_fake_{number}", **answer.headers})
 
     def _other(self, request: Request) -> Playback | Status | Raw:
-        """A request that is not for a message takes a step only if that is no reply."""
+        """A request that is not for a message takes a step only if that is a `Status` or `Raw`."""
         with self._lock:
             has_ended = not self._script
             if self._script and isinstance(next_step := self._script[0], Status | Raw):
@@ -240,9 +240,9 @@ class FakeServer:
         self, answer: _Unfinished, is_again: bool, disobeyed: bool, stops: bool, fault: Fault | None
     ) -> None:
         reply, question = answer.reply, answer.question
+        may_change = reply.on_continue or reply.on_restart
         # Any other reply is said the same way again, whichever step brings it back.
-        is_followed = is_again or reply.on_continue or reply.on_restart
-        is_followed = is_followed or (stops and answer.is_scripted)
+        is_followed = is_again or may_change or (stops and answer.is_scripted)
         if disobeyed:
             self._unfinished[question] = answer._replace(why="disobeyed")
         elif is_followed and not _is_sent_whole(fault):
