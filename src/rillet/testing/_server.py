@@ -184,11 +184,14 @@ class FakeServer:
                 self._tokens[sent.token] = _Token(answer, sent, _resumed_request(body, sent.blocks))
         return _responses.reply(sent, fault, bool(body.get("stream")))
 
-    def _refusal(self, body: Json, prompt: Prompt, token: _Token | None) -> Status | None:
+    def _validation_error(self, body: Json) -> str | None:
         thread, resumption = as_object(body.get("thread")), as_object(body.get("resumption"))
-        # For the others the API would hold the rest of the history, and we do not.
-        is_whole = thread.get("type") != "continue" and not resumption.get("token")
-        if is_whole and (problem := validation_error(body) or self._thinking.problem(body)):
+        if thread.get("type") == "continue" or resumption.get("token"):
+            return None  # the API would hold the rest of this history, and we do not
+        return validation_error(body) or self._thinking.problem(body)
+
+    def _refusal(self, body: Json, prompt: Prompt, token: _Token | None) -> Status | None:
+        if problem := self._validation_error(body):
             return Status(400, problem)
         if self._window and prompt.tokens > self._window:
             sizes = f"{prompt.tokens} tokens > {self._window} maximum"
@@ -207,6 +210,8 @@ class FakeServer:
         return min(limits, default=None)
 
     def _asked_again(self, body: Json) -> _Unfinished | None:
+        if not self._unfinished:
+            return None
         follow_up = _script.follow_up_in(body)
         if follow_up and (answer := self._unfinished.get(follow_up.question)):
             # A paced reply may well have arrived whole, and have ended in a pause.
