@@ -11,10 +11,10 @@ import click
 
 import rillet
 
+from .._json import Json
 from .conversation import Conversation
 from .display import ControlFilter, Display, say
 from .errors import CommandError, ExitCode, file_errors, reason
-from .inputs import Json
 from .options import Options
 from .reporter import Reporter, open_display
 from .signals import waking_on_signals

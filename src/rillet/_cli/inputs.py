@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import webencodings
 
-from .._json import Json as Json
+from .._json import Json
 from .._tools.results import media_type_of
 from .display import say
 from .errors import CommandError, file_errors

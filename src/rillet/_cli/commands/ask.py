@@ -6,11 +6,12 @@ import click
 
 import rillet
 
+from ..._json import Json
 from ..answering import Answerer
 from ..conversation import Conversation
 from ..display import Display
 from ..errors import CommandError
-from ..inputs import STDIN, Json, decode, media_block, name_of, prompt_text, read_piped
+from ..inputs import STDIN, decode, media_block, name_of, prompt_text, read_piped
 from ..options import (
     Options,
     display_options,

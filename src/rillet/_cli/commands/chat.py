@@ -12,11 +12,12 @@ import click
 
 import rillet
 
+from ..._json import Json
 from ..answering import Answerer
 from ..conversation import Conversation, is_question, last_question, question_text, texts_of
 from ..display import one_line, say, strip_controls, write_stderr
 from ..errors import CommandError, ExitCode, exit_code, sentence
-from ..inputs import STDIN, Json, attachment, prompt_text, read_lines
+from ..inputs import STDIN, attachment, prompt_text, read_lines
 from ..options import Options, display_options, endpoint_options, request_options
 from ..reporter import open_display, usage_line
 from ..signals import interrupt_once
