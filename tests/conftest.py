@@ -45,7 +45,7 @@ def server():
 def no_probes(monkeypatch):
     """A pause then holds back every call, which shows plainly who shares it."""
     paused_until = Pace.paused_until
-    monkeypatch.setattr(Pace, "paused_until", lambda pace, was_refused=True: paused_until(pace))
+    monkeypatch.setattr(Pace, "paused_until", lambda pace, is_retry=True: paused_until(pace))
 
 
 @pytest.fixture(params=SHELLS)

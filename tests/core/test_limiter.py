@@ -9,8 +9,8 @@ from support.shells import eventually, in_thread
 from support.wire import ASK, saying, sse
 
 import rillet
-from rillet._core import pace, queue
-from rillet._core.spec import RequestBody
+from rillet._core import queue
+from rillet._core.spec import RequestBody, uncached_tokens
 from rillet.testing import Reply
 
 BODY = [sse(*saying("Hi"))]
@@ -23,7 +23,7 @@ def reporting(name, limit, remaining, reset="never"):
 
 
 def estimate_input_tokens(fields):
-    return pace.estimate_input_tokens(RequestBody.of(fields))
+    return uncached_tokens(RequestBody.of(fields))
 
 
 def waiting(limiter):

@@ -7,13 +7,12 @@ import msgspec
 
 from .._json import Json, as_object, load_json, objects_in
 from .._types.blocks import THINKING_TYPES
-from .spec import CallSpec, Endpoint, RequestBody, blocks_in, encoded
+from .spec import CACHE_MARK, CallSpec, Endpoint, RequestBody, blocks_in, encoded
 
 AUTO = "auto"
 """As a request's `cache_control`, it leaves the marks to rillet."""
 
 _MARK = {"type": "ephemeral"}
-_MARK_TEXT = b'"cache_control":{'
 # How many blocks the server searches, from a mark backward, for what an earlier request wrote.
 _LOOK_BACK = 20
 _ADDED_TURNS: dict[str | None, int] = {"anchor": 2, "calls": 2, "prefill": 1}
@@ -38,9 +37,9 @@ def without_request_for_marks(body: RequestBody) -> RequestBody:
 
 
 def _has_own_mark(body: RequestBody) -> bool:
-    if _MARK_TEXT not in body.encode():  # which spares parsing the history
+    if not CACHE_MARK.search(body.encode()):  # which spares parsing the history
         return False
-    turns = (load_json(turn) for turn in body.encoded_turns if _MARK_TEXT in bytes(turn))
+    turns = (load_json(turn) for turn in body.encoded_turns if CACHE_MARK.search(memoryview(turn)))
     blocks = [block for turn in turns for block in blocks_in(turn)]
     blocks += [inner for block in blocks for inner in objects_in(block.get("content"))]
     blocks += objects_in(body.get("system")) + objects_in(body.get("tools"))

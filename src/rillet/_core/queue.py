@@ -11,12 +11,13 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 from .._types.http import Response
 from .failures import backoff, patience
-from .pace import Demand, Pace, Permit, Refused, Wait, estimate_input_tokens, read_buckets
-from .spec import CallSpec, Endpoint
+from .pace import Demand, Pace, Permit, Refused, Wait, read_buckets
+from .spec import CallSpec, Endpoint, uncached_tokens
 from .steps import Clock, Flow, Sleep
 
 T = TypeVar("T")
@@ -44,13 +45,6 @@ class Store(Protocol):
         """If the store has been silent for `timeout`, finish the waiting changes without it."""
 
 
-class Waiter:
-    def __init__(self, ticket: int, now: float) -> None:
-        self.ticket = ticket
-        self.due = now
-        self.wakeup: Future[None] = Future()
-
-
 class Limit:
     """One endpoint, credential and model. Only the first call in its queue asks the `Pace`."""
 
@@ -59,7 +53,7 @@ class Limit:
         self.pace = Pace()
         self.passed_over_until = -math.inf
         """Until when calls prefer another route."""
-        self.waiters: list[Waiter] = []
+        self.waiters: list[Ticket] = []
         self.new_call: Future[None] | None = None
         """Wakes the calls that wait to go just ahead of the next new one."""
         # Reentrant, since the garbage collector may close a waiting call at any moment.
@@ -86,35 +80,31 @@ class Limit:
             self._store.submit(self, change)
         self.wake_first()
 
-    def is_first(self, waiter: Waiter, now: float) -> bool:
-        """Put `waiter` in its place, if it is not there, and get it ready to be woken."""
+    def is_first(self, ticket: "Ticket", now: float) -> bool:
+        """Put `ticket` in its place, if it is not there, and get it ready to be woken."""
         with self.lock:
-            waiters = self.waiters
-            waiter.wakeup, waiter.due = Future(), now + LOOK_UP_SECONDS
-            at = bisect.bisect_left(waiters, waiter.ticket, key=_ticket)
-            if waiters[at : at + 1] != [waiter]:
-                waiters.insert(at, waiter)
-            while waiters[0].due + _OVERDUE_SECONDS < now:  # it gets its place back when it wakes
-                del waiters[0]
-                self.wake_first()
-            return waiters[0] is waiter
+            ticket.wakeup, ticket.due = Future(), now + LOOK_UP_SECONDS
+            self.waiters[self._place_of(ticket)] = [ticket]
+            while self.waiters[0].due + _OVERDUE_SECONDS < now:
+                self.leave(self.waiters[0])  # it gets its place back when it wakes
+            return self.waiters[0] is ticket
 
-    def leave(self, waiter: Waiter) -> None:
+    def leave(self, ticket: "Ticket") -> None:
         with self.lock:
-            at = bisect.bisect_left(self.waiters, waiter.ticket, key=_ticket)
-            if self.waiters[at : at + 1] == [waiter]:
-                del self.waiters[at]
-                if at == 0:
-                    self.wake_first()
+            was_first = self.waiters[:1] == [ticket]
+            del self.waiters[self._place_of(ticket)]
+            if was_first:
+                self.wake_first()
+
+    def _place_of(self, ticket: "Ticket") -> slice:
+        """It is empty if `ticket` is not in the queue."""
+        at = bisect.bisect_left(self.waiters, ticket.number, key=attrgetter("number"))
+        return slice(at, at + self.waiters[at : at + 1].count(ticket))
 
     def wake_first(self) -> None:
         with self.lock:
             if self.waiters and not self.waiters[0].wakeup.done():
                 self.waiters[0].wakeup.set_result(None)
-
-
-def _ticket(waiter: Waiter) -> int:
-    return waiter.ticket
 
 
 class Limits:
@@ -128,36 +118,28 @@ class Limits:
         self._lock = threading.Lock()
         _all_limits.add(self)
 
-    def forget_waiters(self) -> None:
-        """A forked child has none of its parent's other threads, nor can they free a lock."""
-        self._lock = threading.Lock()
-        for limit in self._limits.values():
-            limit.waiters, limit.new_call, limit.lock = [], None, threading.RLock()
-
     def __len__(self) -> int:
         return len(self._limits)
 
     def __getitem__(self, key: str) -> Limit:
         with self._lock:
-            if key in self._limits:
-                self._limits.move_to_end(key)
-            else:
-                self._make_room()
-                self._limits[key] = Limit(key, self.store)
-            return self._limits[key]
-
-    def _make_room(self) -> None:
-        idle = (key for key, limit in self._limits.items() if not limit.waiters)
-        for key in list(itertools.islice(idle, max(len(self) + 1 - MAX_LIMITS, 0))):
-            del self._limits[key]
+            limit = self._limits.pop(key, None) or Limit(key, self.store)
+            idle = (other for other in self._limits.values() if not other.waiters)
+            if len(self) >= MAX_LIMITS and (oldest := next(idle, None)):
+                del self._limits[oldest.key]
+            self._limits[key] = limit
+            return limit
 
 
 _all_limits: weakref.WeakSet[Limits] = weakref.WeakSet()
 
 
 def _after_fork() -> None:
+    """A forked child has none of its parent's other threads, nor can they free a lock."""
     for limits in _all_limits:
-        limits.forget_waiters()
+        limits._lock = threading.Lock()
+        for limit in limits._limits.values():
+            limit.waiters, limit.new_call, limit.lock = [], None, threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
@@ -173,12 +155,15 @@ def limit_key(spec: CallSpec, endpoint: Endpoint) -> str:
 class Ticket:
     """One call under one limit: it waits for each request's turn, and reports what came of it."""
 
-    _permit: Permit
+    permit: Permit
+    wakeup: Future[None]
+    due: float
+    """When it should next be heard from, while it is in the queue."""
 
     def __init__(self, limits: Limits, spec: CallSpec, endpoint: Endpoint, clock: Clock) -> None:
         self._limits, self._spec, self._clock = limits, spec, clock
         self._key = limit_key(spec, endpoint)
-        self._number = next(limits.tickets)
+        self.number = next(limits.tickets)
         self._answers_seen: int | None = None
         self._refused: Refused | None = None
         self._refusals = 0
@@ -191,38 +176,39 @@ class Ticket:
 
     @cached_property
     def _input_tokens(self) -> float:
-        return estimate_input_tokens(self._spec.body)
+        return uncached_tokens(self._spec.body)
 
     def wait_for_turn(self, deadline: float, should_leave: Callable[[], bool]) -> Flow[bool]:
         """Until a request may go. False if that is past `deadline`, or on `should_leave`."""
         limit, now = self.limit, self._clock.now
         if (sleep := self._put_older_calls_first(limit)) and sleep.until < deadline:
             yield sleep
-        if not limit.waiters and isinstance((yield from self._ask(limit, deadline)), Permit):
+        slowdown = limit.pace.slowdown
+        # While nothing gets through, the calls in the queue may be the ones that are at fault.
+        may_pass = not limit.waiters or (slowdown and slowdown.is_stalled and not self._refused)
+        if may_pass and isinstance((yield from self._ask(limit, deadline)), Permit):
             return True
         # A step is performed only once the reader has had every event. From here on it is waiting
         # for this call, and cannot hold up the queue by doing something else.
         yield Sleep(now())
-        waiter = Waiter(self._number, now())
         try:
             while now() < deadline and not should_leave():
                 wait = Wait(LOOK_UP_SECONDS, 0)
-                if limit.is_first(waiter, now()):
+                if limit.is_first(self, now()):
                     answer = yield from self._ask(limit, deadline)
                     if isinstance(answer, Permit):
                         return True
                     wait = answer or Wait(0, 0)
                 elif self._limits.store is None:
-                    wait = Wait(
-                        LOOK_UP_SECONDS, limit.pace.paused_until(bool(self._refused)) - now()
-                    )
+                    paused_until = limit.pace.paused_until(is_retry=bool(self._refused))
+                    wait = Wait(LOOK_UP_SECONDS, paused_until - now())
                 if now() + wait.certain >= deadline:
                     break
                 until = now() + min(wait.seconds, LOOK_UP_SECONDS)
-                yield Sleep(min(until, deadline), waiter.wakeup)
+                yield Sleep(min(until, deadline), self.wakeup)
             return False
         finally:
-            limit.leave(waiter)
+            limit.leave(self)
 
     def _put_older_calls_first(self, limit: Limit) -> Sleep | None:
         """New calls can take each place as it comes free, so that no retry between them finds one.
@@ -246,8 +232,8 @@ class Ticket:
     def _ask(self, limit: Limit, deadline: float) -> Flow[Permit | Wait | None]:
         is_shared, slowdown = self._limits.store is not None, limit.pace.slowdown
         demand = Demand(
-            self._input_tokens if is_shared or limit.pace.reported else 0,
-            self._limits.requests_per_minute,
+            self._input_tokens if is_shared or limit.pace.buckets else 0,
+            60 / (self._limits.requests_per_minute or math.inf),
             self._clock.now() - self.since,
             patience(self._spec.retry, slowdown.asked) if slowdown else math.inf,
             is_shared,
@@ -257,14 +243,10 @@ class Ticket:
             lambda pace, now: pace.take(demand, now), self._clock, deadline
         )
         if isinstance(answer, Permit):
-            self._permit = answer
+            self.permit = answer
             if self._answers_seen is None:
                 self._answers_seen = answer.answers
         return answer
-
-    @property
-    def was_last_try(self) -> bool:
-        return self._permit.is_last_try
 
     def others_got_through(self) -> bool:
         """Since the call's first request, or since this was last asked."""
@@ -272,9 +254,9 @@ class Ticket:
         return self._answers_seen > (seen or 0)
 
     def report_response(self, response: Response) -> None:
-        permit, status, pace = self._permit, response.status_code, self.limit.pace
+        permit, status, pace = self.permit, response.status_code, self.limit.pace
         readings = read_buckets(response.headers, self._clock.epoch())
-        is_news = readings or pace.reported or pace.refused or pace.slowdown
+        is_news = readings or pace.buckets or pace.refused or pace.slowdown
         if is_news or self._limits.store is None:  # else it is not worth a round trip
             self._answers_seen = (self._answers_seen or 0) + (status // 100 == 2)
             self.limit.tell(
@@ -282,13 +264,13 @@ class Ticket:
             )
 
     def report_refusal(self, asked: float) -> None:
-        permit, usual = self._permit, backoff(self._spec.retry, "rate_limit", 1)
+        permit, usual = self.permit, backoff(self._spec.retry, "rate_limit", 1)
         # The id is random, since the ticket's number is not unique among processes.
         call = self._refused or Refused(int.from_bytes(os.urandom(4)), self.limit.pace.sent)
         self._refused, self._refusals = call, self._refusals + 1
         self.limit.tell(lambda pace, at: pace.refuse(permit, call, asked, usual, at), self._clock)
 
     def report_other_failure(self) -> None:
-        permit = self._permit
+        permit = self.permit
         if self.limit.pace.slowdown:
             self.limit.tell(lambda pace, at: pace.fail(permit), self._clock)

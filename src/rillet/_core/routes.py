@@ -193,7 +193,11 @@ class Routes:
         if others_got_through or route.streak.length == 1:
             route.stalled_since = now
         wait = decide(failure, route.streak, self._retry)
-        if route.ticket.was_last_try and failure.kind == "rate_limit" and not others_got_through:
+        if (
+            route.ticket.permit.is_last_try
+            and failure.kind == "rate_limit"
+            and not others_got_through
+        ):
             wait = GiveUp()
         if isinstance(wait, GiveUp):
             route.is_spent = True

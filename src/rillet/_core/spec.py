@@ -24,7 +24,8 @@ MCP_TOKEN = "authorization_token"
 CHARACTERS_PER_TOKEN = 4
 # An image costs about this much whatever its size, and so does a page of a PDF.
 _TOKENS_PER_FILE = 1600
-_FILE = re.compile(rb'"data":"[A-Za-z0-9+/=]{%d,}+' % (_TOKENS_PER_FILE * CHARACTERS_PER_TOKEN))
+_FILE = re.compile(rb'"data": ?"[A-Za-z0-9+/=\\]{%d,}+' % (_TOKENS_PER_FILE * CHARACTERS_PER_TOKEN))
+CACHE_MARK = re.compile(rb'"cache_control": ?\{')
 
 _split_list = msgspec.json.Decoder(list[Raw]).decode
 
@@ -83,6 +84,20 @@ def estimated_tokens(text: bytes | Raw) -> int:
     """In a request or a part of one."""
     files = [match.end() - match.start() for match in _FILE.finditer(memoryview(text))]
     return (len(text) - sum(files)) // CHARACTERS_PER_TOKEN + len(files) * _TOKENS_PER_FILE
+
+
+def uncached_tokens(body: RequestBody) -> int:
+    """Roughly what a request counts toward a limit on input tokens, which leaves out cache reads.
+
+    A request that uses the cache is taken to find there all that its last request had. Too low an
+    estimate is corrected by the next response, while too high a one would hold it up for nothing.
+    """
+    text = body.encode()
+    if CACHE_MARK.search(text):
+        roles = (turn.get("role") for turn in body.turns_from_last())
+        new = next((at for at, role in enumerate(roles, 1) if role == "assistant"), 0)
+        text = b"".join(body.encoded_turns[-new:])
+    return estimated_tokens(text)
 
 
 def blocks_in(turn: object) -> list[Json]:

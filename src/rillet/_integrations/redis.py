@@ -32,7 +32,7 @@ T = TypeVar("T")
 log = logging.getLogger("rillet.redis")
 
 # The number is the version of what is stored.
-_PREFIX = "rillet:limit:2:"
+_PREFIX = "rillet:limit:3:"
 _TIMEOUT_SECONDS = 1.0
 _RECONNECT_SECONDS = 2.0
 _KEEP_SECONDS = 600
