@@ -18,7 +18,7 @@ from .._types.record import wire_of
 from .._wire.body import MessageBody
 from .._wire.errors import IncompleteResponse
 from .._wire.normalize import Normalizer
-from .attempt import Stage
+from .attempt import BodyReader, Stage
 from .continuation import NO_ROOM, WOULD_REPEAT_EFFECT, RecoveryPlanner, extent_of, has_content
 from .failures import Failure, GiveUp, RecoveryOutlook
 from .log import Log, StoppedShort
@@ -28,7 +28,7 @@ from .splice import ContinueSplice, RestartSplice, ResumeSplice, Splice
 _WINDOW_IS_FULL = "model_context_window_exceeded"
 
 
-class Answer:
+class Answer(BodyReader):
     def __init__(self, spec: CallSpec, log: Log, planner: RecoveryPlanner) -> None:
         self._spec = self._sent = spec
         self._log = log
@@ -53,9 +53,6 @@ class Answer:
         self._block_end, self._incomplete = None, []
         self._sent = self._planner.next_spec(spec)
         return self._sent
-
-    def begin_response(self) -> Stage:
-        return self._usual_stage
 
     @property
     def can_end(self) -> bool:

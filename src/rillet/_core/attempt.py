@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Literal
 
 import msgspec
 
@@ -21,8 +21,6 @@ from .log import AttemptEnded, ChunkRead, RequestSent, ResponseBegan
 from .routes import CallContext
 from .spec import CHARACTERS_PER_TOKEN, CallSpec, Endpoint, Translator, estimated_tokens
 from .steps import Flow, Nested, Read, Release, Send, Sleep, TransportFailure
-
-T = TypeVar("T", covariant=True)
 
 # The waits for a file descriptor, in seconds. They grow, so that a crowd leaves the CPU to others.
 _FIRST_WAIT, _LONGEST_WAIT = 0.05, 2.0
@@ -100,52 +98,48 @@ class Deadlines:
         return "read" if self._read_timeout <= self._idle_left else "progress"
 
 
-class BodyReader(Protocol):
-    """Both `feed` and `end` may raise a `ResponseError`."""
+class BodyReader:
+    """Makes something of a response's body. The defaults suit a result that comes in one piece."""
 
     @property
     def can_end(self) -> bool:
         """Whether enough has arrived that a broken connection no longer matters."""
+        return False
 
     def feed(self, chunk: bytes) -> Stage | None:
         """Returns the stage that the body has reached, or `None` if `chunk` added nothing."""
+        raise NotImplementedError
 
-    def end(self, cleanly: bool) -> None: ...
-
-
-class ResponseHandler(BodyReader, Protocol[T]):
-    """Makes a call's result from its successful responses."""
+    def end(self, cleanly: bool) -> None:
+        """Like `feed`, it may raise a `ResponseError`."""
 
     def next_spec(self, spec: CallSpec) -> CallSpec:
-        """What the next attempt asks for, given what the call does."""
-
-    def begin_response(self) -> Stage: ...
+        """Get ready for an attempt, and say what it asks for, given what the call does."""
+        return spec
 
     def reported(self) -> tuple[Usage, str | None]:
         """The usage and the message id of the attempt that has just ended."""
+        return Usage({}), None
 
     def written(self) -> int:
         """How many characters that attempt has added to the answer."""
+        return 0
 
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
-        """Get ready for another attempt, and say what the prospects are."""
+        """Plan another attempt, and say what the prospects are."""
+        return RecoveryOutlook()
 
     def goes_on(self) -> bool:
         """After a request has succeeded: whether the result needs another."""
-
-    def result(self) -> T: ...
+        return False
 
 
 class Attempts:
     """Makes the requests of one call, and keeps a record of each."""
 
-    def __init__(
-        self, context: CallContext, handler: ResponseHandler[Any], deadlines: Deadlines
-    ) -> None:
+    def __init__(self, context: CallContext, reader: BodyReader, deadlines: Deadlines) -> None:
         self._log, self._clock, self._sending = context.log, context.clock, context.sending
-        self._handler = handler
-        self._deadlines = deadlines
-        self._response: Response | None = None
+        self._reader, self._deadlines = reader, deadlines
 
     def make(
         self, spec: CallSpec, endpoint: Endpoint, on_response: Callable[[Response], None]
@@ -154,7 +148,7 @@ class Attempts:
         self._on_response = on_response
         failure = yield from self._make(spec, endpoint)
         error = failure.error if failure else None
-        # After an error status the handler has read nothing, so it can take another response.
+        # After an error status the reader has read nothing, so it can take another response.
         if (
             isinstance(error, APIStatusError)
             and error.response.status_code >= 400
@@ -164,7 +158,7 @@ class Attempts:
         return failure
 
     def _make(self, spec: CallSpec, endpoint: Endpoint) -> Flow[Failure | None]:
-        self._response = None
+        self._response: Response | None = None
         try:
             request = yield from endpoint.prepare(spec, self._deadlines.total)
         except (TransportFailure, APIConnectionError, CredentialsError) as error:
@@ -179,7 +173,7 @@ class Attempts:
             outcome = failure.outcome if failure else "complete"
         finally:
             ending = {"outcome": outcome, "duration": self._clock.now() - began}
-            self._record(where | ending, spec, failure is None or failure.may_have_run)
+            self._record(where | ending, spec, request, failure is None or failure.may_have_run)
         yield Release()
         return failure
 
@@ -200,8 +194,8 @@ class Attempts:
                 return failures.status_failure(
                     endpoint, request, response, bytes(body.data), epoch()
                 )
-            translator = endpoint.translator(spec, response)
-            yield Nested(self._read(self._handler, self._handler.begin_response(), translator))
+            stage = Stage.STREAMING if spec.streamed else Stage.DOCUMENT
+            yield Nested(self._read(self._reader, stage, endpoint.translator(spec, response)))
         except TransportFailure as error:
             error.__traceback__ = None  # which would keep the body until a garbage collection
             return failures.transport_failure(error, request, spec, deadlines.exceeded())
@@ -249,18 +243,17 @@ class Attempts:
             body.feed(rest)
         body.end(cleanly=True)
 
-    def _record(self, fields: Json, spec: CallSpec, may_have_run: bool) -> None:
-        usage, message_id = self._handler.reported()
+    def _record(self, fields: Json, spec: CallSpec, request: Request, may_have_run: bool) -> None:
+        usage, message_id = self._reader.reported()
         counts, response, estimate = wire_of(usage), self._response, {}
         status = response.status_code if response else None
         # A stream begins when the model does. Any other response comes only once it has finished.
         has_begun = status // 100 == 2 if status else not spec.streamed
         if may_have_run and has_begun and not all_input(counts):
-            estimate["input_tokens"] = estimated_tokens(spec.body.encode())
+            estimate["input_tokens"] = estimated_tokens(request.body)
         output = count(counts, "output_tokens")
         if has_begun and not (output and fields["outcome"] == "complete"):
-            written = self._handler.written() // CHARACTERS_PER_TOKEN
-            estimate["output_tokens"] = max(written, output)
+            estimate["output_tokens"] = max(self._reader.written() // CHARACTERS_PER_TOKEN, output)
         attempt = Attempt(
             response.headers.request_id if response else None,
             usage=usage,
@@ -278,7 +271,7 @@ def _without_secrets(response: Response, request: Request) -> Response:
     return msgspec.structs.replace(response, headers=headers)
 
 
-class _ErrorBody:
+class _ErrorBody(BodyReader):
     can_end = True
 
     def __init__(self, limit: int) -> None:
@@ -288,5 +281,3 @@ class _ErrorBody:
     def feed(self, chunk: bytes) -> Stage | None:
         self.data += chunk[: self._limit - len(self.data)]
         return Stage.ENOUGH if len(self.data) == self._limit else None
-
-    def end(self, cleanly: bool) -> None: ...

@@ -1,27 +1,23 @@
 """One call, however many requests it takes: send, judge, wait, send again."""
 
-from typing import TypeVar
-
 import msgspec
 
 from .._json import Json, as_object
 from .._types.errors import APIResponseValidationError, BudgetError, Error, UsageError
 from .._types.events import MessageStopEvent, RetryEvent
-from .._types.message import Message, ModelInfo, ModelList, TokenCount, Usage, total_cost
+from .._types.message import Message, ModelInfo, ModelList, TokenCount, total_cost
 from .._types.record import wire_of
 from .._wire.body import Document
 from .answer import Answer
-from .attempt import Attempts, Deadlines, ResponseHandler, Stage
+from .attempt import Attempts, BodyReader, Deadlines, Stage
 from .caching import marked, unless_marked
 from .continuation import RecoveryPlanner
-from .failures import Failure, RecoveryOutlook, interruption
+from .failures import Failure, interruption
 from .log import AttemptEnded, CallEnded, CallResumed, CallStarted, Log
 from .mends import mended, possible_mends
 from .routes import CallContext, Routes
 from .spec import CallSpec, Endpoint
 from .steps import Flow, WaitForReader
-
-T = TypeVar("T")
 
 
 def create_message(
@@ -41,10 +37,10 @@ def create_message(
     try:
         if is_resumed and as_object(log.ahead().fields).get("stop_reason"):
             stop = MessageStopEvent({"type": "message_stop"})
-        elif is_resumed and not _resume(answer, spec, context, after):
-            stop = answer.result()
         else:
-            stop = yield from _until_success(spec, context, answer)
+            if not is_resumed or _resume(answer, spec, context, after):
+                yield from _until_success(spec, context, answer)
+            stop = answer.result()
     except BaseException as error:
         log.append(CallEnded({}, error=error))
         raise
@@ -94,24 +90,24 @@ def _announce_retry(
     log.append(RetryEvent({"type": "retry"} | fields | where, error=failure.error))
 
 
-def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandler[T]) -> Flow[T]:
+def _until_success(spec: CallSpec, context: CallContext, reader: BodyReader) -> Flow[None]:
     deadlines = Deadlines(spec.timeouts, context.clock.now)
     routes = Routes(unless_marked(spec), context, deadlines.total)
-    attempts, log = Attempts(context, handler, deadlines), context.log
+    attempts, log = Attempts(context, reader, deadlines), context.log
     tried: set[tuple[str, int]] = set()
     while True:
         check_budget(spec, log)
         yield from routes.wait_for_turn()
         route = routes.current
-        sent = mended(handler.next_spec(route.spec), log.mends, route.number)
+        sent = mended(reader.next_spec(route.spec), log.mends, route.number)
         request = sent.with_body(sent.thread_body) if sent.thread_body else sent
         request = marked(request, route.endpoint)
         failure = yield from attempts.make(request, route.endpoint, route.ticket.report_response)
         if failure is None:
             routes.succeeded()
-            if handler.goes_on():
+            if reader.goes_on():
                 continue
-            return handler.result()
+            return
         # Another client sees to the refusals that rillet can have had no part in.
         may_mend = not spec.is_relayed or context.failover or sent.follow_up
         mends = possible_mends(sent, failure.error, route.number) if may_mend else ()
@@ -121,24 +117,26 @@ def _until_success(spec: CallSpec, context: CallContext, handler: ResponseHandle
             log.append(notice)
             continue
         failure = routes.reassess(failure)
-        if (outlook := handler.recovery_for(failure)).is_over:
-            return handler.result()
+        if (outlook := reader.recovery_for(failure)).is_over:
+            return
         delay = routes.plan_retry(failure, outlook, sent)
         _announce_retry(log, failure, delay, routes.current.spec, routes.current.endpoint)
 
 
 def count_tokens(spec: CallSpec, context: CallContext) -> Flow[TokenCount]:
-    return TokenCount(
-        (yield from _until_success(spec, context, _DocumentHandler("input_tokens", int)))
-    )
+    document = _DocumentReader("input_tokens", int)
+    yield from _until_success(spec, context, document)
+    return TokenCount(document.value)
 
 
 def list_models(spec: CallSpec, context: CallContext) -> Flow[ModelList]:
     backward = bool(spec.query.get("before_id"))
     cursor, edge = ("before_id", "first_id") if backward else ("after_id", "last_id")
     models, visited = ModelList(), set[str]()
+    document = _DocumentReader("data", list)
     while True:
-        page = yield from _until_success(spec, context, _DocumentHandler("data", list))
+        yield from _until_success(spec, context, document)
+        page = document.value
         found = [ModelInfo(as_object(model)) for model in page["data"]]
         models += found
         if not (page.get("has_more") and found):
@@ -154,40 +152,19 @@ def list_models(spec: CallSpec, context: CallContext) -> Flow[ModelList]:
         spec = msgspec.structs.replace(spec, query={**spec.query, cursor: position})
 
 
-class _DocumentHandler:
+class _DocumentReader(BodyReader):
     """For a call whose answer is one JSON object, which must have `field`, of type `kind`."""
-
-    can_end = False
-    _value: Json
 
     def __init__(self, field: str, kind: type) -> None:
         self._field, self._kind = field, kind
 
     def next_spec(self, spec: CallSpec) -> CallSpec:
-        return spec
-
-    def begin_response(self) -> Stage:
         self._document = Document()
-        return Stage.DOCUMENT
+        return spec
 
     def feed(self, chunk: bytes) -> Stage:
         self._document.feed(chunk)
         return Stage.DOCUMENT
 
     def end(self, cleanly: bool) -> None:
-        self._value = self._document.finish(self._field, self._kind)
-
-    def reported(self) -> tuple[Usage, None]:
-        return Usage({}), None
-
-    def written(self) -> int:
-        return 0
-
-    def recovery_for(self, failure: Failure) -> RecoveryOutlook:
-        return RecoveryOutlook()
-
-    def goes_on(self) -> bool:
-        return False
-
-    def result(self) -> Json:
-        return self._value
+        self.value = self._document.finish(self._field, self._kind)
