@@ -25,8 +25,6 @@ from .log import Log, StoppedShort
 from .spec import CallSpec
 from .splice import ContinueSplice, RestartSplice, ResumeSplice, Splice
 
-_WINDOW_IS_FULL = "model_context_window_exceeded"
-
 
 class Answer(BodyReader):
     def __init__(self, spec: CallSpec, log: Log, planner: RecoveryPlanner) -> None:
@@ -83,20 +81,27 @@ class Answer(BodyReader):
             self._pass_on()
         if stop_reason == "max_tokens" and (self._spec.max_answer_tokens or self._is_withdrawn):
             self._stop_short()
-        elif stop_reason == _WINDOW_IS_FULL and self._spec.may_shorten:
-            self._finish_splice(stop_reason, is_whole=False)
+        elif self._overflows:
+            self._finish(stop_reason, is_whole=False)
         else:
             self._incomplete = self._open_block() if self._is_withdrawn else []
             self._end_block()
-            self._finish_splice(stop_reason, is_whole=True)
+            self._finish(stop_reason, is_whole=True)
         if self._spec.is_relayed and stop_reason in ("tool_use", "end_turn"):
             calls = (block for block in self._log.ahead().blocks if block.type == "tool_use")
             if any(call.build().get("input") is None for call in calls):
                 raise IncompleteResponse("the input of a tool call does not parse")
 
-    def _finish_splice(self, stop_reason: str, is_whole: bool) -> None:
+    @property
+    def _overflows(self) -> bool:
+        """Whether the context window has filled up, and the caller can make room to go on."""
+        is_full = self._normalizer.stop_reason == "model_context_window_exceeded"
+        return is_full and self._spec.may_shorten
+
+    def _finish(self, stop_reason: str, is_whole: bool) -> None:
         if self._splice:
             self._splice.finish(stop_reason, is_whole)
+        self._note_response()
 
     def _pass_on(self) -> None:
         events = self._normalizer.events
@@ -142,11 +147,12 @@ class Answer(BodyReader):
     def _joined(self) -> bool:
         return self._splice is not None and self._splice.joined
 
-    def _note_id(self) -> None:
-        """The message has the id of the response with which its content begins."""
-        restarted = self._joined and self._planner.continuation is None
-        if self._normalizer.begun and (restarted or not (self._splice and self._message_id)):
-            self._message_id = self._normalizer.header.get("id")
+    def _note_response(self) -> None:
+        last = self._normalizer
+        # The message has the id of the response with which its content begins.
+        if not self._message_id or (self._joined and not self._planner.continuation):
+            self._message_id = last.header.get("id")
+        self._planner.note_response(self._joined, (last.header | last.fields).get("container"))
 
     def reported(self) -> tuple[Usage, str | None]:
         return Usage(self._normalizer.usage), self._normalizer.header.get("id")
@@ -165,8 +171,7 @@ class Answer(BodyReader):
         hides_block = bool(last.header.get("incomplete_content"))
         if (token or hides_block) and not self._is_withdrawn:
             self._end_block()
-        self._finish_splice("max_tokens", is_whole=False)
-        self._note_id()
+        self._finish("max_tokens", is_whole=False)
         fields = {
             "closing": wire_of(self._closing_delta()),
             "is_withdrawn": self._is_withdrawn,
@@ -179,19 +184,15 @@ class Answer(BodyReader):
         self._is_short = True
 
     def goes_on(self) -> bool:
-        if self._normalizer.stop_reason == _WINDOW_IS_FULL and self._spec.may_shorten:
+        if self._overflows:
             cause = "The context window was full before the answer was complete."
             error = ContextOverflowError(cause, remedy="shorten_conversation")
             vars(error).update(response=self._log.response)
             raise error
-        if not self._is_short:
-            return False
-        self._note_response()
-        return self._plan([], None) is None
+        return self._is_short and self._plan([], None) is None
 
     def result(self) -> MessageStopEvent:
         """The event that ends the answer. All before it is in the log."""
-        self._note_id()
         if self._is_short and self._log.stopped_short:
             self._log.extend(self._short_ending(self._log.stopped_short))
         else:
@@ -224,17 +225,12 @@ class Answer(BodyReader):
     def take_over(self) -> bool:
         """The answer so far is another's. Returns whether `max_tokens` is what has stopped it."""
         log = self._log
-        so_far = log.ahead().fields or {}
         closing = log.stopped_short["closing"]["delta"] if log.stopped_short else {}
-        self._planner.note_response(False, (so_far | closing).get("container"))
-        self._message_id = (so_far | closing).get("id")
+        so_far = (log.ahead().fields or {}) | closing
+        self._planner.note_response(False, so_far.get("container"))
+        self._message_id = so_far.get("id")
         self._is_short = bool(closing) and log.attempts[-1].outcome == "complete"
         return self._is_short
-
-    def _note_response(self) -> None:
-        last = self._normalizer
-        self._note_id()
-        self._planner.note_response(self._joined, (last.header | last.fields).get("container"))
 
     def recovery_for(self, failure: Failure) -> RecoveryOutlook:
         turned_down = failure.kind == "ambiguous_reply"
@@ -267,5 +263,5 @@ class Answer(BodyReader):
         elif plan:
             self._splice = ContinueSplice(self._log, plan)
         elif so_far.fields is not None:
-            self._splice = RestartSplice(self._log)
+            self._splice = RestartSplice(self._log, keep=0)
         return obstacle

@@ -31,16 +31,10 @@ from .._wire.errors import (
 from .spec import CallSpec, Endpoint
 from .steps import TransportFailure
 
-Kind = Literal[
-    "network",
-    "server",
-    "rate_limit",
-    "stale_connection",
-    "ambiguous_reply",
-    "route_closed",
-    "final",
-]
-Limit = Literal["connect", "read", "write", "progress", "total"]
+_JITTER_SHARE = 0.25
+_MAX_JITTER = 2.0
+
+Kind = Literal["network", "server", "rate_limit", "ambiguous_reply", "route_closed", "final"]
 
 
 class Failure(NamedTuple):
@@ -70,23 +64,18 @@ class Failure(NamedTuple):
         return str(code).startswith(("linked_organization_", "schema_compilation_"))
 
 
-_TIMEOUTS: dict[Limit, tuple[str, Remedy]] = {
+_TIMEOUTS: dict[str, tuple[str, Remedy]] = {
     "connect": ("No connection to {url} was made", "raise_connect_timeout"),
     "write": ("{url} took no more of the request", "raise_write_timeout"),
     "read": ("{url} sent nothing", "raise_read_timeout"),
     "progress": ("{url} sent only pings, and no more of the answer,", "raise_progress_timeout"),
     "total": ("The call to {url} did not finish", "raise_total_timeout"),
 }
-_LIMIT_OF: dict[str, Limit] = {
-    "connect_timeout": "connect",
-    "write_timeout": "write",
-    "read_timeout": "read",
-}
 _DROPPED = "The connection to {url} was dropped ({detail})."
 _TRANSPORT_FAILURES: dict[str, tuple[Kind, str, Remedy]] = {
     "unreachable": ("network", "Could not connect to {url} ({detail}).", "check_network"),
     "dropped": ("network", _DROPPED, "try_again"),
-    "stale_connection": ("stale_connection", _DROPPED, "try_again"),
+    "stale_connection": ("network", _DROPPED, "try_again"),
     "proxy": ("network", "Could not reach {url} through the proxy ({detail}).", "check_proxy"),
     "proxy_auth": ("final", "The proxy wants a valid login ({detail}).", "check_proxy"),
     "certificate": ("final", "The certificate of {url} is not trusted ({detail}).", "trust_ca"),
@@ -116,7 +105,7 @@ _TROUBLE_REMEDIES: dict[str | None, Remedy] = {
 }
 
 
-def timeout_error(limit: Limit, url: str, timeouts: Timeouts) -> APITimeoutError:
+def timeout_error(limit: str, url: str, timeouts: Timeouts) -> APITimeoutError:
     what, remedy = _TIMEOUTS[limit]
     seconds = getattr(timeouts, limit)
     within = f"the {limit} timeout of {seconds:g} s" if seconds else "the system's own timeout"
@@ -145,11 +134,11 @@ def credentials_failure(
 
 
 def transport_failure(
-    failure: TransportFailure, request: Request, spec: CallSpec, nearest: Limit
+    failure: TransportFailure, request: Request, spec: CallSpec, nearest: str
 ) -> Failure:
     """`nearest` is the limit that has run out, if the step met its deadline."""
-    limit = nearest if failure.kind == "deadline" else _LIMIT_OF.get(failure.kind)
-    if limit:
+    limit = nearest if failure.kind == "deadline" else failure.kind.removesuffix("_timeout")
+    if limit in _TIMEOUTS:
         timeout = timeout_error(limit, request.shown_url, spec.timeouts)
         if limit == "read" and spec.operation == "messages" and not spec.streamed:
             why = "It was not sent again, since each try may be billed."
@@ -254,10 +243,6 @@ def _status_remedy(meaning: ErrorMeaning) -> Remedy:
     return meaning.remedy or _STATUS_REMEDIES.get(meaning.status, usual)
 
 
-_JITTER_SHARE = 0.25
-_MAX_JITTER = 2.0
-
-
 class GiveUp(NamedTuple):
     reason: str = ""
     """To add to the error's cause."""
@@ -276,38 +261,6 @@ class RecoveryOutlook(NamedTuple):
     """Why another request must not be sent, even if it could succeed."""
     is_over: bool = False
     """The answer has used its `max_answer_tokens`, and ends where it is. That is no failure."""
-
-
-class Streak(NamedTuple):
-    """A call's failures in a row on one route, with no progress between them."""
-
-    length: int = 0
-    faults: int = 0
-    """Those that were no 429."""
-    refusals: int = 0
-    """The 429s since another call last got through."""
-
-    @property
-    def counted(self) -> int:
-        """Toward `max_retries`."""
-        return self.faults + self.refusals
-
-    def add(self, failure: Failure, others_got_through: bool) -> "Streak":
-        is_refusal = failure.kind == "rate_limit"
-        refusals = 0 if others_got_through else self.refusals + is_refusal
-        return Streak(self.length + 1, self.faults + (not is_refusal), refusals)
-
-
-def decide(failure: Failure, streak: Streak, retry: Retry) -> float | GiveUp:
-    """The seconds to wait, before jitter. `streak` ends with `failure`."""
-    if failure.kind in ("final", "route_closed") or streak.counted > retry.max_retries:
-        return GiveUp()
-    if not failure.retry_after:
-        return backoff(retry, failure.kind, streak.counted)
-    if failure.retry_after > retry.max_wait:
-        why = f"The server asks for a wait of {failure.retry_after:g} s"
-        return GiveUp(f"{why}, over the limit of {retry.max_wait:g} s.", "raise_max_wait")
-    return failure.retry_after
 
 
 def backoff(retry: Retry, kind: Kind, counted: int) -> float:

@@ -15,7 +15,7 @@ from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 from .._types.http import Response
-from .failures import backoff, patience
+from .failures import Failure, backoff, patience
 from .pace import Demand, Pace, Permit, Refused, Wait, read_buckets
 from .spec import CallSpec, Endpoint, uncached_tokens
 from .steps import Clock, Flow, Sleep
@@ -263,14 +263,15 @@ class Ticket:
                 lambda pace, at: pace.observe(permit, status, readings, at), self._clock
             )
 
-    def report_refusal(self, asked: float) -> None:
-        permit, usual = self.permit, backoff(self._spec.retry, "rate_limit", 1)
-        # The id is random, since the ticket's number is not unique among processes.
-        call = self._refused or Refused(int.from_bytes(os.urandom(4)), self.limit.pace.sent)
-        self._refused, self._refusals = call, self._refusals + 1
-        self.limit.tell(lambda pace, at: pace.refuse(permit, call, asked, usual, at), self._clock)
-
-    def report_other_failure(self) -> None:
-        permit = self.permit
-        if self.limit.pace.slowdown:
-            self.limit.tell(lambda pace, at: pace.fail(permit), self._clock)
+    def report_failure(self, failure: Failure) -> None:
+        permit, retry, limit = self.permit, self._spec.retry, self.limit
+        asked, usual = failure.retry_after or 0, backoff(retry, "rate_limit", 1)
+        is_shared = failure.kind == "rate_limit" and not failure.concerns_one_call
+        was_admitted = failure.may_have_run and not failure.outcome.startswith("status_")
+        if is_shared and retry.max_retries and asked <= retry.max_wait:
+            # The id is random, since the ticket's number is not unique among processes.
+            call = self._refused or Refused(int.from_bytes(os.urandom(4)), limit.pace.sent)
+            self._refused, self._refusals = call, self._refusals + 1
+            limit.tell(lambda pace, at: pace.refuse(permit, call, asked, usual, at), self._clock)
+        elif limit.pace.slowdown and not was_admitted:
+            limit.tell(lambda pace, at: pace.fail(permit), self._clock)

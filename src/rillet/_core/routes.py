@@ -16,9 +16,8 @@ from .failures import (
     Failure,
     GiveUp,
     RecoveryOutlook,
-    Streak,
+    backoff,
     closes_route,
-    decide,
     jittered,
     patience,
     timeout_error,
@@ -60,7 +59,6 @@ class RouteState:
     ) -> None:
         self.number, self.spec, self.endpoint = number, spec, endpoint
         self.ticket = Ticket(context.limiter, spec, endpoint, context.clock)
-        self.streak = Streak()
         self.ready_at = self.stalled_since = -math.inf
         self.is_spent = False
         self.is_last_resort = False
@@ -68,6 +66,15 @@ class RouteState:
         self.has_own_trouble = False
         """Whether it is a fallback whose `error` no retry could cure, such as a wrong key."""
         self._now = context.clock.now
+        self.forget_failures()
+
+    def forget_failures(self) -> None:
+        self.failures = 0
+        """In a row, with no progress between them."""
+        self.faults = 0
+        """Those that were no 429."""
+        self.refusals = 0
+        """The 429s since another call last got through."""
 
     @property
     def is_passed_over(self) -> bool:
@@ -125,7 +132,8 @@ class Routes:
         if self.current.is_passed_over:
             self.current.pass_over(seconds=0)
         # If the answer goes on, it does so with all its retries.
-        self._requests, self.current.streak, self.current.error = 0, Streak(), None
+        self._requests, self.current.error = 0, None
+        self.current.forget_failures()
 
     def may_send_more(self) -> bool:
         """Count a request that has failed."""
@@ -148,22 +156,25 @@ class Routes:
         route.error = error
         is_lasting = failure.kind in ("final", "route_closed") and failure.outcome != "timeout"
         route.has_own_trouble = bool(route.number) and is_lasting
-        self._report(failure)
-        at_once = recovery.follow_up_failed or failure.kind == "stale_connection"
+        route.ticket.report_failure(failure)
+        at_once = recovery.follow_up_failed or failure.outcome == "stale_connection"
         if failure.kind == "final" and not at_once:
             raise self._error_of_the_call()
         if recovery.obstacle:
             raise error._extended(*recovery.obstacle)
-        may_go_on = failure.kind == "stale_connection" or self.may_send_more()
+        may_go_on = failure.outcome == "stale_connection" or self.may_send_more()
         if not (may_go_on and (at_once or self._retry.max_retries)):
             raise self._gave_up(GiveUp())
         if at_once:
             route.ready_at = self._clock.now()
             return 0.0
-        self._note_progress(recovery.progress)
+        if recovery.progress > self._furthest:
+            self._furthest, route.ticket.since = recovery.progress, self._clock.now()
+            route.forget_failures()
         others_got_through = route.ticket.others_got_through()
         ending = self._schedule(failure, others_got_through)
-        if failure.kind == "route_closed" and not closes_route(failure) and _goes_on(sent):
+        goes_on = sent.follow_up not in (None, "restart")
+        if failure.kind == "route_closed" and not closes_route(failure) and goes_on:
             route.is_spent, route.is_last_resort = False, True  # it may yet take a restart
         self.current = self._choose(ending)
         is_alone = failure.concerns_one_call or (
@@ -173,40 +184,29 @@ class Routes:
             route.pass_over()
         return max(self.current.ready_at - self._clock.now(), 0.0)
 
-    def _report(self, failure: Failure) -> None:
-        asked = failure.retry_after or 0
-        is_shared = failure.kind == "rate_limit" and not failure.concerns_one_call
-        if is_shared and self._retry.max_retries and asked <= self._retry.max_wait:
-            self.current.ticket.report_refusal(asked)
-        elif failure.outcome.startswith("status_") or not failure.may_have_run:
-            self.current.ticket.report_other_failure()
-
-    def _note_progress(self, progress: int) -> None:
-        if progress > self._furthest:
-            self._furthest = progress
-            self.current.streak, self.current.ticket.since = Streak(), self._clock.now()
-
     def _schedule(self, failure: Failure, others_got_through: bool) -> GiveUp | None:
         """Set the time of the current route's next try. `None` unless it gave up by itself."""
-        route, now = self.current, self._clock.now()
-        route.streak = route.streak.add(failure, others_got_through)
-        if others_got_through or route.streak.length == 1:
+        route, retry, now = self.current, self._retry, self._clock.now()
+        is_refusal, asked = failure.kind == "rate_limit", failure.retry_after or 0
+        route.failures += 1
+        route.faults += not is_refusal
+        route.refusals = 0 if others_got_through else route.refusals + is_refusal
+        if others_got_through or route.failures == 1:
             route.stalled_since = now
-        wait = decide(failure, route.streak, self._retry)
-        if (
-            route.ticket.permit.is_last_try
-            and failure.kind == "rate_limit"
-            and not others_got_through
-        ):
-            wait = GiveUp()
-        if isinstance(wait, GiveUp):
-            route.is_spent = True
-            return wait
+        counted = route.faults + route.refusals
+        was_last_try = is_refusal and route.ticket.permit.is_last_try and not others_got_through
+        route.is_spent = True
+        if failure.kind == "route_closed" or counted > retry.max_retries or was_last_try:
+            return GiveUp()
+        if asked > retry.max_wait:
+            why = f"The server asks for a wait of {asked:g} s"
+            return GiveUp(f"{why}, over the limit of {retry.max_wait:g} s.", "raise_max_wait")
+        wait = asked or backoff(retry, failure.kind, counted)
         route.is_spent = now + wait >= self._deadline
-        if not (failure.kind == "rate_limit" and route.ticket.limit.pace.slowdown):
+        if not (is_refusal and route.ticket.limit.pace.slowdown):
             wait = jittered(wait, self._clock.random())
-        elif not failure.retry_after:  # the queue does the spreading, and has made it wait already
-            wait = min(wait, max(route.stalled_since + patience(self._retry, 0) - now, 0))
+        elif not asked:  # the queue does the spreading, and has made it wait already
+            wait = min(wait, max(route.stalled_since + patience(retry, 0) - now, 0))
         route.ready_at = min(now + wait, self._deadline)
         return None
 
@@ -221,7 +221,7 @@ class Routes:
             return min(others, key=self._rank)
         # The first route's wait is the server's to set, but nobody should wait long for a fallback.
         is_slow = route.number and route.ready_at > self._clock.now() + self._retry.max_delay
-        stays = route.streak.length < _FAILURES_TO_MOVE and not (is_slow or route.is_last_resort)
+        stays = route.failures < _FAILURES_TO_MOVE and not (is_slow or route.is_last_resort)
         return route if stays else min([route, *others], key=self._rank)
 
     def _gave_up(self, ending: GiveUp) -> Error:
@@ -240,10 +240,6 @@ class Routes:
         return blamed.error
 
 
-def _goes_on(spec: CallSpec) -> bool:
-    return spec.follow_up not in (None, "restart")
-
-
 def _out_of_time(route: RouteState, why: str) -> Error:
     return timeout_error("total", route.endpoint.base_url, route.spec.timeouts)._extended(why)
 
@@ -251,10 +247,10 @@ def _out_of_time(route: RouteState, why: str) -> Error:
 def _rate_limited_too_long(route: RouteState, by_total: bool) -> Error:
     if by_total:
         return _out_of_time(route, "The model is rate limited for longer than that.")
-    cause = (
-        f"The model is rate limited for longer than the timeout of {route.spec.max_queue_wait:g} s."
+    limit = f"the timeout of {route.spec.max_queue_wait:g} s"
+    return APITimeoutError(
+        f"The model is rate limited for longer than {limit}.", remedy="slow_down"
     )
-    return APITimeoutError(cause, remedy="slow_down")
 
 
 def serves(fallback: Fallback, spec: CallSpec) -> bool:

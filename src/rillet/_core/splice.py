@@ -11,7 +11,6 @@ from .._types.events import (
     NO_INDEX,
     DeltaEvent,
     Event,
-    MessageStartEvent,
     PlainDeltaEvent,
     Restarted,
     RewindEvent,
@@ -35,23 +34,39 @@ _CITED = "the reply has citations where it joins the answer"
 
 
 class Splice:
+    """The response follows the answer's first `keep` blocks, and replaces any others."""
+
     joined = False
-    """Whether the reader has been given any of the response."""
+    """Whether the reader has been given any of the response. Until then its events are held."""
     doubt: AmbiguousContinuation | None = None
     """Why the response was turned down, if it is being read to its end all the same."""
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, log: Log, keep: int) -> None:
+        self._log, self._keep = log, keep
+        self._stale = log.ahead().blocks[keep:]
+        self._held: list[Event] = []
 
     def feed(self, events: list[Event]) -> None:
         for event in events:
-            self._feed(event)
+            if event.type == "message_start":
+                self._message_start = event
+            elif event.type == "rewind" or index_of(event) != NO_INDEX:
+                self._feed(event)
+            else:
+                self._log.append(event)
 
     def _feed(self, event: Event) -> None:
+        """Take an event that concerns the response's blocks."""
         raise NotImplementedError
+
+    def _join(self) -> None:
+        if not self.joined:
+            self.joined = True
+            self._log.extend([rewind(self._keep), *self._held] if self._stale else self._held)
 
     def finish(self, stop_reason: str, is_whole: bool) -> None:
         """The response has ended. Unless the answer `is_whole`, its last block stays open."""
+        self._join()
 
     def interrupt(self) -> None:
         """The response has been cut."""
@@ -60,71 +75,53 @@ class Splice:
 class RestartSplice(Splice):
     """The new response replaces everything."""
 
-    _start: MessageStartEvent
-
     def _feed(self, event: Event) -> None:
-        if event.type == "message_start":
-            self._start = event
-            return
-        if event.type == "content_block_start":
-            self._join()
+        self._join()
         self._log.append(event)
 
     def _join(self) -> None:
         if not self.joined:
-            self.joined = True
-            self._log.append(Restarted({"start": self._start.to_dict()}))
-            if self._log.ahead().blocks:
-                self._log.append(rewind(0))
-
-    def finish(self, stop_reason: str, is_whole: bool) -> None:
-        self._join()
+            self._log.append(Restarted({"start": self._message_start.to_dict()}))
+        super()._join()
 
 
 class ResumeSplice(Splice):
-    """The reply to a resumption token follows the `keep` complete blocks.
+    """The reply to a resumption token follows the complete blocks.
 
     It gives the block that was cut again, from its start. What the reader has of that is skipped,
     and is taken back only if the reply differs from it.
     """
 
-    def __init__(self, log: Log, keep: int) -> None:
-        super().__init__(log)
-        self._keep = keep
-        self._stale = [block.copy() for block in log.ahead().blocks[keep:]]
-        self._held: list[Event] = []
-        self._matched = 0
-        self._repeated_citations = 0
+    _matched = 0
+    _repeated_citations = 0
 
     def _feed(self, event: Event) -> None:
         if event.type == "rewind":
-            self._replace()
+            self._join()
             self._log.append(rewind(event.index + self._keep, bool(event.withdrawn)))
-        elif (index := index_of(event)) != NO_INDEX:
-            if type(event) is DeltaEvent:  # whatever gets through is new to the reader
-                event = delta_event({"delta": event["delta"]}, index)
-            event = with_index(event, index + self._keep)
-            if self.joined:
-                self._pass(event)
-            else:
-                self._held.append(event)
-                self._compare(event)
-        elif event.type != "message_start":
-            self._log.append(event)
+            return
+        if type(event) is DeltaEvent:  # whatever gets through is new to the reader
+            event = delta_event({"delta": event["delta"]}, event.index)
+        event = with_index(event, index_of(event) + self._keep)
+        if self.joined:
+            self._pass(event)
+        else:
+            self._held.append(event)
+            self._compare(event)
 
     def _compare(self, event: Event) -> None:
         cut = self._stale[0] if len(self._stale) == 1 and not self._stale[0].closed else None
         if cut is None or event.type == "content_block_stop":
-            return self._replace()
+            return self._join()
         new = ""
         if event.type == "content_block_start":
             if any(event.content_block.get(key) != cut.fields.get(key) for key in ("type", "id")):
-                return self._replace()
+                return self._join()
         elif event.type == "content_block_delta" and (field := _GROWING.get(event.delta.type)):
             piece = event.delta[field]
             expected = cut.text[self._matched : self._matched + len(piece)]
             if not piece.startswith(expected):
-                return self._replace()
+                return self._join()
             self._matched, new = self._matched + len(expected), piece[len(expected) :]
         if self._matched == len(cut.text):
             self.joined, self._repeated_citations = True, len(cut.citations)
@@ -143,32 +140,24 @@ class ResumeSplice(Splice):
         else:
             self._log.append(event)
 
-    def _replace(self) -> None:
-        if not self.joined:
-            self.joined = True
-            self._log.extend([rewind(self._keep), *self._held] if self._stale else self._held)
-
     def finish(self, stop_reason: str, is_whole: bool) -> None:
         if is_whole:
-            self._replace()
+            self._join()
 
 
 class ContinueSplice(Splice):
     """The new response goes on from the kept blocks. Its events are held until it is trusted."""
 
     def __init__(self, log: Log, plan: Continuation) -> None:
-        super().__init__(log)
-        blocks = log.ahead().blocks
+        super().__init__(log, plan.keep)
         self._plan = plan
         self._matcher = plan.matcher  # until it has found the place where the reply joins
         self._index_map: list[int] = []  # for each block of the reply, its index in the answer
         self._next_index = plan.keep
-        self._cut_in_text = not blocks[plan.keep - 1].closed
-        self._has_stale_blocks = len(blocks) > plan.keep
+        self._cut_in_text = not log.ahead().blocks[plan.keep - 1].closed
         # The block for the text after the anchor. One that has closed gets a successor.
         self._resumed_block = plan.keep - 1 if self._cut_in_text else None
         self._resumed_is_open = self._cut_in_text
-        self._held: list[Event] = []
 
     def feed(self, events: list[Event]) -> None:
         try:
@@ -192,8 +181,6 @@ class ContinueSplice(Splice):
                 self._close_resumed()
         elif event.type == "rewind":
             self._rewind(event)
-        elif event.type != "message_start":
-            self._log.append(event)
 
     def _start(self, event: Event) -> None:
         block = event.to_dict()["content_block"]
@@ -269,19 +256,13 @@ class ContinueSplice(Splice):
             self._plan.check.judge()
             self._join()
 
-    def _join(self) -> None:
-        if not self.joined:
-            self.joined = True
-            stale: list[Event] = [rewind(self._plan.keep)] if self._has_stale_blocks else []
-            self._log.extend(stale + self._held)
-
     def finish(self, stop_reason: str, is_whole: bool) -> None:
         if self.doubt:
             raise self.doubt
         if stop_reason != "refusal":
             self._check_ending(is_whole)
         elif not self.joined:  # a refusal is final, and what came with it is to be discarded
-            self._held = [block_stop(self._plan.keep - 1)] if self._cut_in_text else []
+            self._held = [block_stop(self._keep - 1)] if self._cut_in_text else []
             self._resumed_is_open = False
         if is_whole:
             self._close_resumed()
@@ -295,7 +276,7 @@ class ContinueSplice(Splice):
         made = calls_in(self._log.ahead().blocks) if self.joined else Counter()
         if is_whole and (missing := self._plan.calls - made):
             raise AmbiguousContinuation(f"the reply lacks {missing.total()} of the calls begun")
-        more_was_due = self._cut_in_text or self._has_stale_blocks
+        more_was_due = self._cut_in_text or self._stale
         if more_was_due and not self.joined and self._plan.check.says_nothing:
             raise AmbiguousContinuation("the reply adds nothing, though more was coming")
 
