@@ -102,6 +102,29 @@ def test_poisoned_callers_start_no_more_pauses_once_newer_calls_pass(wait):
     assert healthy_answers(alone=False) >= 0.9 * healthy_answers(alone=True)
 
 
+@pytest.mark.parametrize("wait", [None, 1])
+def test_new_calls_do_not_queue_behind_a_crowd_of_poisoned_callers(wait):
+    def healthy_answers(alone):
+        crowd = Crowd(Server(answers_after=1, refuses=poisoned(12, slow_down(wait))(None)))
+        for name in range(16):
+            crowd.at(0 if name < 12 else 3, crowd.keep_calling, name, SECONDS, alone)
+        return crowd.run().answers_by(SECONDS)
+
+    assert healthy_answers(alone=False) >= 0.7 * healthy_answers(alone=True)
+
+
+def test_a_stray_429_does_not_bring_back_a_pause_that_other_calls_have_passed():
+    def healthy_answers(alone):
+        strays = stray(0.05, 1)(random.Random(0))
+        server = Server(refuses=lambda name, now: slow_down(30) if name < 3 else strays(name, now))
+        crowd = Crowd(server)
+        for name in range(8):
+            crowd.at(0 if name < 3 else 0.2, crowd.keep_calling, name, SECONDS, alone)
+        return crowd.run().answers_by(SECONDS)
+
+    assert healthy_answers(alone=False) >= 0.9 * healthy_answers(alone=True)
+
+
 def test_a_long_pause_that_holds_for_everyone_costs_only_a_few_probes():
     server = Server(refuses=lambda caller, now: now < 20 and slow_down(20))
     crowd = Crowd(server)

@@ -278,11 +278,8 @@ class RecoveryPlanner:
         # The calls of a follow-up replace those before them, which are due all the same.
         self._calls_begun |= calls_in(blocks)
         self.continuation = self._choose(blocks)
-        if (
-            short
-            and (token := self._usable_token())
-            and (is_as_it_stopped or not self.continuation)
-        ):
+        token = self._usable_token() if short else None
+        if short and token and (is_as_it_stopped or not self.continuation):
             self.continuation = _resumption(blocks[: short.extent[0]], token)
         guards_effects = not self._spec.retry.rerun_server_tools
         if self.continuation and guards_effects and may_cause_effects(self._spec.body):
@@ -306,19 +303,17 @@ class RecoveryPlanner:
         own, thinking = self._own_max_tokens, thinking_budget(self._spec.body)
         left = (self._spec.max_answer_tokens or 0) - sum(map(self._output, self._log.attempts))
         strategy = self.continuation.strategy if self.continuation else "restart"
+        room, needed = min(left, self._model_limit), 0
         if strategy == "token":
-            self._max_tokens, needed = min(own, left), 0
+            room = min(own, left)
         elif strategy in ("anchor", "prefill") and not (self._doubts or short.hides_block):
-            usual = max(own, thinking + _LEAST_MAX_TOKENS)
-            self._max_tokens, needed = min(usual, left, self._model_limit), 0
+            room = min(room, max(own, thinking + _LEAST_MAX_TOKENS))
         else:  # what is written again must fit into one response, so it gets all the room there is
-            self._max_tokens, needed = (
-                min(left, self._model_limit),
-                lost_length // CHARACTERS_PER_TOKEN,
-            )
+            needed = lost_length // CHARACTERS_PER_TOKEN
             if strategy == "restart" or short.max_tokens > own:
                 needed = max(needed, short.max_tokens)
-        return self._max_tokens > max(needed, thinking)
+        self._max_tokens = room
+        return room > max(needed, thinking)
 
     def _output(self, attempt: Attempt) -> int:
         """A gateway may repeat the count from `message_start`, which would never add up."""

@@ -18,7 +18,7 @@ from .._types.errors import (
     class_for_status,
 )
 from .._types.http import Request, Response
-from .._types.message import Attempt
+from .._types.message import NEVER_SENT, Attempt
 from .._wire.errors import (
     AmbiguousContinuation,
     ErrorMeaning,
@@ -53,9 +53,8 @@ class Failure(NamedTuple):
         if isinstance(self.error, APIStatusError):
             status = self.error.response.status_code
             return status // 100 in (2, 5) and status != 529
-        never_sent = ("unreachable", "proxy", "proxy_auth", "certificate", "no_credentials")
         was_unsent = self.error.remedy in ("raise_connect_timeout", "raise_write_timeout")
-        return not (was_unsent or self.outcome in never_sent)
+        return not (was_unsent or self.outcome in NEVER_SENT)
 
     @property
     def concerns_one_call(self) -> bool:

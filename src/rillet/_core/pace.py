@@ -145,7 +145,7 @@ class Slowdown(msgspec.Struct):
     """A pause, and then a pace that keeps doubling until calls are refused again.
 
     The fault may lie with the refused calls. So if the pause is long, or the last one did not help,
-    the other calls go on at that pace during it.
+    another call goes ahead, and ends the pause unless it is refused too.
     """
 
     since: float
@@ -167,6 +167,7 @@ class Slowdown(msgspec.Struct):
     paused_until: float = -math.inf
     next_at: float = -math.inf
     grown_at: float | None = None
+    """`None` until the first request at this pace."""
 
     def measure(self, before: "Slowdown", admitted: int, until: float) -> None:
         """The slowdown `before` this one has `admitted` so many. Too few are carried over."""
@@ -180,11 +181,21 @@ class Slowdown(msgspec.Struct):
 
     def send(self, now: float) -> None:
         if self.grown_at is None:
-            self.next_at, self.grown_at = now, now + (_HOLD_SECONDS if self.measured_rate else 0)
-        elif now > self.grown_at:
+            self.grown_at = now + (_HOLD_SECONDS if self.measured_rate else 0)
+            # During the pause, the first request's refusal gets time to come back.
+            self.next_at = now + (self.doubling_seconds if now < self.paused_until else 0)
+        else:
+            self.paused_until = min(self.paused_until, now)  # no refusal has come
+        if now > self.grown_at:
             self.rate *= 2 ** min(1 / _SEVERAL, (now - self.grown_at) / self.doubling_seconds)
             self.grown_at = now
         self.next_at = max(self.next_at, now - _SLACK_SECONDS / 2) + 1 / self.rate
+
+    def extend_pause(self, now: float) -> None:
+        """A call that went ahead has been refused too."""
+        # Each wait is twice the last, so that a long pause costs only a few requests.
+        self.next_at = min(now + (now - self.since), self.paused_until)
+        self.rate, self.grown_at = self.measured_rate or _FIRST_RATE, None
 
     def is_over(self, now: float) -> bool:
         idle_seconds = now - max(self.next_at, self.paused_until)
@@ -199,7 +210,7 @@ class Pace(msgspec.Struct):
     """Of the latest requests, which went so close together that they may arrive in any order."""
     gap: float = 0.0
     slot: float = -math.inf
-    """When the latest request was due under `requests_per_minute`. An unused turn keeps briefly."""
+    """When the latest request was due, under `requests_per_minute`."""
     buckets: dict[str, Bucket] = {}
     answers: int = 0
     """It grows whenever requests are seen to get through."""
@@ -249,7 +260,7 @@ class Pace(msgspec.Struct):
     def _send(self, demand: Demand, now: float, is_last_try: bool) -> Permit:
         self.sent += 1
         self.input_tokens_sent += demand.input_tokens
-        if gap := demand.gap:
+        if gap := demand.gap:  # after a lull, the margin's worth of requests may go at once
             self.gap, self.slot = gap, max(self.slot + gap, now - max(_MARGIN_SECONDS - gap, 0))
         for bucket in self.buckets.values():
             bucket.set_level(bucket.level_at(now) - bucket.cost(1, demand.input_tokens), now)
@@ -260,8 +271,8 @@ class Pace(msgspec.Struct):
         may_overtake = now < self.cluster_began + _SLACK_SECONDS
         if not may_overtake:
             self.cluster_began = now
-        state = self.sent, now, self.input_tokens_sent, self.answers
-        return Permit(*state, may_overtake, demand.is_retry, is_last_try)
+        number, tokens, is_retry = self.sent, self.input_tokens_sent, demand.is_retry
+        return Permit(number, now, tokens, self.answers, may_overtake, is_retry, is_last_try)
 
     def observe(self, permit: Permit, status: int, readings: dict[str, Bucket], now: float) -> None:
         """Take in the status and the headers of the response to `permit`."""
@@ -302,8 +313,7 @@ class Pace(msgspec.Struct):
         if permit.is_last_try or (slowdown and permit.number <= slowdown.after):
             return  # it tells nothing that was not known when the slowdown began
         if slowdown and permit.sent_at < slowdown.paused_until:
-            # Each wait is twice the last, so that a long pause costs only a few requests.
-            slowdown.next_at = min(now + (now - slowdown.since), slowdown.paused_until)
+            slowdown.extend_pause(now)
             return
         oldest = self.sent - _MANY**2
         self.refused = {number: other for number, other in self.refused.items() if number > oldest}
@@ -324,7 +334,9 @@ class Pace(msgspec.Struct):
 
     def _slow_down(self, refused: Permit, asked: float, usual: float, now: float) -> None:
         doubling_seconds = max(2 * (now - refused.sent_at), _SLACK_SECONDS)
-        new = Slowdown(now, self.sent, asked, doubling_seconds, now, now)
+        new = Slowdown(
+            now, self.sent, asked, doubling_seconds, measuring_since=now, stalled_since=now
+        )
         pause = asked or usual
         if before := self.slowdown:
             admitted = max(max(self.refused) - before.after - before.failed, 0)

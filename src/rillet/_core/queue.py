@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from .._types.http import Response
 from .failures import Failure, backoff, patience
@@ -48,7 +48,7 @@ class Store(Protocol):
 class Limit:
     """One endpoint, credential and model. Only the first call in its queue asks the `Pace`."""
 
-    def __init__(self, key: str, store: Store | None) -> None:
+    def __init__(self, key: str) -> None:
         self.key = key
         self.pace = Pace()
         self.passed_over_until = -math.inf
@@ -58,27 +58,6 @@ class Limit:
         """Wakes the calls that wait to go just ahead of the next new one."""
         # Reentrant, since the garbage collector may close a waiting call at any moment.
         self.lock = threading.RLock()
-        self._store = store
-
-    def ask(self, change: Change[T], clock: Clock, deadline: float) -> Flow[T | None]:
-        """Make `change` and return its result, or `None` if the store had none by `deadline`."""
-        if self._store is None:
-            with self.lock:
-                return change(self.pace, clock.now())
-        result = self._store.submit(self, change)
-        while not result.done() and clock.now() < deadline:
-            yield Sleep(min(clock.now() + self._store.timeout, deadline), result)
-            self._store.check_progress()
-        return result.result() if result.done() else None
-
-    def tell(self, change: Change[Any], clock: Clock) -> None:
-        """Make `change`, without waiting for the store."""
-        if self._store is None:
-            with self.lock:
-                change(self.pace, clock.now())
-        else:
-            self._store.submit(self, change)
-        self.wake_first()
 
     def is_first(self, ticket: "Ticket", now: float) -> bool:
         """Put `ticket` in its place, if it is not there, and get it ready to be woken."""
@@ -123,7 +102,7 @@ class Limits:
 
     def __getitem__(self, key: str) -> Limit:
         with self._lock:
-            limit = self._limits.pop(key, None) or Limit(key, self.store)
+            limit = self._limits.pop(key, None) or Limit(key)
             idle = (other for other in self._limits.values() if not other.waiters)
             if len(self) >= MAX_LIMITS and (oldest := next(idle, None)):
                 del self._limits[oldest.key]
@@ -161,7 +140,7 @@ class Ticket:
     """When it should next be heard from, while it is in the queue."""
 
     def __init__(self, limits: Limits, spec: CallSpec, endpoint: Endpoint, clock: Clock) -> None:
-        self._limits, self._spec, self._clock = limits, spec, clock
+        self._limits, self._store, self._spec, self._clock = limits, limits.store, spec, clock
         self._key = limit_key(spec, endpoint)
         self.number = next(limits.tickets)
         self._answers_seen: int | None = None
@@ -198,8 +177,8 @@ class Ticket:
                     answer = yield from self._ask(limit, deadline)
                     if isinstance(answer, Permit):
                         return True
-                    wait = answer or Wait(0, 0)
-                elif self._limits.store is None:
+                    wait = answer
+                elif self._store is None:
                     paused_until = limit.pace.paused_until(is_retry=bool(self._refused))
                     wait = Wait(LOOK_UP_SECONDS, paused_until - now())
                 if now() + wait.certain >= deadline:
@@ -229,24 +208,39 @@ class Ticket:
                 return Sleep(self._clock.now() + _HEAD_START_SECONDS)
         return None
 
-    def _ask(self, limit: Limit, deadline: float) -> Flow[Permit | Wait | None]:
-        is_shared, slowdown = self._limits.store is not None, limit.pace.slowdown
+    def _ask(self, limit: Limit, deadline: float) -> Flow[Permit | Wait]:
+        now = self._clock.now
+        is_shared, slowdown = self._store is not None, limit.pace.slowdown
         demand = Demand(
             self._input_tokens if is_shared or limit.pace.buckets else 0,
             60 / (self._limits.requests_per_minute or math.inf),
-            self._clock.now() - self.since,
+            now() - self.since,
             patience(self._spec.retry, slowdown.asked) if slowdown else math.inf,
             is_shared,
             bool(self._refused),
         )
-        answer = yield from limit.ask(
-            lambda pace, now: pace.take(demand, now), self._clock, deadline
-        )
+        result = self._change(limit, lambda pace, at: pace.take(demand, at))
+        while self._store and not result.done() and now() < deadline:
+            yield Sleep(min(now() + self._store.timeout, deadline), result)
+            self._store.check_progress()
+        answer = result.result() if result.done() else Wait(0, 0)
         if isinstance(answer, Permit):
             self.permit = answer
             if self._answers_seen is None:
                 self._answers_seen = answer.answers
         return answer
+
+    def _change(self, limit: Limit, change: Change[T]) -> Future[T]:
+        if self._store:
+            return self._store.submit(limit, change)
+        result: Future[T] = Future()
+        with limit.lock:
+            result.set_result(change(limit.pace, self._clock.now()))
+        return result
+
+    def _tell(self, change: Change[None]) -> None:
+        self._change(limit := self.limit, change)
+        limit.wake_first()
 
     def others_got_through(self) -> bool:
         """Since the call's first request, or since this was last asked."""
@@ -257,11 +251,9 @@ class Ticket:
         permit, status, pace = self.permit, response.status_code, self.limit.pace
         readings = read_buckets(response.headers, self._clock.epoch())
         is_news = readings or pace.buckets or pace.refused or pace.slowdown
-        if is_news or self._limits.store is None:  # else it is not worth a round trip
+        if is_news or self._store is None:  # else it is not worth a round trip
             self._answers_seen = (self._answers_seen or 0) + (status // 100 == 2)
-            self.limit.tell(
-                lambda pace, at: pace.observe(permit, status, readings, at), self._clock
-            )
+            self._tell(lambda pace, at: pace.observe(permit, status, readings, at))
 
     def report_failure(self, failure: Failure) -> None:
         permit, retry, limit = self.permit, self._spec.retry, self.limit
@@ -272,6 +264,6 @@ class Ticket:
             # The id is random, since the ticket's number is not unique among processes.
             call = self._refused or Refused(int.from_bytes(os.urandom(4)), limit.pace.sent)
             self._refused, self._refusals = call, self._refusals + 1
-            limit.tell(lambda pace, at: pace.refuse(permit, call, asked, usual, at), self._clock)
+            self._tell(lambda pace, at: pace.refuse(permit, call, asked, usual, at))
         elif limit.pace.slowdown and not was_admitted:
-            limit.tell(lambda pace, at: pace.fail(permit), self._clock)
+            self._tell(lambda pace, at: pace.fail(permit))

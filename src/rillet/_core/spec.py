@@ -162,16 +162,11 @@ class Translator(Protocol):
 class Endpoint(Protocol):
     """A server, and the way to address and authenticate a request to it."""
 
-    @property
-    def base_url(self) -> str: ...
-
-    @property
-    def provider(self) -> str:
-        """Its name in OpenTelemetry's conventions."""
-
-    @property
-    def takes_top_level_mark(self) -> bool:
-        """Otherwise it wants `cache_control` on blocks."""
+    base_url: str
+    provider: str
+    """Its name in OpenTelemetry's conventions."""
+    takes_top_level_mark: bool
+    """Otherwise it wants `cache_control` on blocks."""
 
     @property
     def secrets(self) -> Secrets:
