@@ -39,7 +39,7 @@ CALLS_RUN = ("tool_use", "end_turn", "max_tokens", "server_timeout", *SERVER_GOE
 # The API refuses a turn without content, so one with nothing to send back says this.
 EMPTY_TURN = "[no answer]"
 
-NEVER_SENT = ("unreachable", "proxy", "proxy_auth", "certificate", "misuse", "no_credentials")
+NEVER_SENT = ("unreachable", "proxy", "proxy_auth", "certificate", "no_credentials")
 """The outcomes of a request that no model can have worked on."""
 
 # The type in `output_format`. With its default, a bare `Message` is a message of any output.
@@ -98,7 +98,7 @@ class Attempt(msgspec.Struct, frozen=True, dict=True):
     """Estimates of the token counts that the server did not get to report."""
 
     def __post_init__(self) -> None:
-        is_counted = self.outcome in ("complete", "stale_connection", *NEVER_SENT)
+        is_counted = self.outcome in ("complete", "stale_connection", "misuse", *NEVER_SENT)
         if not is_counted and (self.status_code or 0) < 300:
             msgspec.structs.force_setattr(self, "usage", _marked_incomplete(self.usage))
 
