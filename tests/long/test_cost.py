@@ -205,3 +205,14 @@ def test_a_limit_given_to_resume_holds_for_the_next(server, tmp_path):
             client.runs.resume("a", tools=[look], **limit).until_done()
     assert len(server.requests) == 2
     assert client.runs.resume("a", tools=[look], max_cost=None).get_final_text() == "Done"
+
+
+def test_a_limit_holds_for_the_same_call_until_that_gives_another(server, tmp_path):
+    server.add(CALL, CALL, CALL, Reply("Done"))
+    client = server.client(journal=rillet.Journal(tmp_path / "db"))
+    call = REQUEST | {"tools": [look], "run_id": "a"}
+    for limit, requests in (({"max_cost": 0.1}, 1), ({}, 1), ({"max_cost": 0.5}, 2), ({}, 2)):
+        with pytest.raises(rillet.BudgetError):
+            client.messages.run_tools(**call, **limit).until_done()
+        assert len(server.requests) == requests
+    assert client.messages.run_tools(**call, max_cost=None).get_final_text() == "Done"

@@ -106,7 +106,7 @@ def test_an_exit_gives_up_the_lease(start, client, server, location):
     server.add(Stall(after=HALF), Reply(STORY))
     assert start("exits").wait(30) == 0
     assert not os.path.exists(f"{location}-wal")
-    (row,) = client._settings.journal._worker.submit(lambda s: s.rows([b"order-17"])).result()
+    row = client._settings.journal._worker.watch(b"order-17", 0, None).result()
     assert row.head.status == "interrupted"
 
 

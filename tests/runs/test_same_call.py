@@ -438,10 +438,17 @@ class TestRequest:
             process().messages.run_tools(**CALL, tools=tools, max_turns=1).until_done()
         with pytest.raises(rillet.TurnLimitError):
             process().runs.resume("order-17", tools=tools).until_done()
+        with pytest.raises(rillet.TurnLimitError):
+            process().messages.run_tools(**CALL, tools=tools).until_done()
         assert process().runs.resume("order-17", tools=tools, max_turns=2).get_final_text()
 
     @pytest.mark.parametrize(
-        "credential", [{"authorization_token": "t"}, {"url": "https://u:p@b.example/mcp?key=k"}]
+        "credential",
+        [
+            {"authorization_token": "t"},
+            {"url": "https://u:p@b.example/mcp?key=k"},
+            {"url": "https://b.example/k/mcp"},
+        ],
     )
     def test_an_mcp_token_must_be_given_again(self, process, server, credential):
         bank = {"type": "url", "name": "b", "url": "https://b.example"} | credential
@@ -451,6 +458,71 @@ class TestRequest:
                 process().runs.resume("order-17", mcp_servers=servers).until_done()
         process().runs.resume("order-17", mcp_servers=[bank]).until_done()
         assert server.requests[-1].body["mcp_servers"] == [bank]
+
+    def test_mcp_servers_on_one_host_each_get_their_own_url_back(self, process, server):
+        urls = {
+            "a": "https://b.example/1",
+            "b": "https://b.example/2",
+            "c": "https://b.example/mcp",
+        }
+        servers = [{"type": "url", "name": name, "url": url} for name, url in urls.items()]
+        interrupt_in_text(process(), server, mcp_servers=servers)
+        process().runs.resume("order-17", mcp_servers=servers[1::-1]).until_done()
+        assert server.requests[-1].body["mcp_servers"] == servers
+
+
+class TestOwnRun:
+    """Waiting for a run from code that the run waits for."""
+
+    @pytest.mark.parametrize("timeout", [None, 60])
+    @pytest.mark.parametrize(
+        "again",
+        [
+            lambda client: client.runs.resume("order-17", tools=[]),
+            lambda client: client.messages.run_tools(**CALL),
+            lambda client: client.runs.events("order-17"),
+        ],
+    )
+    def test_a_tool_gets_an_error(self, process, server, location, again, timeout):
+        inner = server.client(journal=rillet.Journal(location))
+        deploy = Deploy(lambda: again(inner).until_done(), timeout=timeout)
+        server.add(deploying("web"), Reply("Done."))
+        assert process().messages.run_tools(**CALL, tools=[deploy.tool]).get_final_text() == "Done."
+        assert (
+            "UsageError: The run 'order-17' waits"
+            in results_in(server.requests[1].body["messages"])[0]
+        )
+
+    def test_so_does_an_approver(self, process, server, location):
+        inner = server.client(journal=rillet.Journal(location))
+        server.add(deploying("web"))
+        with pytest.raises(rillet.UsageError, match="its own run"):
+            process().messages.run_tools(
+                **CALL,
+                tools=[Deploy().tool],
+                approve=lambda call: inner.runs.resume("order-17").until_done(),
+            ).until_done()
+
+    def test_so_does_a_tool_of_an_inner_run_but_not_a_task_left_behind(self, server, location):
+        client, watchers = server.async_client(journal=rillet.Journal(location)), []
+
+        async def back() -> None:
+            await client.runs.resume("order-17").until_done()
+
+        async def deploy(target: str) -> None:
+            await client.messages.run_tools(**REQUEST, run_id="inner", tools=[back]).until_done()
+            watchers.append(asyncio.create_task(client.runs.events("order-17").get_final_text()))
+
+        async def main():
+            async with client:
+                await client.messages.run_tools(**CALL, tools=[deploy]).until_done()
+                return await watchers[0]
+
+        server.add(
+            deploying("web"), Reply(ToolCall("back")), Reply("No."), Reply(STORY, delay=0.01)
+        )
+        assert asyncio.run(main()) == STORY
+        assert "its own run" in results_in(server.requests[2].body["messages"])[0]
 
 
 class TestApproval:

@@ -71,7 +71,8 @@ def test_a_write_that_is_sent_twice_is_made_once(location):
     store, head = rillet.Journal(location)._worker.store, Head("nonce").encode()
     for write in (Write(b"r", None, head, 60, 0, b"[1]"), Write(b"r", head, head, 60, 1, b"[2]")):
         assert all(write.was_made(*store.write([write], sync=True)) for _ in range(2))
-    assert store.entries([(b"r", 0), (b"r", 1), (b"x", 0)], 9) == [[b"[1]", b"[2]"], [b"[2]"], []]
+    rows = store.read([(b"r", 0), (b"r", 1), (b"x", 0)], 9)
+    assert [row and row.entries for row in rows] == [[b"[1]", b"[2]"], [b"[2]"], None]
     store.rest()
 
 
@@ -105,7 +106,8 @@ def test_the_file_is_its_owners_and_holds_no_credential(server, tmp_path):
         base_url=server.url.replace("//", "//user:secret-password@"),
         default_query={"key": "secret-query"},
     )
-    server.add(Status(529, "Not with secret-key"), Status(401, "Not with secret-mcp-token"))
+    keyed = "https://d.example/s/secret-path/mcp"
+    server.add(Status(529, f"No secret-key, {keyed}"), Status(401, f"No secret-mcp-token, {keyed}"))
     with pytest.raises(rillet.AuthenticationError):
         client.messages.create(
             **CALL,
@@ -113,6 +115,9 @@ def test_the_file_is_its_owners_and_holds_no_credential(server, tmp_path):
             mcp_servers=[
                 {"url": "https://b.example", "authorization_token": "secret-mcp-token"},
                 {"url": "https://u:secret-1@c.example/mcp?api_key=secret-2"},
+                {"url": keyed},
+                {"url": "https://e.example/@secret-3;secret-4#secret-5"},
+                {"url": "https://u:secret-6/secret-7@f.example"},
             ],
         )
     files = list(tmp_path.iterdir())
@@ -170,6 +175,7 @@ def test_a_newer_or_damaged_run_in_redis(server, redis):
     with pytest.raises(rillet.JournalError, match="Upgrade"):
         client.messages.create(**CALL)
     assert len(server.requests) == 1
+    assert client.runs.delete("order-17")
 
 
 def test_a_place_that_cannot_hold_a_file(tmp_path):

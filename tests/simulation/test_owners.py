@@ -58,9 +58,9 @@ def test_owners_race(path):
 def test_it_is_noticed_if_a_write_does_not_check_the_lease(path, monkeypatch):
     checked = SQLiteStore._write
 
-    def unchecked(self, database, write, found):
-        row = found.get(write.run_id)
-        checked(self, database, write._replace(expected=row and row[0], version=None), found)
+    def unchecked(self, database, write):
+        row = self._read(database, write.run_id, 0, limit=0)
+        return checked(self, database, write._replace(expected=row and row[0], version=None))
 
     monkeypatch.setattr(SQLiteStore, "_write", unchecked)
     monkeypatch.setattr("rillet._journal.store.Write.was_made", lambda self, after: True)
@@ -71,8 +71,8 @@ def test_it_is_noticed_if_a_write_does_not_check_the_lease(path, monkeypatch):
 def test_it_is_noticed_if_a_tools_start_is_not_stored(path, monkeypatch):
     next_write = Lease.next_write
 
-    def without_starts(self):
-        write = next_write(self)
+    def without_starts(self, now):
+        write = next_write(self, now)
         return write._replace(entry=write.entry and write.entry.replace(b"tool_start", b"unknown"))
 
     monkeypatch.setattr(Lease, "next_write", without_starts)

@@ -2,13 +2,16 @@
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from .._client import calls
 from .._client.calls import BaseClient, Resource
+from .._core.log import Log
+from .._core.steps import Flow
 from .._http.async_httpx import ClientPool
-from .._options import DEFAULT_MAX_TURNS
+from .._options import NOT_GIVEN, NotGiven
 from .._runs import calls as runs
+from .._stream.state import StreamState
 from .._types.blocks import ToolUseBlock
 from .._types.message import Message, ModelInfo, ModelList, Output, TokenCount
 from .stream import AsyncRawStream, AsyncStoredEvents, AsyncStream, Driver
@@ -16,8 +19,10 @@ from .stream import AsyncRawStream, AsyncStoredEvents, AsyncStream, Driver
 if TYPE_CHECKING:
     from .._client.params import CallOptions, MessageParams, PromptParams, ResumeParams
     from .._journal.store import Status
-    from .._runs.stored import RunSummary, StoredRun
+    from .._runs.stored import RunSummary, StoredRun, StoredRuns
     from .run import AsyncRun
+
+T = TypeVar("T")
 
 
 class AsyncMessages(Resource[ClientPool]):
@@ -56,10 +61,10 @@ class AsyncMessages(Resource[ClientPool]):
         self,
         *,
         approve: Callable[[ToolUseBlock], Any] | None = None,
-        max_turns: int | None = DEFAULT_MAX_TURNS,
-        sequential: bool | None = None,
-        compact_at: int | None = None,
-        max_cost: float | Decimal | None = None,
+        max_turns: int | NotGiven | None = NOT_GIVEN,
+        sequential: bool | NotGiven | None = NOT_GIVEN,
+        compact_at: int | NotGiven | None = NOT_GIVEN,
+        max_cost: float | Decimal | NotGiven | None = NOT_GIVEN,
         output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
     ) -> "AsyncRun[Output]":
@@ -102,30 +107,37 @@ class AsyncModels(Resource[ClientPool]):
 
 
 class AsyncRuns(Resource[ClientPool]):
+    @property
+    def _stored(self) -> "StoredRuns":
+        return runs.stored(self._settings)
+
+    async def _result(self, flow: Flow[T]) -> T:
+        return await Driver(StreamState(Log(), flow), self._pool).result()
+
     def resume(self, run_id: str, **params: "Unpack[ResumeParams]") -> "AsyncRun":
         from .run import AsyncRun
 
-        return AsyncRun(runs.resume(self._settings, run_id, params, can_overlap=True), self._pool)
+        return AsyncRun(self._stored.resume(run_id, params, can_overlap=True), self._pool)
 
     async def get(self, run_id: str) -> "StoredRun | None":
-        return await Driver(runs.get(self._settings, run_id), self._pool).result()
+        return await self._result(self._stored.get(run_id))
 
     async def list(self, prefix: str = "", status: "Status | None" = None) -> "list[RunSummary]":
-        return await Driver(runs.list_runs(self._settings, prefix, status), self._pool).result()
+        return await self._result(self._stored.summaries(prefix, status))
 
     def events(self, run_id: str, after: int = 0) -> AsyncStoredEvents:
-        events = AsyncStoredEvents(runs.events(self._settings, run_id, after), self._pool)
+        events = AsyncStoredEvents(self._stored.events(run_id, after), self._pool)
         events._after = after
         return events
 
     async def approve(self, run_id: str, call_id: str, verdict: bool | str) -> None:
-        await Driver(runs.approve(self._settings, run_id, call_id, verdict), self._pool).result()
+        await self._result(self._stored.approve(run_id, call_id, verdict))
 
     async def cancel(self, run_id: str) -> bool:
-        return await Driver(runs.cancel(self._settings, run_id), self._pool).result()
+        return await self._result(self._stored.cancel(run_id))
 
     async def delete(self, run_id: str) -> bool:
-        return await Driver(runs.delete(self._settings, run_id), self._pool).result()
+        return await self._result(self._stored.delete(run_id))
 
 
 class AsyncClient(BaseClient[ClientPool]):

@@ -19,7 +19,7 @@ from .steps import Flow
 Operation = Literal["messages", "count_tokens", "list_models"]
 
 MCP_TOKEN = "authorization_token"
-"""The one credential that a request's body may hold, in `mcp_servers`."""
+_URL_WITHOUT_CREDENTIAL = re.compile(r"\w+://[^/@?#]*(/mcp|/sse)?/?")
 
 CHARACTERS_PER_TOKEN = 4
 # An image costs about this much whatever its size, and so does a page of a PDF.
@@ -28,6 +28,12 @@ _FILE = re.compile(rb'"data": ?"[A-Za-z0-9+/=\\]{%d,}+' % (_TOKENS_PER_FILE * CH
 CACHE_MARK = re.compile(rb'"cache_control": ?\{')
 
 _split_list = msgspec.json.Decoder(list[Raw]).decode
+
+
+def mcp_credentials(server: Json) -> list[str]:
+    """The only ones that a request's body may hold. Many servers have a key in their URL."""
+    token, url = (str(server.get(name) or "") for name in (MCP_TOKEN, "url"))
+    return [*filter(None, [token, "" if _URL_WITHOUT_CREDENTIAL.fullmatch(url) else url])]
 
 
 class RequestBody:

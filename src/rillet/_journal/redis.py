@@ -15,43 +15,39 @@ _TIMEOUT_SECONDS = 5.0
 # With the waits between them, these outlast a restart of a few seconds.
 _RETRIES = 6
 
-_NOW = """
+_READ_HEAD = """
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-"""
-_RETURN_ROW = """
 local head, version, length, written = unpack(
   redis.call('HMGET', KEYS[1], 'head', 'version', 'length', 'written'))
-if not head then return {} end
-return {head, tonumber(version), tonumber(length), now - written}
+version, length = tonumber(version or 0), tonumber(length or 0)
 """
-_SWAP = """
-local expected, head, keep, version, entry = unpack(ARGV)
-local found = redis.call('HMGET', KEYS[1], 'head', 'version', 'length')
-if (found[1] or '') == expected and (version == '' or version == (found[2] or '0')) then
-  if expected == '' or head == '' then redis.call('DEL', KEYS[1], KEYS[2]) end
-  if head ~= '' then
-    local length = tonumber(found[3] or 0)
-    if entry ~= '' then
-      length = length + 1
-      redis.call('XADD', KEYS[2], '0-' .. length, 'events', entry)
-    end
-    redis.call('HSET', KEYS[1], 'head', head, 'length', length, 'written', now)
-    redis.call('HINCRBY', KEYS[1], 'version', 1)
-    for _, key in ipairs(KEYS) do
-      if keep == '' then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, keep) end
-    end
+_WRITE = """
+local expected, new_head, keep, expected_version, entry = unpack(ARGV)
+if (head or '') == expected and (tonumber(expected_version) or version) == version then
+  if not head or new_head == '' then redis.call('DEL', KEYS[1], KEYS[2]) end
+  if new_head == '' then return {} end
+  head, version, written = new_head, version + 1, now
+  if entry ~= '' then
+    length = length + 1
+    redis.call('XADD', KEYS[2], '0-' .. length, 'events', entry)
+  end
+  redis.call('HSET', KEYS[1], 'head', head, 'version', version, 'length', length, 'written', now)
+  for _, key in ipairs(KEYS) do
+    if keep == '' then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, keep) end
   end
 end
+return head and {head, version, length, now - written} or {}
 """
 # It stops at a gap, which Redis leaves if it evicts a stream that is written again.
-_ENTRIES = """
-local entries = {}
-for at, entry in ipairs(redis.call('XRANGE', KEYS[2], '0-' .. ARGV[1], '+', 'COUNT', ARGV[2])) do
-  if entry[1] ~= '0-' .. (ARGV[1] + at - 1) then break end
-  entries[at] = entry[2][2]
+_READ = """
+if not head then return {} end
+local row, first, limit = {head, version, length, now - written}, ARGV[1], ARGV[2]
+for at, entry in ipairs(redis.call('XRANGE', KEYS[2], '0-' .. first, '+', 'COUNT', limit) or {}) do
+  if entry[1] ~= '0-' .. (first + at - 1) then break end
+  table.insert(row, entry[2][2])
 end
-return entries
+return row
 """
 
 
@@ -60,17 +56,12 @@ class RedisStore:
         self._redis = RedisConnection(location, _TIMEOUT_SECONDS, _RETRIES)
         self.name = f"in Redis at {self._redis.name}"
 
-    def rows(self, run_ids: Sequence[bytes]) -> list[Row | None]:
-        replies = self._run(_NOW + _RETURN_ROW, [(run_id, ()) for run_id in run_ids])
-        return list(map(_row, replies))
+    def read(self, starts: Sequence[tuple[bytes, int]], limit: int) -> list[Row | None]:
+        return self._run(_READ, [(_keys(run_id), [at + 1, limit]) for run_id, at in starts])
 
     def write(self, writes: Sequence[Write], sync: bool) -> list[Row | None]:
         """When a write reaches the disk is for Redis's own `appendfsync` to say."""
-        calls = [(write.run_id, _arguments(write)) for write in writes]
-        return list(map(_row, self._run(_NOW + _SWAP + _RETURN_ROW, calls)))
-
-    def entries(self, starts: Sequence[tuple[bytes, int]], limit: int) -> list[list[bytes]]:
-        return self._run(_ENTRIES, [(run_id, (at + 1, limit)) for run_id, at in starts])
+        return self._run(_WRITE, [(_keys(write.run_id), _arguments(write)) for write in writes])
 
     def ids(self, prefix: bytes) -> list[bytes]:
         with self._reporting():
@@ -80,9 +71,9 @@ class RedisStore:
     def rest(self) -> None:
         pass
 
-    def _run(self, script: str, calls: Sequence[tuple[bytes, Sequence[Any]]]) -> list[list[Any]]:
+    def _run(self, script: str, calls: list[tuple[list[str], list[Any]]]) -> list[Row | None]:
         with self._reporting():
-            return self._redis.run(script, [(_keys(run_id), values) for run_id, values in calls])
+            return [*map(_row, self._redis.run(_READ_HEAD + script, calls))]
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -105,4 +96,4 @@ def _arguments(write: Write) -> list[Any]:
 
 
 def _row(reply: list[Any]) -> Row | None:
-    return Row(reply[0], reply[1], reply[2], reply[3] / 1000) if reply else None
+    return Row(reply[0], reply[1], reply[2], reply[3] / 1000, reply[4:]) if reply else None

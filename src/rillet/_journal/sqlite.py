@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from sqlite3 import Connection
 
 from .._types.errors import JournalError
 from .store import FORMAT, Row, Write, newer_format
@@ -18,7 +19,6 @@ _BUSY_SECONDS = 10.0
 _PRUNE_SECONDS = 60.0
 # Few enough that removing them keeps no other process waiting for long.
 _RUNS_PRUNED_AT_ONCE = 100
-_IDS_AT_ONCE = 500
 _TABLES = (
     "CREATE TABLE runs (id BLOB PRIMARY KEY, head BLOB NOT NULL, version INTEGER NOT NULL,"
     " length INTEGER NOT NULL, written REAL NOT NULL, keep REAL)",
@@ -27,83 +27,78 @@ _TABLES = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
-_EXPIRED = "ifnull(written + keep < ?, 0)"
+_EXPIRED = "ifnull(written + keep < ?1, 0)"
 
 
 class SQLiteStore:
     def __init__(self, path: Path, now: Callable[[], float] = time.time) -> None:
         self.name = str(path)
         self._path, self._now = path, now
-        self._connection: sqlite3.Connection | None = None
+        self._connection: Connection | None = None
         self._pruned_at = -math.inf
         self._lock = threading.RLock()
         _stores.add(self)
         with self._connected():  # so that a wrong path is reported when the program starts
             self.rest()
 
-    def rows(self, run_ids: Sequence[bytes]) -> list[Row | None]:
-        with self._connected() as database:
-            found = self._rows(database, run_ids)
-        return [found.get(run_id) for run_id in run_ids]
+    def read(self, starts: Sequence[tuple[bytes, int]], limit: int) -> list[Row | None]:
+        with self._connected() as database, database:
+            database.execute("BEGIN")
+            return [self._read(database, *start, limit) for start in starts]
 
-    def _rows(self, database: sqlite3.Connection, run_ids: Sequence[bytes]) -> dict[bytes, Row]:
-        now, found = self._now(), dict[bytes, Row]()
-        for start in range(0, len(run_ids), _IDS_AT_ONCE):
-            some = run_ids[start : start + _IDS_AT_ONCE]
-            query = (
-                "SELECT id, head, version, length, ? - written FROM runs"
-                f" WHERE NOT {_EXPIRED} AND id IN ({','.join('?' * len(some))})"
-            )
-            found |= {row[0]: Row(*row[1:]) for row in database.execute(query, [now, now, *some])}
-        return found
+    def _read(self, database: Connection, run_id: bytes, start: int, limit: int) -> Row | None:
+        query = (
+            f"SELECT head, version, length, ?1 - written FROM runs WHERE id = ?2 AND NOT {_EXPIRED}"
+        )
+        found = database.execute(query, [self._now(), run_id]).fetchone()
+        if found is None:
+            return None
+        row = Row(*found)
+        if not (limit and row.length > start):
+            return row
+        query = (
+            "SELECT events FROM entries WHERE run = ? AND position >= ? ORDER BY position LIMIT ?"
+        )
+        entries = database.execute(query, [run_id, start, limit])
+        return row._replace(entries=[entry for (entry,) in entries])
 
     def write(self, writes: Sequence[Write], sync: bool) -> list[Row | None]:
-        with self._connected() as database:
+        with self._connected() as database, database:
             database.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            with _transaction(database):
-                found = self._rows(database, [write.run_id for write in writes])
-                for write in writes:
-                    self._write(database, write, found)
-                self._prune(database)
-        return [found.get(write.run_id) for write in writes]
+            database.execute("BEGIN IMMEDIATE")
+            rows = [self._write(database, write) for write in writes]
+            self._prune(database)
+            return rows
 
-    def _write(self, database: sqlite3.Connection, write: Write, found: dict[bytes, Row]) -> None:
-        head, version, length, _ = found.get(write.run_id) or (None, 0, 0, 0.0)
+    def _write(self, database: Connection, write: Write) -> Row | None:
+        row = self._read(database, write.run_id, 0, limit=0)
+        head, version, length = row[:3] if row else (None, 0, 0)
         if head != write.expected or write.version not in (None, version):
-            return
-        if head is None or write.head is None:  # a new run may have the id of one past its time
+            return row
+        if row is None or write.head is None:  # a new run may have the id of one past its time
             _delete(database, write.run_id)
-            found.pop(write.run_id, None)
         if write.head is None:
-            return
+            return None
         if write.entry is not None:
             database.execute(
                 "INSERT INTO entries VALUES (?, ?, ?)", [write.run_id, length, write.entry]
             )
             length += 1
-        found[write.run_id] = Row(write.head, version + 1, length, 0.0)
         database.execute(
-            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (id) DO UPDATE"
-            " SET head = ?2, version = ?3, length = ?4, written = ?5, keep = ?6",
+            "REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)",
             [write.run_id, write.head, version + 1, length, self._now(), write.keep],
         )
+        return Row(write.head, version + 1, length, 0.0)
 
-    def _prune(self, database: sqlite3.Connection) -> None:
+    def _prune(self, database: Connection) -> None:
         if (now := self._now()) < self._pruned_at + _PRUNE_SECONDS:
             return
-        query = f"SELECT id FROM runs WHERE {_EXPIRED} LIMIT ?"
+        query = f"SELECT id FROM runs WHERE {_EXPIRED} LIMIT ?2"
         expired = database.execute(query, [now, _RUNS_PRUNED_AT_ONCE]).fetchall()
         for (run_id,) in expired:
             _delete(database, run_id)
         if len(expired) < _RUNS_PRUNED_AT_ONCE:
             self._pruned_at = now
-
-    def entries(self, starts: Sequence[tuple[bytes, int]], limit: int) -> list[list[bytes]]:
-        query = (
-            "SELECT events FROM entries WHERE run = ? AND position >= ? ORDER BY position LIMIT ?"
-        )
-        with self._connected() as database:
-            return [[row[0] for row in database.execute(query, [*at, limit])] for at in starts]
 
     def ids(self, prefix: bytes) -> list[bytes]:
         query = "SELECT id FROM runs WHERE id >= ? AND id < ?"
@@ -117,7 +112,7 @@ class SQLiteStore:
                 connection.close()
 
     @contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
+    def _connected(self) -> Iterator[Connection]:
         with self._lock:
             try:
                 database = self._connection or self._connect()
@@ -150,7 +145,7 @@ class SQLiteStore:
             return f"The folder {folder} is read-only."
         return f"{str(getattr(error, 'strerror', error)).capitalize()}."
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> Connection:
         with suppress(FileExistsError):
             self._path.touch(0o600, exist_ok=False)
         database = self._connection = sqlite3.connect(
@@ -159,7 +154,8 @@ class SQLiteStore:
         self._opened = self._identity()
         if _is_empty(database):
             self._path.chmod(0o600)
-            with _transaction(database):
+            with database:
+                database.execute("BEGIN IMMEDIATE")
                 for statement in _TABLES if _is_empty(database) else ():
                     database.execute(statement)
         _use_write_ahead_log(database)
@@ -167,7 +163,7 @@ class SQLiteStore:
         return database
 
 
-def _is_empty(database: sqlite3.Connection) -> bool:
+def _is_empty(database: Connection) -> bool:
     """Raises if it holds anything but a journal that this version can read."""
     query = (
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
@@ -181,7 +177,7 @@ def _is_empty(database: sqlite3.Connection) -> bool:
     return not tables
 
 
-def _use_write_ahead_log(database: sqlite3.Connection) -> None:
+def _use_write_ahead_log(database: Connection) -> None:
     """For this one statement SQLite does not itself wait for other processes."""
     give_up_at = time.monotonic() + _BUSY_SECONDS
     while True:
@@ -194,14 +190,7 @@ def _use_write_ahead_log(database: sqlite3.Connection) -> None:
             time.sleep(0.01)
 
 
-@contextmanager
-def _transaction(database: sqlite3.Connection) -> Iterator[None]:
-    database.execute("BEGIN IMMEDIATE")
-    with database:
-        yield
-
-
-def _delete(database: sqlite3.Connection, run_id: bytes) -> None:
+def _delete(database: Connection, run_id: bytes) -> None:
     database.execute("DELETE FROM entries WHERE run = ?", [run_id])
     database.execute("DELETE FROM runs WHERE id = ?", [run_id])
 

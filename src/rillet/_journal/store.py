@@ -59,6 +59,8 @@ class Row(NamedTuple):
     """How many entries there are."""
     age: float
     """Seconds since the last write, on the store's clock, so that no two machines need agree."""
+    entries: Sequence[bytes] = ()
+    """Those that were asked for."""
 
     @property
     def head(self) -> Head:
@@ -110,13 +112,11 @@ class Store(Protocol):
 
     name: str
 
-    def rows(self, run_ids: Sequence[bytes]) -> list[Row | None]: ...
+    def read(self, starts: Sequence[tuple[bytes, int]], limit: int) -> list[Row | None]:
+        """For each id and position, the run with at most `limit` entries from there on."""
 
     def write(self, writes: Sequence[Write], sync: bool) -> list[Row | None]:
         """Returns each run as it is afterwards. With `sync`, all so far is then on the disk."""
-
-    def entries(self, starts: Sequence[tuple[bytes, int]], limit: int) -> list[list[bytes]]:
-        """For each id and position, the entries from there on."""
 
     def ids(self, prefix: bytes) -> list[bytes]: ...
 

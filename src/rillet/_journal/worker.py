@@ -13,17 +13,18 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from .._json import Json, encode_json
 from .._types.errors import JournalError, UsageError
 from .._types.events import Event
 from .store import Head, Row, Store, Write
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 logger = logging.getLogger("rillet.journal")
@@ -82,26 +83,27 @@ class Lease:
     """The right to add to a run, from the claim, which is its first write, until its end."""
 
     def __init__(
-        self,
-        worker: "Worker",
-        run_id: bytes,
-        row: Row | None,
-        head: Head,
-        opening: list[Event],
-        wake: Callable[[], None],
+        self, worker: "Worker", run_id: bytes, row: Row | None, head: Head, wake: Callable[[], None]
     ) -> None:
-        """`row` is the run as it was last seen. `opening` is stored with the claim."""
+        """`row` is the run as it was last seen. `wake` is told of stored events, and of a loss."""
         self.run_id, self.row, self.head = run_id, row, head
-        self._wake = weakref.WeakMethod(wake)  # a call that is dropped must be able to go
-        self._stored, self._reported = -len(opening), 0
         self.loss: Exception | None = None
         self.ended: Future[None] = Future()
-        self.written_at = -math.inf
+        self.is_urgent = False
         self._worker = worker
-        self._queue: deque[Event | _Flush] = deque(opening)
+        self._wake = weakref.WeakMethod(wake)  # a call that is dropped must be able to go
+        self._stored = self._reported = 0
+        self._renew_at = -math.inf
+        self._queue: deque[Event | _Flush] = deque()
         self._events: list[Event] = []  # these two are in the write that is being made
         self._flushes: list[_Flush] = []
-        self.is_urgent = False
+
+    def claim(self, opening: list[Event]) -> Future[None]:
+        """Store `opening`, which is not for the log, and keep the lease renewed from then on."""
+        self.write(opening)
+        self._stored -= len(opening)
+        self._worker.leases.add(self)
+        return self.flush()
 
     def write(self, events: Iterable[Event]) -> None:
         self._queue.extend(events)
@@ -111,31 +113,29 @@ class Lease:
         self._reported += count
         return count
 
-    def flush(self, sync: bool = False) -> Future[None]:
+    def flush(self, sync: bool = False, ending: Json | None = None) -> Future[None]:
         """Done once all so far is stored, or there is a `loss`."""
-        return self._ask(_Flush(Future(), sync))
-
-    def end(self, **changes: Any) -> Future[None]:
-        """Only the first call counts."""
-        return self._ask(_Flush(Future(), ending=changes))
-
-    def _ask(self, flush: _Flush) -> Future[None]:
+        flush = _Flush(Future(), sync, ending)
         self._queue.append(flush)
         self.is_urgent = True
         self._worker.hurry()
-        return self.ended if flush.ending or self.ended.done() else flush.done
+        return self.ended if ending or self.ended.done() else flush.done
+
+    def end(self, **changes: Any) -> Future[None]:
+        """Only the first call counts."""
+        return self.flush(ending=changes)
 
     # The rest is for the worker's thread.
 
-    @property
-    def has_news(self) -> bool:
-        return bool(self._queue)
+    def is_due(self, now: float) -> bool:
+        return bool(self._queue) or now >= self._renew_at
 
     @property
     def needs_sync(self) -> bool:
         return any(flush.sync for flush in self._flushes)
 
-    def next_write(self) -> Write:
+    def next_write(self, now: float) -> Write:
+        self._renew_at = now + min(_RENEW_SECONDS, self.head.lease / 4)
         self.is_urgent, self._events, self._flushes = False, [], []
         while self._queue and self.head.status == "running":
             if isinstance(item := self._queue.popleft(), _Flush):
@@ -155,27 +155,23 @@ class Lease:
             self.row, self._stored = row, self._stored + len(self._events)
         self.loss = loss
         if loss or self.head.status != "running":
+            self._worker.leases.remove(self)
             self.ended.set_result(None)
-            while self._queue:
-                if isinstance(item := self._queue.popleft(), _Flush):
-                    self._flushes.append(item)
+            self._flushes += [item for item in self._queue.copy() if isinstance(item, _Flush)]
         for flush in self._flushes:
             flush.done.set_result(None)
         if (loss or self._events) and (wake := self._wake()):
             wake()
 
 
-class Page(NamedTuple):
-    row: Row | None
-    entries: list[bytes]
-
-
 class _Watch(NamedTuple):
-    run_id: bytes
-    position: int
+    start: tuple[bytes, int]
     is_news: Callable[[Row], bool] | None
     """Whether to report a run that has no new entries. `None` reports it at once."""
-    page: Future[Page]
+    row: Future[Row | None]
+
+    def wants(self, row: Row | None) -> bool:
+        return row is None or row.length > self.start[1] or not self.is_news or self.is_news(row)
 
 
 class Worker:
@@ -192,9 +188,10 @@ class Worker:
         _workers.add(self)
 
     def _forget_work(self) -> None:
-        self._inbox: deque[Lease | _Watch | Callable[[], None]] = deque()
-        self._leases: list[Lease] = []
-        self._watches: list[_Watch] = []
+        # Any thread adds to these, so the worker's goes through copies.
+        self.leases: set[Lease] = set()
+        self._watches: set[_Watch] = set()
+        self._jobs: deque[Callable[[], None]] = deque()
         self._next_batch = -math.inf
         # The garbage collector may end a lease in any thread, even inside `hurry`.
         self._lock = threading.RLock()
@@ -204,32 +201,28 @@ class Worker:
     def keep_for(self, head: Head) -> float | None:
         return self._keep and self._keep + (head.lease if head.status == "running" else 0)
 
-    def submit(self, job: Callable[[Store], T]) -> Future[T]:
+    def submit(self, job: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         result: Future[T] = Future()
+        result.set_running_or_notify_cancel()  # a job is never taken back
 
         def run() -> None:
             try:
-                result.set_result(job(self.store))
+                result.set_result(job(*args, **kwargs))
             except Exception as error:
                 result.set_exception(error)
 
-        self._inbox.append(run)
+        self._jobs.append(run)
         self.hurry()
         return result
 
-    def hold(self, lease: Lease) -> Future[None]:
-        """Write the claim, and renew the lease from then on."""
-        self._inbox.append(lease)
-        return lease.flush()
-
-    def read(
+    def watch(
         self, run_id: bytes, position: int, is_news: Callable[[Row], bool] | None
-    ) -> Future[Page]:
-        """The entries from `position` on, once there is any news. Cancel it to stop looking."""
-        watch = _Watch(run_id, position, is_news, Future())
-        self._inbox.append(watch)
+    ) -> Future[Row | None]:
+        """The run with its entries from `position` on, once there is news. Cancel it to stop."""
+        watch = _Watch((run_id, position), is_news, Future())
+        self._watches.add(watch)
         self.hurry(at_once=is_news is None)
-        return watch.page
+        return watch.row
 
     def hurry(self, at_once: bool = True) -> None:
         with self._lock:
@@ -239,15 +232,21 @@ class Worker:
             elif at_once:
                 self._alarm.put(None)
 
+    @property
+    def _has_work(self) -> bool:
+        return bool(self.leases or self._watches or self._jobs)
+
     def _work(self) -> None:
         last_busy = self._now()
         while True:
-            if self.tick():
+            had_work = self._has_work
+            self.tick()
+            if had_work:
                 last_busy = self._now()
             elif self._now() > last_busy + _IDLE_SECONDS:
                 self.store.rest()
                 with self._lock:
-                    if not self._inbox:
+                    if not self._has_work:
                         self._is_working = False
                         return
             with suppress(Empty):
@@ -255,34 +254,23 @@ class Worker:
                 while True:
                     self._alarm.get_nowait()
 
-    def tick(self) -> bool:
-        """Do what is urgent, and all else if a batch is due. Returns whether there was work."""
-        jobs, had_work = [], bool(self._inbox or self._leases or self._watches)
-        while self._inbox:
-            if isinstance(item := self._inbox.popleft(), Lease):
-                self._leases.append(item)
-            elif isinstance(item, _Watch):
-                self._watches.append(item)
-            else:
-                jobs.append(item)
-        if is_due := (now := self._now()) >= self._next_batch:
+    def tick(self) -> None:
+        """Do what is urgent, and all else if a batch is due."""
+        if is_batch := (now := self._now()) >= self._next_batch:
             self._next_batch = now + TICK_SECONDS
-        stale = now - min(_RENEW_SECONDS, self.lease_seconds / 4)
-        if leases := [
-            lease
-            for lease in self._leases
-            if lease.is_urgent or (is_due and (lease.has_news or lease.written_at <= stale))
+        leases = self.leases.copy()
+        if due := [
+            lease for lease in leases if lease.is_urgent or (is_batch and lease.is_due(now))
         ]:
-            self._write(leases, now)
-        for job in jobs:
-            job()
-        if watches := [watch for watch in self._watches if is_due or watch.is_news is None]:
+            self._write(due, now)
+        for _ in range(len(self._jobs)):
+            self._jobs.popleft()()
+        if watches := [watch for watch in self._watches.copy() if is_batch or not watch.is_news]:
             self._look(watches)
-        return had_work
 
     def _write(self, leases: list[Lease], now: float) -> None:
         try:
-            writes = [lease.next_write() for lease in leases]
+            writes = [lease.next_write(now) for lease in leases]
             rows = self.store.write(writes, sync=any(lease.needs_sync for lease in leases))
         except Exception as error:
             logger.warning("%d runs could not be stored: %s", len(leases), error)
@@ -290,39 +278,21 @@ class Worker:
                 lease.settle(None, _own_copy(error))
         else:
             for lease, write, row in zip(leases, writes, rows, strict=True):
-                lease.written_at = now
                 lease.settle(row, None if write.was_made(row) else LeaseLost())
-        self._leases = [lease for lease in self._leases if not lease.ended.done()]
 
     def _look(self, watches: list[_Watch]) -> None:
-        news: list[tuple[_Watch, Page | Exception]]
+        starts = [*{watch.start for watch in watches}]
         try:
-            news = [*self._pages(watches)]
+            rows = dict(zip(starts, self.store.read(starts, _ENTRIES_PER_PAGE), strict=True))
+            for watch in watches:
+                if watch.wants(row := rows[watch.start]):
+                    with suppress(InvalidStateError):  # it has been cancelled
+                        watch.row.set_result(row)
         except Exception as error:
-            news = [(watch, _own_copy(error)) for watch in watches]
-        for watch, outcome in news:
-            if watch.page.set_running_or_notify_cancel():
-                if isinstance(outcome, Exception):
-                    watch.page.set_exception(outcome)
-                else:
-                    watch.page.set_result(outcome)
-        self._watches = [watch for watch in self._watches if not watch.page.done()]
-
-    def _pages(self, watches: list[_Watch]) -> Iterable[tuple[_Watch, Page]]:
-        rows = {lease.run_id: lease.row for lease in self._leases}  # known without asking
-        others = [*{w.run_id for w in watches if w.is_news is None or not rows.get(w.run_id)}]
-        rows |= zip(others, self.store.rows(others), strict=True)
-        grown = []
-        for watch in watches:
-            if (row := rows[watch.run_id]) and row.length > watch.position:
-                grown.append(watch)
-            elif row is None or watch.is_news is None or watch.is_news(row):
-                yield watch, Page(row, [])
-        starts = [(watch.run_id, watch.position) for watch in grown]
-        found = self.store.entries(starts, _ENTRIES_PER_PAGE)
-        for watch, entries in zip(grown, found, strict=True):
-            row = rows[watch.run_id]
-            yield watch, Page(row, entries[: row.length - watch.position] if row else [])
+            for watch in watches:
+                with suppress(InvalidStateError):
+                    watch.row.set_exception(_own_copy(error))
+        self._watches -= {watch for watch in watches if watch.row.done()}
 
 
 def _own_copy(error: Exception) -> JournalError:
@@ -338,7 +308,7 @@ _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 @atexit.register
 def _leave_all() -> None:
     """The process is ending, so the next one need not wait for its leases to run out."""
-    leases = [lease for worker in list(_workers) for lease in worker._leases]
+    leases = [lease for worker in list(_workers) for lease in worker.leases.copy()]
     wait([lease.end(status="interrupted") for lease in leases], _EXIT_SECONDS)
     for worker in list(_workers):
         worker.store.rest()  # which leaves all of a SQLite journal in its one file
@@ -347,7 +317,7 @@ def _leave_all() -> None:
 def _after_fork() -> None:
     """The child has neither the parent's thread nor its leases."""
     for worker in _workers:
-        for lease in worker._leases:
+        for lease in worker.leases:
             lease.ended = Future()
             lease.ended.set_result(None)
         worker._forget_work()

@@ -1,10 +1,12 @@
 """Reading a stored run into a log, and following it as it grows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextvars import ContextVar
 from math import inf
 from typing import Any, TypeVar
 
+from .._client.settings import Settings
 from .._core.log import Log
 from .._core.steps import Flow, Sleep, WaitForReader
 from .._journal.store import MOST_OWNERS_LOST, Row
@@ -29,6 +31,9 @@ T = TypeVar("T")
 
 MAX_ID_LENGTH = 256
 
+blocked_owners: ContextVar[Sequence[str | None]] = ContextVar("blocked_owners", default=())
+"""The owners that wait for the current code, which is one of their tools or approvers."""
+
 
 class RunStarted(Note):
     """A run's first event: its request, and its first owner's options."""
@@ -40,6 +45,14 @@ def result_of(future: Future[T]) -> Flow[T]:
     return future.result()
 
 
+def worker_of(settings: Settings) -> Worker:
+    if settings.journal is None:
+        raise UsageError(
+            'A run with an id needs a journal, as in Client(journal=rillet.Journal("runs.db")).'
+        )
+    return settings.journal._worker
+
+
 def encoded_id(run_id: object) -> bytes:
     if not (isinstance(run_id, str) and 0 < len(run_id) <= MAX_ID_LENGTH):
         given = f"{len(run_id)} characters" if isinstance(run_id, str) else type(run_id).__name__
@@ -49,54 +62,50 @@ def encoded_id(run_id: object) -> bytes:
 
 class Follower:
     def __init__(
-        self,
-        worker: Worker,
-        run_id: str,
-        log: Log,
-        on_start: Callable[[RunStarted], None],
-        give: Callable[[Event], None] | None = None,
+        self, worker: Worker, run_id: str, log: Log, on_start: Callable[[RunStarted], None]
     ) -> None:
-        """Each event is given to `log.replay`, unless `give` is to do that."""
         self.worker, self.run_id, self.key = worker, run_id, encoded_id(run_id)
-        self._log, self._on_start, self._give = log, on_start, give or log.replay
+        self.log, self._on_start = log, on_start
         self._position = 0
         self._known = 0
         """The entries that the log has had. They are read again only to be counted."""
         self._nonce: str | None = None
-        self.joined: Future[str] = Future()
-        """The run's nonce, once the run is known to be the caller's and all so far is read."""
+        self.on_joined: Callable[[str], None] = lambda nonce: None
+        """Is given the run's nonce when the run is the caller's, and all so far has been read."""
         self.is_reconnecting = False
         """Whether the caller followed the run before, and so wants its failure, not a new try."""
         log.follower = self
 
-    def join(self, nonce: str) -> None:
-        if not self.joined.done():
-            self.joined.set_result(nonce)
-
     def go_on_from(self, row: Row | None) -> None:
         """The log has all of `row`'s entries, but has counted events that were never stored."""
-        self._log.forget_unstored()
+        self.log.forget_unstored()
         self._position = 0
         if row:
             self._known, self._nonce = row.length, row.head.nonce
 
+    def read_on(self, row: Row, is_news: Callable[[Row], bool]) -> Flow[Row | None]:
+        """`read`, once the run that was last seen as `row` has a new entry, or other news."""
+        if row.head.owner in blocked_owners.get():
+            raise UsageError(
+                f"The run {self.run_id!r} waits for this very code, so waiting for the run would "
+                "never end. A tool or an approver cannot resume, call or follow its own run."
+            )
+        return self.read(is_news)
+
     def read(self, is_news: Callable[[Row], bool] | None = None) -> Flow[Row | None]:
-        """Replay all that is stored. With `is_news`, first wait for an entry, or for that."""
+        """Replay all that is stored."""
         events: list[Event] = []
         while True:
-            reading = self.worker.read(self.key, self._position, is_news)
+            reading = self.worker.watch(self.key, self._position, is_news)
             try:
-                row, entries = yield from result_of(reading)
+                row = yield from result_of(reading)
             finally:
                 reading.cancel()
             if row is None and self._nonce is None:
                 return None
-            if row is None or self._nonce not in (None, row.head.nonce):
-                raise no_longer_stored(self.run_id)
-            if row.length < self._known or (row.length > self._position and not entries):
-                raise JournalError(f"The journal has lost events of the run {self.run_id!r}.")
-            self._nonce, self._log.opened, is_news = row.head.nonce, True, None
-            for entry in entries:
+            row = checked_row(self.run_id, row, self._nonce, self._position, self._known)
+            self._nonce, self.log.opened, is_news = row.head.nonce, True, None
+            for entry in row.entries:
                 events += self._new_in(entry)
             is_all = self._position >= row.length
             # Whole answers, so that a reader can be spared text that is known to be taken back.
@@ -113,53 +122,62 @@ class Follower:
             if is_all:
                 for event in events:
                     self._give(event)
-                self.join(self._nonce)
-                return row
+                self.on_joined(self._nonce)
+                return row._replace(entries=())
+
+    def _give(self, event: Event) -> None:
+        self.log.replay(event)
 
     def _new_in(self, entry: bytes) -> list[Event]:
-        try:
-            events = events_in(entry)
-        except (ValueError, LookupError, TypeError) as error:
-            raise JournalError(f"The run {self.run_id!r} is damaged: {error!r}.") from error
+        events = events_in(self.run_id, entry)
         self._position += 1
         if self._position <= self._known:
             for event in events:
-                self._log.count(event)
+                self.log.count(event)
             return []
         self._known = self._position
         if isinstance(events[0], RunStarted):
             self._on_start(events[0])
-            del events[0]
+            return events[1:]
         return events
 
-    def unknown(self) -> UnknownRunError:
-        return UnknownRunError(f"The journal has no run {self.run_id!r}.")
 
-    def error_for(self, row: Row) -> Error:
-        """Why a run that nobody owns has no answer."""
-        head, status = row.head, row.status
-        if status == "waiting":
-            return approval_pending(self.run_id, pending_calls(row))
-        if status == "cancelled":
-            return StreamClosedError(f"The run {self.run_id!r} was cancelled.")
-        if status == "interrupted":
-            cause = f"The run {self.run_id!r} was interrupted."
-            return StreamClosedError(cause, remedy="call_again")
-        if head.error:
-            return _restored_error(head.error)
-        return JournalError(
-            f"The run {self.run_id!r} has lost {MOST_OWNERS_LOST} owners in a row without "
-            "progress. It may be what kills their processes.",
-            remedy="call_again",
-        )
+def checked_row(run_id: str, row: Row | None, nonce: str | None, position: int, known: int) -> Row:
+    """`row`, as read from `position`, if it is the run of which `known` entries have been seen."""
+    if row is None or nonce not in (None, row.head.nonce):
+        raise UnknownRunError(f"The run {run_id!r} is no longer in the journal.")
+    if row.length < known or (row.length > position and not row.entries):
+        raise JournalError(f"The journal has lost events of the run {run_id!r}.")
+    return row
 
 
-def no_longer_stored(run_id: str) -> UnknownRunError:
-    return UnknownRunError(f"The run {run_id!r} is no longer in the journal.")
+def unknown_run(run_id: str) -> UnknownRunError:
+    return UnknownRunError(f"The journal has no run {run_id!r}.")
 
 
-def events_in(entry: bytes) -> list[Event]:
-    return [_restored(wire) for wire in load_json(entry)]
+def error_for(run_id: str, row: Row) -> Error:
+    """Why a run that nobody owns has no answer."""
+    head, status = row.head, row.status
+    if status == "waiting":
+        return approval_pending(run_id, pending_calls(row))
+    if status == "cancelled":
+        return StreamClosedError(f"The run {run_id!r} was cancelled.")
+    if status == "interrupted":
+        return StreamClosedError(f"The run {run_id!r} was interrupted.", remedy="call_again")
+    if head.error:
+        return _restored_error(head.error)
+    return JournalError(
+        f"The run {run_id!r} has lost {MOST_OWNERS_LOST} owners in a row without progress. "
+        "It may be what kills their processes.",
+        remedy="call_again",
+    )
+
+
+def events_in(run_id: str, entry: bytes) -> list[Event]:
+    try:
+        return [_restored(wire) for wire in load_json(entry)]
+    except (ValueError, LookupError, TypeError) as error:
+        raise JournalError(f"The run {run_id!r} is damaged: {error!r}.") from error
 
 
 def _restored(wire: Json) -> Event:
@@ -180,13 +198,11 @@ def pending_calls(row: Row) -> list[ToolUseBlock]:
 
 
 def approval_pending(run_id: str, calls: list[ToolUseBlock]) -> ApprovalPending:
+    if not calls:
+        return ApprovalPending(f"The run {run_id!r} has its verdicts.", remedy="call_again")
     names = ", ".join(repr(call.name) for call in calls)
     cause = f"The run {run_id!r} waits for the approval of {names}."
-    error = (
-        ApprovalPending(cause, remedy="give_verdict")
-        if calls
-        else ApprovalPending(f"The run {run_id!r} has its verdicts.", remedy="call_again")
-    )
+    error = ApprovalPending(cause, remedy="give_verdict")
     error.calls = calls
     return error
 

@@ -1,12 +1,14 @@
 """A call under a `run_id`: follow the run while another owns it, and otherwise own it."""
 
+import inspect
 import logging
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 from .._client.arguments import CALL_OPTIONS, json_copy
@@ -14,10 +16,10 @@ from .._client.calls import output_format
 from .._client.settings import Settings
 from .._core.failures import timeout_error
 from .._core.log import CallStarted
-from .._core.spec import MCP_TOKEN, encoded
-from .._core.steps import Flow, Release, Send, Step, WaitForReader
+from .._core.spec import MCP_TOKEN, encoded, mcp_credentials
+from .._core.steps import Flow, Invoke, Release, Send, Step, WaitForReader
 from .._journal.store import Head, Row
-from .._journal.worker import Lease, LeaseLost, Worker
+from .._journal.worker import Lease, LeaseLost
 from .._json import Json, as_object, load_json, objects_in
 from .._tools.execution import RunTools, ToolExecution
 from .._tools.history import HistoryEdited, RequestChanged, StartWithdrawn
@@ -28,7 +30,18 @@ from .._types.errors import ApprovalPending, BadRequestError, NotFoundError, Out
 from .._types.events import Event
 from .._types.http import CREDENTIAL_NAME
 from .._types.message import Message
-from .follower import Follower, RunStarted, approval_pending, pending_calls, result_of, stored_error
+from .follower import (
+    Follower,
+    RunStarted,
+    approval_pending,
+    blocked_owners,
+    error_for,
+    pending_calls,
+    result_of,
+    stored_error,
+    unknown_run,
+    worker_of,
+)
 
 logger = logging.getLogger("rillet.journal")
 
@@ -39,33 +52,34 @@ _NOT_STORED = ("tools", "mcp_servers", "output_format")
 class JournaledLoop(ToolLoop):
     def __init__(
         self,
-        worker: Worker,
         settings: Settings,
+        run_id: str,
         arguments: Mapping[str, Any],
-        options: RunOptions,
-        left_out: frozenset[str] | None = None,
+        options: Json,
+        is_resume: bool = False,
     ) -> None:
-        """`left_out` marks a call to `resume`, and names the keywords that it was not given."""
-        self._left_out = left_out
+        """`options` are those of `RunOptions` that the caller gave."""
+        worker = worker_of(settings)
+        self._run_id, self._is_resume = run_id, is_resume
+        self._given = {*arguments, *options}
         self._request: Json = {}
         """The stored request, without its messages."""
         self._was_overruled = False
         self._stored_functions: list[str] = []
-        self._approves_all = options.approve is not None
+        self._approves_all = options.get("approve") is not None
         self._guarded: set[str] = set()
         """The tools that have ever required approval in this run."""
         self._lease: Lease | None = None
         self._undecided: list[ToolUseBlock] = []
-        rest = {name: value for name, value in arguments.items() if name != "run_id"}
-        super().__init__(settings, rest, options)
-        self._follower = Follower(worker, arguments["run_id"], self.log, self._on_start)
+        super().__init__(settings, arguments, RunOptions(**options))
+        self._follower = Follower(worker, run_id, self.log, self._on_start)
 
     # The request. The stored one wins over the caller's, which gives the code and the credentials.
 
     def _open(self) -> None:
         tools = self.params["tools"] if self._options.runs_tools else []
         self._functions = functions_in(tools)
-        if self._left_out is None:
+        if not self._is_resume:
             super()._open()
             servers = self._spec.body.get("mcp_servers")
         elif unknown := self.params.keys() - {*CALL_OPTIONS, *_NOT_STORED}:
@@ -73,14 +87,14 @@ class JournaledLoop(ToolLoop):
         else:
             _, self._output = output_format(self.params)
             servers = json_copy({"": self.params.get("mcp_servers")})[""]
-        self._mcp_servers = {_public_url(server): server for server in objects_in(servers)}
+        self._mcp_servers = {_identity(server): server for server in objects_in(servers)}
 
     def _callers_request(self) -> Json:
         spec = self._spec
         request = {name: spec.body.get(name) for name in spec.body.fields if name != "messages"}
         for server in objects_in(request.get("mcp_servers")):
-            if server.get(MCP_TOKEN) or _public_url(server) != str(server.get("url")):
-                server |= {"url": _public_url(server), MCP_TOKEN: _WITHHELD}
+            if mcp_credentials(server):
+                server |= {"url": _host(server), MCP_TOKEN: _WITHHELD}
         headers = {
             name: value
             for name, value in spec.headers.items()
@@ -104,17 +118,23 @@ class JournaledLoop(ToolLoop):
     def _callers_options(self) -> Json:
         return {name: getattr(self._options, name) for name in CALLERS_OPTIONS}
 
+    def _inherit_options(self, earlier: Json) -> None:
+        """A limit holds until a caller gives another."""
+        names = (earlier.keys() & CALLERS_OPTIONS) - self._given
+        self._options = self._options._replace(**{name: earlier[name] for name in names})
+
     def _on_start(self, start: RunStarted) -> None:
-        run_id, messages = self._follower.run_id, start["messages"]
-        if self._left_out is None and messages != [*map(load_json, self.history.turns)]:
+        run_id, messages = self._run_id, start["messages"]
+        if self._is_resume:
+            self._options = self._options._replace(runs_tools=start["runs_tools"])
+        elif messages != [*map(load_json, self.history.turns)]:
             raise UsageError(
                 f"The run {run_id!r} began with other messages. Give a new run another id."
             )
-        if self._left_out is None and start["runs_tools"] != self._options.runs_tools:
+        elif start["runs_tools"] != self._options.runs_tools:
             began = "run_tools" if start["runs_tools"] else "stream, create or parse"
             raise UsageError(f"The run {run_id!r} was begun by {began}, so it needs that too.")
-        stored = {"runs_tools", *(self._left_out or ())} - {"tools"}
-        self._options = self._options._replace(**{name: start.get(name) for name in stored})
+        self._inherit_options(start.to_dict())
         self._approves_all |= start["approves_all"]
         self._guarded |= {*start["guarded"]}
         self._stored_functions, self._request = start["functions"], start["request"]
@@ -128,7 +148,7 @@ class JournaledLoop(ToolLoop):
                 return
         request, params = json_copy(self._request), self.params
         for server in objects_in(request.get("mcp_servers")):
-            given = self._mcp_servers.get(server.get("url", ""))
+            given = self._mcp_servers.get(_identity(server))
             if given and server.get(MCP_TOKEN) == _WITHHELD:
                 del server[MCP_TOKEN]
                 server |= {name: given[name] for name in ("url", MCP_TOKEN) if name in given}
@@ -139,7 +159,7 @@ class JournaledLoop(ToolLoop):
         kept = {name: params[name] for name in CALL_OPTIONS if name in params}
         params.clear()
         params |= kept | request
-        self._was_overruled = self._left_out is None
+        self._was_overruled = not self._is_resume
         self._read_params()
 
     def _read_params(self, messages: object = ()) -> None:
@@ -177,17 +197,17 @@ class JournaledLoop(ToolLoop):
                 self.history.discard_callers_edit()
 
     def _check_can_go_on(self) -> None:
-        run_id = self._follower.run_id
-        if self._stored_functions and "tools" in (self._left_out or ()):
+        run_id = self._run_id
+        if self._stored_functions and self._is_resume and "tools" not in self._given:
             names = ", ".join(self._stored_functions)
             raise UsageError(f"The run {run_id!r} needs its functions in tools=: {names}.")
         if missing := [name for name in self._stored_functions if name not in self._functions]:
             logger.warning("The run %r goes on without the functions %r.", run_id, missing)
         for server in objects_in(self._request.get("mcp_servers")):
-            if server.get(MCP_TOKEN) == _WITHHELD and server["url"] not in self._mcp_servers:
+            if server.get(MCP_TOKEN) == _WITHHELD and _identity(server) not in self._mcp_servers:
                 raise UsageError(
-                    f"The run {run_id!r} needs the token of the MCP server {server.get('name')!r}, "
-                    "which is not stored. Pass mcp_servers= again."
+                    f"The run {run_id!r} needs the URL and the token of the MCP server "
+                    f"{server.get('name')!r}, which are not stored. Pass mcp_servers= again."
                 )
 
     # Approval. With nobody to ask, the run waits in the journal.
@@ -204,16 +224,21 @@ class JournaledLoop(ToolLoop):
         if head.turn == self.history.turns_ended and call_id in head.verdicts:
             return head.verdicts[call_id]
         is_guarded = execution.tool.requires_approval or execution.call.name in self._guarded
-        if self._options.approve is None and (self._approves_all or is_guarded):
+        if approve := self._options.approve:
+            ask = partial(_call_for, head.owner, approve, execution.call_to_approve)
+            return (yield Invoke(ask, is_user_hook=True))
+        if self._approves_all or is_guarded:
             self._undecided.append(execution.call_to_approve)
-            return True
-        return (yield from super()._verdict(execution))
+        return True
 
     def _approve(self, executions: list[ToolExecution]) -> Flow[None]:
         self._undecided.clear()
         yield from super()._approve(executions)
         if self._undecided:
-            raise approval_pending(self._follower.run_id, [*self._undecided])
+            raise approval_pending(self._run_id, [*self._undecided])
+        for execution in executions:
+            if self._lease and not execution.done:
+                execution._invoke = partial(_call_for, self._lease.head.owner, execution._invoke)
 
     # Following and owning.
 
@@ -243,8 +268,10 @@ class JournaledLoop(ToolLoop):
         while row and row.status == "running":
             if now() >= deadline:
                 raise timeout_error("total", self._context.endpoint.base_url, self._spec.timeouts)
-            reading = self._follower.read(lambda row: row.status != "running" or now() >= deadline)
-            row, was_followed = (yield from reading), True
+            row = yield from self._follower.read_on(
+                row, lambda row: row.status != "running" or now() >= deadline
+            )
+            was_followed = True
         return row, was_followed
 
     def _has_its_one_answer(self) -> bool:
@@ -253,21 +280,20 @@ class JournaledLoop(ToolLoop):
 
     def _check_may_own(self, row: Row | None, was_followed: bool) -> None:
         if row is None:
-            if self._left_out is not None or self._follower.is_reconnecting:
-                raise self._follower.unknown()
+            if self._is_resume or self._follower.is_reconnecting:
+                raise unknown_run(self._run_id)
             return
         if row.status == "cancelled":
             self._keep_shown_text()
         has_just_failed = was_followed and row.head.status == "failed"
         if row.status == "cancelled" or pending_calls(row) or has_just_failed:
-            raise self._follower.error_for(row)
+            raise error_for(self._run_id, row)
         self._check_can_go_on()
 
     def _own(self, row: Row | None) -> Flow[Message]:
         follower, log = self._follower, self.log
         head = row.head if row else Head(nonce=os.urandom(8).hex())
-        left_out = head.options.keys() & (self._left_out or ())
-        self._options = self._options._replace(**{name: head.options[name] for name in left_out})
+        self._inherit_options(head.options)
         head = head.changed(
             options=self._callers_options(),
             status="running",
@@ -277,15 +303,13 @@ class JournaledLoop(ToolLoop):
             pending=[],
             error=None,
         )
-        opening: list[Event] = [] if row else [self._first_event()]
-        wake = self.state.on_journal_change
-        lease = self._lease = Lease(follower.worker, follower.key, row, head, opening, wake)
-        log.writer = lease
+        lease = Lease(follower.worker, follower.key, row, head, self.state.on_journal_change)
+        self._lease = log.writer = lease
         if log.reader_keeps_text:
             log.defer_unread()
         try:
-            yield from self._stored(follower.worker.hold(lease))
-            follower.join(head.nonce)
+            yield from self._stored(lease.claim([] if row else [self._first_event()]))
+            follower.on_joined(head.nonce)
             return (yield from self._run_to_end(lease, row))
         except GeneratorExit:
             log.leaving = self._leave(lease)
@@ -321,7 +345,7 @@ class JournaledLoop(ToolLoop):
     def _run_to_end(self, lease: Lease, row: Row | None) -> Flow[Message]:
         try:
             if row and row.status == "failed" and row.head.status == "running":
-                raise self._follower.error_for(row)
+                raise error_for(self._run_id, row)
             if row and not self.history.turn_has_ended:
                 self._use_stored_request()
             message = yield from self._behind_journal(super()._turns(), lease)
@@ -373,6 +397,34 @@ class JournaledLoop(ToolLoop):
             raise self._lease.loss
 
 
-def _public_url(server: Json) -> str:
-    """Without a login or a query. A credential goes only to the address that it was given for."""
-    return re.sub(r"(?<=//)[^/]*@|[?#].*", "", str(server.get("url")))
+def _host(server: Json) -> str:
+    """All of an MCP server's URL that is stored, if the server has a credential."""
+    found = re.match(r"\w+://(?:[^/?#]*@)?([\w.-]*)", str(server.get("url")))
+    return f"https://{found[1]}" if found else ""
+
+
+def _identity(server: Json) -> str:
+    return f"{server.get('name')} at {_host(server)}"
+
+
+def _call_for(owner: str | None, function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a user's function, sync or async, for which the run's `owner` will wait."""
+
+    async def awaited(value: Awaitable[Any]) -> Any:
+        with _blocking(owner):
+            return await value
+
+    with _blocking(owner):
+        value = function(*arguments)
+    return awaited(value) if inspect.isawaitable(value) else value
+
+
+@contextmanager
+def _blocking(owner: str | None) -> Iterator[None]:
+    owners = [*blocked_owners.get(), owner]
+    token = blocked_owners.set(owners)
+    try:
+        yield
+    finally:
+        blocked_owners.reset(token)
+        owners.clear()  # for a task that the function has left behind, which holds nobody up

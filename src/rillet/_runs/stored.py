@@ -1,23 +1,37 @@
-"""Looking at stored runs, and the changes that anybody may make to one."""
+"""What `client.runs` does: look at stored runs, and make the changes that anybody may make."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
+from .._client.settings import Settings
 from .._core.log import Log
 from .._core.spec import encoded
 from .._core.steps import Flow
-from .._journal.store import Head, Row, Status, Store, Write
+from .._journal.store import Head, Row, Status, Write
 from .._journal.worker import Worker
 from .._json import Json
+from .._options import is_given
+from .._stream.state import StreamState
 from .._tools.history import History
+from .._tools.loop import CALLERS_OPTIONS
 from .._types.blocks import ToolUseBlock
 from .._types.errors import Error, UnknownRunError, UsageError
 from .._types.events import DeltaEvent, Event, Note, PlainDeltaEvent
 from .._types.message import Attempt, Message, Usage, total_cost, total_usage
-from .follower import Follower, RunStarted, encoded_id, pending_calls, result_of
+from .follower import (
+    Follower,
+    RunStarted,
+    encoded_id,
+    error_for,
+    pending_calls,
+    result_of,
+    unknown_run,
+    worker_of,
+)
+from .loop import JournaledLoop
 
 _ROWS_AT_ONCE = 500
 
@@ -44,54 +58,137 @@ class StoredRun(RunSummary):
         return total_cost(self._attempts)
 
 
-class RunReader:
+class StoredRuns:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._worker = settings, worker_of(settings)
+
+    def resume(self, run_id: str, arguments: Mapping[str, Any], can_overlap: bool) -> JournaledLoop:
+        given = {name: value for name, value in arguments.items() if is_given(value)}
+        options = {name: given.pop(name) for name in ("approve", *CALLERS_OPTIONS) if name in given}
+        options["can_overlap"] = can_overlap
+        return JournaledLoop(self._settings, run_id, given, options, is_resume=True)
+
+    def events(self, run_id: str, after: int) -> StreamState[Message]:
+        if not (type(after) is int and after >= 0):
+            raise UsageError(f"after must be an event's number or 0, not {after!r}.")
+        reader = RunReader(self._worker, run_id, after)
+        return StreamState(reader.log, reader.follow(), self._settings.hold)
+
+    def get(self, run_id: str) -> Flow[StoredRun | None]:
+        reader = RunReader(self._worker, run_id, after=math.inf)
+        try:
+            row = yield from reader.read()
+        except UnknownRunError:  # it was deleted meanwhile
+            return None
+        if row is None:
+            return None
+        log, history = reader.log, reader.history
+        if log.whole is None:
+            history.add_interrupted(log.snapshot())
+        unended = [log.interrupted_attempt()] if log.open_request else []
+        attempts = (*log.all_attempts, *unended)
+        error = error_for(run_id, row) if row.status == "failed" else None
+        state = history.messages, total_usage(attempts), error, attempts
+        return StoredRun(run_id, row.status, pending_calls(row), *state)
+
+    def summaries(self, prefix: str, status: Status | None) -> Flow[list[RunSummary]]:
+        statuses, worker = get_args(Status), self._worker
+        if status not in (None, *statuses):
+            raise UsageError(f"status must be one of {', '.join(statuses)}, not {status!r}.")
+        start = b"" if prefix == "" else encoded_id(prefix)
+        keys = sorted({*(yield from result_of(worker.submit(worker.store.ids, start)))})
+        found = []
+        for at in range(0, len(keys), _ROWS_AT_ONCE):  # the leases are renewed in between
+            some = keys[at : at + _ROWS_AT_ONCE]
+            rows = yield from self._rows(some)
+            found += [
+                RunSummary(key.decode(errors="surrogatepass"), row.status, pending_calls(row))
+                for key, row in zip(some, rows, strict=True)
+                if row and status in (None, row.status)
+            ]
+        return found
+
+    def approve(self, run_id: str, call_id: str, verdict: bool | str) -> Flow[None]:
+        if not isinstance(verdict, bool | str):
+            raise UsageError(
+                f"A verdict is True, False or the reason for a refusal, not {verdict!r}."
+            )
+
+        def change(row: Row) -> Head:
+            head = row.head
+            if any(call.id == call_id for call in pending_calls(row)):
+                return head.changed(verdicts=head.verdicts | {call_id: verdict})
+            if call_id not in head.verdicts:
+                raise UsageError(f"The run {run_id!r} does not wait for a verdict on {call_id!r}.")
+            if (head.verdicts[call_id] is True) != (verdict is True):
+                raise UsageError(f"The call {call_id!r} has the opposite verdict already.")
+            return head
+
+        if (yield from self._change(run_id, change)) is None:
+            raise unknown_run(run_id)
+
+    def cancel(self, run_id: str) -> Flow[bool]:
+        def change(row: Row) -> Head:
+            return row.head if row.status == "done" else row.head.changed(status="cancelled")
+
+        row = yield from self._change(run_id, change)
+        return row is not None and row.status != "done"
+
+    def delete(self, run_id: str) -> Flow[bool]:
+        return (yield from self._change(run_id, lambda row: None)) is not None
+
+    def _rows(self, keys: list[bytes]) -> Flow[list[Row | None]]:
+        starts = [(key, 0) for key in keys]
+        return result_of(self._worker.submit(self._worker.store.read, starts, limit=0))
+
+    def _change(self, run_id: str, change: Callable[[Row], Head | None]) -> Flow[Row | None]:
+        """Returns the run as it was. `change` gives its new head, or `None` to delete it."""
+        key, worker = encoded_id(run_id), self._worker
+        (row,) = yield from self._rows([key])
+        while row:
+            head = change(row)
+            new, keep = (head.encode(), worker.keep_for(head)) if head else (None, None)
+            if new == row.encoded_head:
+                break
+            write = Write(key, row.encoded_head, new, keep)
+            (after,) = yield from result_of(worker.submit(worker.store.write, [write], sync=True))
+            if write.was_made(after):
+                break
+            row = after
+        return row
+
+
+class RunReader(Follower):
     """Reads a run, and never owns it. The events up to number `after` are only folded."""
 
     def __init__(self, worker: Worker, run_id: str, after: float) -> None:
-        self.log, self._history = Log(), History()
-        self._follower = Follower(worker, run_id, self.log, self._on_start, self._give)
-        self.log.on_read = self._history.apply
-        self._after, self._number = after, 0
+        super().__init__(worker, run_id, Log(), self._begin)
+        self.history, self._after, self._number = History(), after, 0
+        self.log.on_read = self.history.apply
 
-    def _on_start(self, start: RunStarted) -> None:
-        self._history.begin([*map(encoded, start["messages"])], start["runs_tools"])
+    def _begin(self, start: RunStarted) -> None:
+        self.history.begin([*map(encoded, start["messages"])], start["runs_tools"])
 
     def _give(self, event: Event) -> None:
         self._number += not isinstance(event, Note)
         if self._number <= self._after:
             self.log.replay(event)
             self.log.read(self.log.unread.pop())
-            return
-        if type(event) is PlainDeltaEvent:
-            event = DeltaEvent(event.to_dict())
-        vars(event)["number"] = self._number
-        self.log.replay(event)
+        else:
+            if type(event) is PlainDeltaEvent:
+                event = DeltaEvent(event.to_dict())
+            vars(event)["number"] = self._number
+            self.log.replay(event)
 
     def follow(self) -> Flow[Message]:
-        row = yield from self._follower.read()
+        row = yield from self.read()
         while row and not _has_stopped(row):
-            row = yield from self._follower.read(_has_stopped)
+            row = yield from self.read_on(row, _has_stopped)
         if row is None:
-            raise self._follower.unknown()
-        if row.status != "done" or self._history.answer is None:
-            raise self._follower.error_for(row)
-        return self._history.answer
-
-    def get(self) -> Flow[StoredRun | None]:
-        try:
-            row = yield from self._follower.read()
-        except UnknownRunError:  # it was deleted meanwhile
-            return None
-        if row is None:
-            return None
-        log, follower = self.log, self._follower
-        if log.whole is None:
-            self._history.add_interrupted(log.snapshot())
-        unended = [log.interrupted_attempt()] if log.open_request else []
-        attempts = (*log.all_attempts, *unended)
-        error = follower.error_for(row) if row.status == "failed" else None
-        state = self._history.messages, total_usage(attempts), error, attempts
-        return StoredRun(follower.run_id, row.status, pending_calls(row), *state)
+            raise unknown_run(self.run_id)
+        if row.status != "done" or self.history.answer is None:
+            raise error_for(self.run_id, row)
+        return self.history.answer
 
 
 def _has_stopped(row: Row) -> bool:
@@ -99,75 +196,3 @@ def _has_stopped(row: Row) -> bool:
     head = row.head
     patience = {"running": 2 * head.lease, "interrupted": head.lease}.get(head.status)
     return patience is None or row.age > patience
-
-
-def list_runs(worker: Worker, prefix: str, status: Status | None) -> Flow[list[RunSummary]]:
-    if status not in (None, *get_args(Status)):
-        raise UsageError(f"status must be one of {', '.join(get_args(Status))}, not {status!r}.")
-    start = b"" if prefix == "" else encoded_id(prefix)
-    keys = sorted({*(yield from result_of(worker.submit(lambda store: store.ids(start))))})
-    found = []
-    for at in range(0, len(keys), _ROWS_AT_ONCE):  # the leases are renewed in between
-        some = keys[at : at + _ROWS_AT_ONCE]
-        rows = yield from result_of(worker.submit(partial(_rows, some)))
-        found += [
-            RunSummary(key.decode(errors="surrogatepass"), row.status, pending_calls(row))
-            for key, row in zip(some, rows, strict=True)
-            if row and status in (None, row.status)
-        ]
-    return found
-
-
-def _rows(keys: list[bytes], store: Store) -> list[Row | None]:
-    return store.rows(keys)
-
-
-def approve(worker: Worker, run_id: str, call_id: str, verdict: bool | str) -> Flow[None]:
-    if not isinstance(verdict, bool | str):
-        raise UsageError(f"A verdict is True, False or the reason for a refusal, not {verdict!r}.")
-
-    def change(row: Row) -> Head | None:
-        head = row.head
-        if any(call.id == call_id for call in pending_calls(row)):
-            return head.changed(verdicts=head.verdicts | {call_id: verdict})
-        if call_id not in head.verdicts:
-            raise UsageError(f"The run {run_id!r} does not wait for a verdict on {call_id!r}.")
-        if (head.verdicts[call_id] is True) != (verdict is True):
-            raise UsageError(f"The call {call_id!r} has the opposite verdict already.")
-        return head
-
-    if (yield from _change(worker, run_id, change)) is None:
-        raise UnknownRunError(f"The journal has no run {run_id!r}.")
-
-
-def cancel(worker: Worker, run_id: str) -> Flow[bool]:
-    def change(row: Row) -> Head:
-        return row.head if row.status == "done" else row.head.changed(status="cancelled")
-
-    row = yield from _change(worker, run_id, change)
-    return row is not None and row.status != "done"
-
-
-def delete(worker: Worker, run_id: str) -> Flow[bool]:
-    return (yield from _change(worker, run_id, lambda row: None)) is not None
-
-
-def _change(worker: Worker, run_id: str, change: Callable[[Row], Head | None]) -> Flow[Row | None]:
-    """Returns the run as it was. `change` gives its new head, or `None` to delete it."""
-    key = encoded_id(run_id)
-
-    def job(store: Store) -> Row | None:
-        (row,) = store.rows([key])
-        while row:
-            head = change(row)
-            new, keep = (head.encode(), worker.keep_for(head)) if head else (None, None)
-            write = Write(key, row.encoded_head, new, keep)
-            if write.head == write.expected:
-                return row
-            (after,) = store.write([write], sync=True)
-            if write.was_made(after):
-                return row
-            row = after
-        return None
-
-    return result_of(worker.submit(job))

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from .._client import calls
 from .._client.calls import BaseClient, Resource
+from .._core.log import Log
+from .._core.steps import Flow
 from .._http.sync import ClientPool
-from .._options import DEFAULT_MAX_TURNS
+from .._options import NOT_GIVEN, NotGiven
 from .._runs import calls as runs
+from .._stream.state import StreamState
 from .._types.blocks import ToolUseBlock
 from .._types.message import Message, ModelList, Output, TokenCount
 from .stream import Driver, RawStream, StoredEvents, Stream
@@ -16,8 +19,10 @@ from .stream import Driver, RawStream, StoredEvents, Stream
 if TYPE_CHECKING:
     from .._client.params import CallOptions, MessageParams, PromptParams, ResumeParams
     from .._journal.store import Status
-    from .._runs.stored import RunSummary, StoredRun
+    from .._runs.stored import RunSummary, StoredRun, StoredRuns
     from .run import Run
+
+T = TypeVar("T")
 
 
 class Messages(Resource[ClientPool]):
@@ -61,17 +66,18 @@ class Messages(Resource[ClientPool]):
         self,
         *,
         approve: Callable[[ToolUseBlock], Any] | None = None,
-        max_turns: int | None = DEFAULT_MAX_TURNS,
-        sequential: bool | None = None,
-        compact_at: int | None = None,
-        max_cost: float | Decimal | None = None,
+        max_turns: int | NotGiven | None = NOT_GIVEN,
+        sequential: bool | NotGiven | None = NOT_GIVEN,
+        compact_at: int | NotGiven | None = NOT_GIVEN,
+        max_cost: float | Decimal | NotGiven | None = NOT_GIVEN,
         output_format: type[Output] | None = None,
         **params: "Unpack[MessageParams]",
     ) -> "Run[Output]":
         """Stream turn after turn, running `tools` for the model, until it is done.
 
         `approve` is asked before each call: true allows it, and false or a string, which tells
-        the model why, refuses it. Past `max_turns`, reading raises `TurnLimitError`.
+        the model why, refuses it. Past `max_turns`, 50 by default, reading raises
+        `TurnLimitError`. A stored run keeps each limit until a call gives another.
         A turn's calls run in order. `AsyncClient` runs neighbouring `read_only` calls together;
         with `sequential=True` it runs none together, and with `sequential=False` all.
 
@@ -105,34 +111,41 @@ class Models(Resource[ClientPool]):
 class Runs(Resource[ClientPool]):
     """The runs in the client's journal."""
 
+    @property
+    def _stored(self) -> "StoredRuns":
+        return runs.stored(self._settings)
+
+    def _result(self, flow: Flow[T]) -> T:
+        return Driver(StreamState(Log(), flow), self._pool).result()
+
     def resume(self, run_id: str, **params: "Unpack[ResumeParams]") -> "Run":
         """Make the run's call again, with the request that is stored."""
         from .run import Run
 
-        return Run(runs.resume(self._settings, run_id, params, can_overlap=False), self._pool)
+        return Run(self._stored.resume(run_id, params, can_overlap=False), self._pool)
 
     def get(self, run_id: str) -> "StoredRun | None":
-        return Driver(runs.get(self._settings, run_id), self._pool).result()
+        return self._result(self._stored.get(run_id))
 
     def list(self, prefix: str = "", status: "Status | None" = None) -> "list[RunSummary]":
         """In the order of their ids."""
-        return Driver(runs.list_runs(self._settings, prefix, status), self._pool).result()
+        return self._result(self._stored.summaries(prefix, status))
 
     def events(self, run_id: str, after: int = 0) -> StoredEvents:
         """Follow the run from the event after number `after`. It sends nothing and runs no tool."""
-        return StoredEvents(runs.events(self._settings, run_id, after), self._pool)
+        return StoredEvents(self._stored.events(run_id, after), self._pool)
 
     def approve(self, run_id: str, call_id: str, verdict: bool | str) -> None:
         """True allows the call. False refuses it, as does a string, which tells the model why."""
-        Driver(runs.approve(self._settings, run_id, call_id, verdict), self._pool).result()
+        self._result(self._stored.approve(run_id, call_id, verdict))
 
     def cancel(self, run_id: str) -> bool:
         """Stop the run for good, in whichever process. False if it is done or unknown."""
-        return Driver(runs.cancel(self._settings, run_id), self._pool).result()
+        return self._result(self._stored.cancel(run_id))
 
     def delete(self, run_id: str) -> bool:
         """False if it is unknown."""
-        return Driver(runs.delete(self._settings, run_id), self._pool).result()
+        return self._result(self._stored.delete(run_id))
 
 
 class Client(BaseClient[ClientPool]):

@@ -21,6 +21,7 @@ T = TypeVar("T")
 Outcome = Literal["done", "waiting", "cancelled", "failed"]
 
 _PROSE = {"text": "text", "thinking": "reasoning"}
+_ONLY_FOR_THE_API = ("encrypted_", "signature")
 _FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -200,7 +201,7 @@ class Chunks:
         return self._output(event.tool_use_id, event["content"], event.is_error)
 
     def _server_result(self, block: Json) -> list[Json]:
-        content = _readable(block.get("content"))
+        content = _parsable(block.get("content"), left_out=_ONLY_FOR_THE_API)
         has_failed = block.get("is_error") or str(as_object(content).get("type")).endswith("_error")
         chunks = self._output(str(block.get("tool_use_id")), content, bool(has_failed))
         found = chunks[0].get("output") if chunks else None
@@ -240,10 +241,13 @@ def _asked(option: Callable[[Any], T], argument: object, otherwise: T) -> T:
         return otherwise
 
 
-def _parsable(value: Any) -> Any:
-    """The AI SDK gives up the whole message at a key that could pollute a prototype."""
+def _parsable(value: Any, left_out: tuple[str, ...] = ()) -> Any:
+    """The AI SDK gives up the whole message at a key that could pollute a prototype.
+
+    A key that begins with one of `left_out` is dropped.
+    """
     if isinstance(value, list):
-        return [*map(_parsable, value)]
+        return [_parsable(item, left_out) for item in value]
     if not isinstance(value, dict):
         return value
     safe = {}
@@ -251,7 +255,8 @@ def _parsable(value: Any) -> Any:
         if key == "__proto__" or (key == "constructor" and "prototype" in as_object(item)):
             while key in value:
                 key += " "
-        safe[key] = _parsable(item)
+        if not key.startswith(left_out):
+            safe[key] = _parsable(item, left_out)
     return safe
 
 
@@ -262,13 +267,3 @@ def _is_call(block: BlockBuilder) -> bool:
 def _about_call(block: Json) -> Json:
     about: Json = {"toolCallId": str(block.get("id")), "toolName": str(block.get("name"))}
     return about if block["type"] == "tool_use" else about | {"providerExecuted": True}
-
-
-def _readable(value: Any) -> Any:
-    """A server tool's result, less the fields that only the API can read."""
-    if isinstance(value, list):
-        return [*map(_readable, value)]
-    if not isinstance(value, dict):
-        return value
-    names = (name for name in value if not name.startswith(("encrypted_", "signature")))
-    return {name: _readable(value[name]) for name in names}

@@ -7,14 +7,11 @@ import asyncio
 import os
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator
-from functools import partial
 from itertools import islice
 
 from .._async.stream import AsyncStoredEvents, AsyncStream
-from .._journal.store import Store
 from .._journal.worker import Lease, Worker
-from .._runs.follower import Follower, events_in, no_longer_stored
-from .._types.errors import JournalError
+from .._runs.follower import Follower, checked_row, encoded_id, events_in
 from .._types.events import Event, Note
 from ._chunks import logger, outcome_of
 
@@ -47,14 +44,18 @@ class Feed:
         self._key: tuple[Worker, str] | None = None
         if isinstance(follower := run._state.log.follower, Follower):
             follower.is_reconnecting = is_reconnecting
-            follower.joined.add_done_callback(lambda joined: self.nonce.set_result(joined.result()))
-            self._stored = _stored(follower.worker, follower.run_id, follower.key, self.nonce)
+            follower.on_joined = self._set_nonce
+            self._stored = _stored(follower.worker, follower.run_id, self.nonce)
             if not isinstance(run, AsyncStoredEvents):  # which only reads
                 self._key = follower.worker, follower.run_id
                 _callers[self._key].add(self)
         else:
-            self.nonce.set_result(os.urandom(8).hex())
+            self._set_nonce(os.urandom(8).hex())
         self.task = asyncio.create_task(self._drain(run), name="rillet-web")
+
+    def _set_nonce(self, nonce: str | None) -> None:
+        if not self.nonce.done():
+            self.nonce.set_result(nonce)
 
     async def _drain(self, run: AsyncStream) -> None:
         try:
@@ -76,8 +77,7 @@ class Feed:
             self.has_ended, self._run = True, None
             self._withdraw()
             self.wake()
-            if not self.nonce.done():
-                self.nonce.set_result(None)
+            self._set_nonce(None)
             await (self._closing or run.close())
             if self._is_exiting and isinstance(lease := run._state.log.writer, Lease):
                 await _give_up(lease)
@@ -144,25 +144,14 @@ async def _give_up(lease: Lease) -> None:
 
 
 async def _stored(
-    worker: Worker, run_id: str, key: bytes, nonce: asyncio.Future[str | None]
+    worker: Worker, run_id: str, nonce: asyncio.Future[str | None]
 ) -> AsyncIterator[tuple[int, list[Event]]]:
     """The run's events in batches, each with the count of those before it."""
-
-    def read(position: int, store: Store) -> list[bytes]:
-        (entries,) = store.entries([(key, position)], _ENTRIES_AT_ONCE)
-        (row,) = store.rows([key])
-        if row is None or row.head.nonce != nonce.result():
-            raise no_longer_stored(run_id)
-        return entries
-
-    position = count = 0
-    # Shielded, since the journal's thread takes no job back.
-    while entries := await asyncio.shield(
-        asyncio.wrap_future(worker.submit(partial(read, position)))
-    ):
-        position += len(entries)
-        for entry in entries:
-            events = [event for event in events_in(entry) if not isinstance(event, Note)]
+    key, position, count = encoded_id(run_id), 0, 0
+    while True:
+        reading = worker.submit(worker.store.read, [(key, position)], _ENTRIES_AT_ONCE)
+        (row,) = await asyncio.wrap_future(reading)
+        for entry in checked_row(run_id, row, nonce.result(), position, position + 1).entries:
+            events = [event for event in events_in(run_id, entry) if not isinstance(event, Note)]
             yield count, events
-            count += len(events)
-    raise JournalError(f"The journal has lost events of the run {run_id!r}.")
+            position, count = position + 1, count + len(events)
