@@ -5,6 +5,7 @@ That is why a failure is recorded by its class alone: an error's text may quote 
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -23,6 +24,8 @@ T = TypeVar("T")
 
 _REQUEST_FIELDS = ("model", "max_tokens", "temperature", "top_p", "top_k")
 
+_as_current = partial(trace.use_span, record_exception=False, set_status_on_exception=False)
+
 
 class Tracing:
     """Observes a log, and makes its spans under one parent."""
@@ -36,24 +39,23 @@ class Tracing:
         # A retry may follow no request at all, as when credentials could not be fetched.
         self._unreported: Attempt | None = None
         self._waiting_since: float | None = None
-        self._answer: Json = {}
         log.observers.append(self._observe)
 
-    def start(self, operation: str, subject: object, fields: Json, is_client: bool) -> trace.Span:
+    def start(self, operation: str, subject: object, fields: Json) -> trace.Span:
         return self._tracer.start_span(
             f"{operation} {subject}" if subject else operation,
             self.parent,
-            trace.SpanKind.CLIENT if is_client else trace.SpanKind.INTERNAL,
+            trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
             without_nulls({"gen_ai.operation.name": operation, **fields}),
         )
 
     def sending(self) -> AbstractContextManager[object]:
-        return trace.use_span(self._call, record_exception=False, set_status_on_exception=False)
+        return _as_current(self._call)
 
     def run(self, flow: Flow[T], model: object, provider: str) -> Flow[T]:
         """`flow` in a span, which becomes the parent. The tokens are on its calls' spans."""
         fields = {"gen_ai.provider.name": provider, "gen_ai.request.model": model}
-        span = self.start("invoke_agent", None, fields, is_client=False)
+        span = self.start("invoke_agent", None, fields)
         self.parent = trace.set_span_in_context(span, self.parent)
         with _ending(span):
             return (yield from flow)
@@ -66,14 +68,10 @@ class Tracing:
             "gen_ai.tool.call.id": call.id,
             "gen_ai.tool.type": "function",
         }
-        span = self.start("execute_tool", call.name, fields, is_client=False)
-        token = otel_context.attach(trace.set_span_in_context(span))
-        try:
-            with _ending(span):
-                yield
-                _record(span, error())
-        finally:
-            otel_context.detach(token)
+        span = self.start("execute_tool", call.name, fields)
+        with _ending(span), _as_current(span):
+            yield
+            _record(span, error())
 
     def _observe(self, event: Event) -> None:
         if event.type == "content_block_delta":
@@ -87,25 +85,17 @@ class Tracing:
             self._unreported = event.record
         elif isinstance(event, CallEnded):
             self._end_call(event.error)
-        elif event.type == "message_start":
-            self._answer = event["message"]
-            if self._waiting_since is not None:
-                waited = self._now() - self._waiting_since
-                self._call.set_attribute("gen_ai.response.time_to_first_chunk", waited)
-        elif event.type == "content_block_start" and event.content_block.type == "fallback":
-            self._answer |= as_object(event.content_block.get("to"))
-        elif event.type == "message_delta":
-            self._answer |= event["delta"]
+        elif event.type == "message_start" and self._waiting_since is not None:
+            waited = self._now() - self._waiting_since
+            self._call.set_attribute("gen_ai.response.time_to_first_chunk", waited)
         elif event.type == "retry":
             self._add_retry(event)
         elif event.type == "rewind":
             self._call.add_event("rillet.rewind", {"index": event.index})
 
     def _begin_call(self, call: CallStarted) -> None:
-        config, streamed = (
-            as_object(call.request_field("output_config")),
-            call.request_field("stream"),
-        )
+        config = as_object(call.request_field("output_config"))
+        streamed = call.request_field("stream")
         fields = {
             "gen_ai.provider.name": call.provider,
             **{f"gen_ai.request.{name}": call.request_field(name) for name in _REQUEST_FIELDS},
@@ -114,7 +104,7 @@ class Tracing:
             "gen_ai.output.type": "json" if config.get("format") else None,
             **_server(call.base_url),
         }
-        self._call = self.start("chat", call.request_field("model"), fields, is_client=True)
+        self._call = self.start("chat", call.request_field("model"), fields)
         self._waiting_since, self._unreported = self._now() if streamed else None, None
 
     def _add_retry(self, event: RetryEvent) -> None:
@@ -135,9 +125,10 @@ class Tracing:
         if attempts:
             fields["anthropic.request.id"] = attempts[-1].request_id
         if error is None:
-            fields["gen_ai.response.id"] = self._answer.get("id")
-            fields["gen_ai.response.model"] = self._answer.get("model")
-            fields["gen_ai.response.finish_reasons"] = [self._answer.get("stop_reason")]
+            answer = self._log.ahead().build()
+            fields["gen_ai.response.id"] = answer.get("id")
+            fields["gen_ai.response.model"] = answer.get("model")
+            fields["gen_ai.response.finish_reasons"] = [answer.get("stop_reason")]
         if self._counts_tokens:
             fields |= _token_counts(total_usage(attempts))
         self._call.set_attributes(without_nulls(fields))

@@ -14,6 +14,7 @@ import threading
 import time
 import weakref
 from base64 import b64decode, b64encode
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -121,6 +122,7 @@ def _undecoded(value: Any) -> Any:
 
 
 class _Job(NamedTuple):
+    limit: Limit
     change: Change[Any]
     result: Future[Any]
     began: float
@@ -132,7 +134,6 @@ class RedisStore:
     def __init__(self, location: object) -> None:
         # One more try, for a connection that was closed while it was idle.
         self._redis = RedisConnection(location, _TIMEOUT_SECONDS, retries=1)
-        self._name = self._redis.name
         self._stored: weakref.WeakKeyDictionary[Limit, bytes] = weakref.WeakKeyDictionary()
         self._clock_offset = time.time() - time.monotonic()
         self._clock_is_set = False
@@ -143,8 +144,7 @@ class RedisStore:
 
     def _forget_work(self) -> None:
         self._lock = threading.RLock()
-        self._waiting: dict[Limit, list[_Job]] = {}
-        self._running: dict[Limit, list[_Job]] = {}
+        self._jobs: list[_Job] = []
         self._is_working = False
         self._last_heard = time.monotonic()
 
@@ -152,15 +152,15 @@ class RedisStore:
         return time.monotonic() + self._clock_offset
 
     def submit(self, limit: Limit, change: Change[T]) -> Future[T]:
-        job = _Job(change, Future(), time.monotonic())
+        job = _Job(limit, change, Future(), time.monotonic())
         with self._lock:
-            if self._down_since is None:
-                self._waiting.setdefault(limit, []).append(job)
-                self._start_work()
-            else:
-                self._run_locally(limit, [job])
-                if time.monotonic() > self._down_since + _RECONNECT_SECONDS:
-                    self._start_work()
+            self._jobs.append(job)
+            if self._down_since is not None:
+                self._run_locally()
+            may_try = self._down_since is None or job.began > self._down_since + _RECONNECT_SECONDS
+            if may_try and not self._is_working:
+                self._is_working, self._last_heard = True, job.began
+                threading.Thread(target=self._work, name="rillet-redis", daemon=True).start()
         return job.result
 
     def check_progress(self) -> None:
@@ -169,17 +169,12 @@ class RedisStore:
             if self._is_working and time.monotonic() - self._last_heard >= self.timeout:
                 self._go_on_alone("it does not answer")
 
-    def _start_work(self) -> None:
-        if not self._is_working:
-            self._is_working, self._last_heard = True, time.monotonic()
-            threading.Thread(target=self._work, name="rillet-redis", daemon=True).start()
-
     def _work(self) -> None:
         try:
             if self._down_since is not None or not self._clock_is_set:
                 self._connect()
-            while self._take_waiting():
-                self._run_shared()
+            while batch := self._next_batch():
+                self._run_shared(batch)
         except Exception as error:  # whatever is wrong with Redis, calls go on
             with self._lock:
                 self._go_on_alone(self._redis.describe(error))
@@ -191,7 +186,7 @@ class RedisStore:
         with self._lock:
             self._set_clock(now)
             if self._down_since is not None:
-                log.info("Redis at %s is back, and rate limits are shared again.", self._name)
+                log.info("Redis at %s is back, and rate limits are shared again.", self._redis.name)
             self._down_since, self._clock_is_set = None, True
 
     def _set_clock(self, redis_time: list[bytes]) -> None:
@@ -205,17 +200,19 @@ class RedisStore:
             offset = max(offset, self._clock_offset - 0.001)
         self._clock_offset, self._last_heard = offset, time.monotonic()
 
-    def _take_waiting(self) -> bool:
+    def _next_batch(self) -> dict[Limit, list[_Job]]:
         with self._lock:
-            for limit, jobs in self._waiting.items():
-                self._running.setdefault(limit, []).extend(jobs)
-            self._waiting, self._is_working = {}, bool(self._running)
-            return self._is_working
+            self._jobs = [job for job in self._jobs if not job.result.done()]
+            batch = defaultdict(list)
+            for job in self._jobs:
+                batch[job.limit].append(job)
+            self._is_working = bool(batch)
+            return batch
 
-    def _run_shared(self) -> None:
+    def _run_shared(self, batch: dict[Limit, list[_Job]]) -> None:
         """One round trip, for all limits. One that another process changed first stays to do."""
         calls, tries = [], []
-        for limit, jobs in list(self._running.items()):
+        for limit, jobs in batch.items():
             pace, now = msgspec.msgpack.decode(_encode(limit.pace), type=Pace), self._now()
             results = [job.change(pace, now) for job in jobs]
             changed = b64encode(_encode(pace))  # a caller's client may decode replies as text
@@ -226,13 +223,14 @@ class RedisStore:
         with self._lock:
             for (limit, pace, changed, results), (now, *found) in zip(tries, replies, strict=True):
                 self._set_clock(now)
-                if limit not in self._running:  # its jobs have been run without Redis meanwhile
+                jobs = batch[limit]
+                if jobs[0].result.done():  # they have been run without Redis meanwhile
                     continue
                 if not found:
                     limit.pace, self._stored[limit] = pace, changed
-                    for job, result in zip(self._running.pop(limit), results, strict=True):
+                    for job, result in zip(jobs, results, strict=True):
                         job.result.set_result(result)
-                elif time.monotonic() - self._running[limit][0].began > self.timeout:
+                elif time.monotonic() - jobs[0].began > self.timeout:
                     raise TimeoutError("other processes keep changing the limit first")
                 else:  # if Redis has lost the state, this process's copy takes its place
                     limit.pace, self._stored[limit] = _decoded(found[0]) or limit.pace, found[0]
@@ -242,19 +240,18 @@ class RedisStore:
             log.warning(
                 "Redis at %s cannot be used (%s). Calls go on, but rate limits are not shared "
                 "with other processes until it is back.",
-                self._name,
-                reason.rstrip("."),
+                self._redis.name,
+                reason,
             )
         self._down_since = time.monotonic()
-        batches = [*self._running.items(), *self._waiting.items()]
-        self._running, self._waiting = {}, {}
-        for limit, jobs in batches:
-            self._run_locally(limit, jobs)
+        self._run_locally()
 
-    def _run_locally(self, limit: Limit, jobs: list[_Job]) -> None:
-        self._stored.setdefault(limit, b"")
-        for job in jobs:
-            job.result.set_result(job.change(limit.pace, self._now()))
+    def _run_locally(self) -> None:
+        jobs, self._jobs = self._jobs, []
+        for limit, change, result, _ in jobs:
+            self._stored.setdefault(limit, b"")
+            if not result.done():
+                result.set_result(change(limit.pace, self._now()))
 
 
 def _after_fork(reference: "weakref.ref[RedisStore]") -> None:

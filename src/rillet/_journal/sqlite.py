@@ -27,7 +27,7 @@ _TABLES = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
-_EXPIRED = "ifnull(written + keep < ?1, 0)"
+_IS_KEPT = "ifnull(written + keep >= ?1, TRUE)"
 
 
 class SQLiteStore:
@@ -47,19 +47,13 @@ class SQLiteStore:
             return [self._read(database, *start, limit) for start in starts]
 
     def _read(self, database: Connection, run_id: bytes, start: int, limit: int) -> Row | None:
-        query = (
-            f"SELECT head, version, length, ?1 - written FROM runs WHERE id = ?2 AND NOT {_EXPIRED}"
-        )
+        query = f"SELECT head, version, length, ?1 - written FROM runs WHERE id = ?2 AND {_IS_KEPT}"
         found = database.execute(query, [self._now(), run_id]).fetchone()
-        if found is None:
-            return None
-        row = Row(*found)
-        if not (limit and row.length > start):
+        row = Row(*found) if found else None
+        if not (row and limit and row.length > start):
             return row
-        query = (
-            "SELECT events FROM entries WHERE run = ? AND position >= ? ORDER BY position LIMIT ?"
-        )
-        entries = database.execute(query, [run_id, start, limit])
+        query = "SELECT events FROM entries WHERE run = ? AND position >= ? ORDER BY position"
+        entries = database.execute(f"{query} LIMIT ?", [run_id, start, limit])
         return row._replace(entries=[entry for (entry,) in entries])
 
     def write(self, writes: Sequence[Write], sync: bool) -> list[Row | None]:
@@ -93,7 +87,7 @@ class SQLiteStore:
     def _prune(self, database: Connection) -> None:
         if (now := self._now()) < self._pruned_at + _PRUNE_SECONDS:
             return
-        query = f"SELECT id FROM runs WHERE {_EXPIRED} LIMIT ?2"
+        query = f"SELECT id FROM runs WHERE NOT {_IS_KEPT} LIMIT ?2"
         expired = database.execute(query, [now, _RUNS_PRUNED_AT_ONCE]).fetchall()
         for (run_id,) in expired:
             _delete(database, run_id)

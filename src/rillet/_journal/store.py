@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Protocol
 import msgspec
 
 from .._json import Json, encode_json
+from .._types.blocks import ToolUseBlock, restored_block
 from .._types.errors import JournalError
 
 FORMAT = 1
@@ -78,6 +79,13 @@ class Row(NamedTuple):
         if head.status != "running" or self.age <= head.lease:
             return head.status
         return "failed" if head.owners_lost + 1 >= MOST_OWNERS_LOST else "interrupted"
+
+    @property
+    def pending(self) -> list[ToolUseBlock]:
+        """The calls that wait for a verdict."""
+        head = self.head
+        blocks = map(restored_block, head.pending if head.status == "waiting" else [])
+        return [b for b in blocks if isinstance(b, ToolUseBlock) and b.id not in head.verdicts]
 
 
 def newer_format(found: int) -> JournalError:

@@ -89,7 +89,7 @@ class Lease:
         self.run_id, self.row, self.head = run_id, row, head
         self.loss: Exception | None = None
         self.ended: Future[None] = Future()
-        self.is_urgent = False
+        self._is_urgent = False
         self._worker = worker
         self._wake = weakref.WeakMethod(wake)  # a call that is dropped must be able to go
         self._stored = self._reported = 0
@@ -117,7 +117,7 @@ class Lease:
         """Done once all so far is stored, or there is a `loss`."""
         flush = _Flush(Future(), sync, ending)
         self._queue.append(flush)
-        self.is_urgent = True
+        self._is_urgent = True
         self._worker.hurry()
         return self.ended if ending or self.ended.done() else flush.done
 
@@ -127,8 +127,8 @@ class Lease:
 
     # The rest is for the worker's thread.
 
-    def is_due(self, now: float) -> bool:
-        return bool(self._queue) or now >= self._renew_at
+    def is_due(self, now: float, is_batch: bool) -> bool:
+        return self._is_urgent or (is_batch and (bool(self._queue) or now >= self._renew_at))
 
     @property
     def needs_sync(self) -> bool:
@@ -136,7 +136,7 @@ class Lease:
 
     def next_write(self, now: float) -> Write:
         self._renew_at = now + min(_RENEW_SECONDS, self.head.lease / 4)
-        self.is_urgent, self._events, self._flushes = False, [], []
+        self._is_urgent, self._events = False, []
         while self._queue and self.head.status == "running":
             if isinstance(item := self._queue.popleft(), _Flush):
                 self._flushes.append(item)
@@ -146,9 +146,8 @@ class Lease:
         if self.head.owners_lost and any(event.type in _PROGRESS for event in self._events):
             self.head = self.head.changed(owners_lost=0)
         entry = encode_json([event.to_dict() for event in self._events]) if self._events else None
-        expected, version = (self.row.encoded_head, self.row.version) if self.row else (None, 0)
-        keep = self._worker.keep_for(self.head)
-        return Write(self.run_id, expected, self.head.encode(), keep, version, entry)
+        write = self._worker.write_for(self.run_id, self.row, self.head)
+        return write._replace(version=self.row.version if self.row else 0, entry=entry)
 
     def settle(self, row: Row | None, loss: Exception | None) -> None:
         if loss is None:
@@ -158,8 +157,8 @@ class Lease:
             self._worker.leases.remove(self)
             self.ended.set_result(None)
             self._flushes += [item for item in self._queue.copy() if isinstance(item, _Flush)]
-        for flush in self._flushes:
-            flush.done.set_result(None)
+        while self._flushes:
+            self._flushes.pop().done.set_result(None)
         if (loss or self._events) and (wake := self._wake()):
             wake()
 
@@ -188,7 +187,7 @@ class Worker:
         _workers.add(self)
 
     def _forget_work(self) -> None:
-        # Any thread adds to these, so the worker's goes through copies.
+        # Any thread adds to these, so loop only over a copy.
         self.leases: set[Lease] = set()
         self._watches: set[_Watch] = set()
         self._jobs: deque[Callable[[], None]] = deque()
@@ -198,8 +197,13 @@ class Worker:
         self._alarm: SimpleQueue[None] = SimpleQueue()
         self._is_working = False
 
-    def keep_for(self, head: Head) -> float | None:
-        return self._keep and self._keep + (head.lease if head.status == "running" else 0)
+    def write_for(self, run_id: bytes, row: Row | None, head: Head | None) -> Write:
+        """The write that gives `head` to a run that is still as in `row`."""
+        expected = row.encoded_head if row else None
+        if head is None:
+            return Write(run_id, expected, None, None)
+        keep = self._keep and self._keep + (head.lease if head.status == "running" else 0)
+        return Write(run_id, expected, head.encode(), keep)
 
     def submit(self, job: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         result: Future[T] = Future()
@@ -258,11 +262,8 @@ class Worker:
         """Do what is urgent, and all else if a batch is due."""
         if is_batch := (now := self._now()) >= self._next_batch:
             self._next_batch = now + TICK_SECONDS
-        leases = self.leases.copy()
-        if due := [
-            lease for lease in leases if lease.is_urgent or (is_batch and lease.is_due(now))
-        ]:
-            self._write(due, now)
+        if leases := [lease for lease in self.leases.copy() if lease.is_due(now, is_batch)]:
+            self._write(leases, now)
         for _ in range(len(self._jobs)):
             self._jobs.popleft()()
         if watches := [watch for watch in self._watches.copy() if is_batch or not watch.is_news]:

@@ -1,7 +1,9 @@
 """Reading a stored run into a log, and following it as it grows."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import ContextVar
 from math import inf
 from typing import Any, TypeVar
@@ -13,7 +15,7 @@ from .._journal.store import MOST_OWNERS_LOST, Row
 from .._journal.worker import Worker
 from .._json import Json, load_json
 from .._types import errors
-from .._types.blocks import ToolUseBlock, restored_block
+from .._types.blocks import ToolUseBlock
 from .._types.errors import (
     APIError,
     APIStatusError,
@@ -31,7 +33,7 @@ T = TypeVar("T")
 
 MAX_ID_LENGTH = 256
 
-blocked_owners: ContextVar[Sequence[str | None]] = ContextVar("blocked_owners", default=())
+_blocked_owners: ContextVar[Sequence[str | None]] = ContextVar("blocked_owners", default=())
 """The owners that wait for the current code, which is one of their tools or approvers."""
 
 
@@ -62,9 +64,9 @@ def encoded_id(run_id: object) -> bytes:
 
 class Follower:
     def __init__(
-        self, worker: Worker, run_id: str, log: Log, on_start: Callable[[RunStarted], None]
+        self, settings: Settings, run_id: str, log: Log, on_start: Callable[[RunStarted], None]
     ) -> None:
-        self.worker, self.run_id, self.key = worker, run_id, encoded_id(run_id)
+        self.worker, self.run_id, self.key = worker_of(settings), run_id, encoded_id(run_id)
         self.log, self._on_start = log, on_start
         self._position = 0
         self._known = 0
@@ -83,17 +85,19 @@ class Follower:
         if row:
             self._known, self._nonce = row.length, row.head.nonce
 
-    def read_on(self, row: Row, is_news: Callable[[Row], bool]) -> Flow[Row | None]:
-        """`read`, once the run that was last seen as `row` has a new entry, or other news."""
-        if row.head.owner in blocked_owners.get():
-            raise UsageError(
-                f"The run {self.run_id!r} waits for this very code, so waiting for the run would "
-                "never end. A tool or an approver cannot resume, call or follow its own run."
-            )
-        return self.read(is_news)
+    def follow(self, row: Row | None, has_stopped: Callable[[Row], bool]) -> Flow[Row | None]:
+        """Read on from `row`, as the run grows, until it `has_stopped`."""
+        while row and not has_stopped(row):
+            if row.head.owner in _blocked_owners.get():
+                raise UsageError(
+                    f"The run {self.run_id!r} waits for this very code, so this would never end. "
+                    "A tool or an approver cannot resume, call or follow its own run."
+                )
+            row = yield from self.read(has_stopped)
+        return row
 
     def read(self, is_news: Callable[[Row], bool] | None = None) -> Flow[Row | None]:
-        """Replay all that is stored."""
+        """Replay all that is stored. With `is_news`, first wait for an entry, or for that."""
         events: list[Event] = []
         while True:
             reading = self.worker.watch(self.key, self._position, is_news)
@@ -141,6 +145,46 @@ class Follower:
             return events[1:]
         return events
 
+    def error_for(self, row: Row | None) -> Error:
+        """Why a run that nobody owns has no answer."""
+        run_id = self.run_id
+        if row is None:
+            return unknown_run(run_id)
+        if row.status == "waiting":
+            return approval_pending(run_id, row.pending)
+        if row.status == "cancelled":
+            return StreamClosedError(f"The run {run_id!r} was cancelled.")
+        if row.status == "interrupted":
+            return StreamClosedError(f"The run {run_id!r} was interrupted.", remedy="call_again")
+        if stored := row.head.error:
+            return _restored_error(stored)
+        return JournalError(
+            f"The run {run_id!r} has lost {MOST_OWNERS_LOST} owners in a row without progress. "
+            "It may be what kills their processes.",
+            remedy="call_again",
+        )
+
+
+def call_for(owner: str | None, function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a user's function, sync or async, for which the run's `owner` waits."""
+
+    @contextmanager
+    def blocking() -> Iterator[None]:
+        token = _blocked_owners.set(owners := [*_blocked_owners.get(), owner])
+        try:
+            yield
+        finally:
+            _blocked_owners.reset(token)
+            owners.clear()  # for a task that the function has left behind, which holds nobody up
+
+    async def awaited() -> Any:
+        with blocking():
+            return await value
+
+    with blocking():
+        value = function(*arguments)
+    return awaited() if inspect.isawaitable(value) else value
+
 
 def checked_row(run_id: str, row: Row | None, nonce: str | None, position: int, known: int) -> Row:
     """`row`, as read from `position`, if it is the run of which `known` entries have been seen."""
@@ -153,24 +197,6 @@ def checked_row(run_id: str, row: Row | None, nonce: str | None, position: int, 
 
 def unknown_run(run_id: str) -> UnknownRunError:
     return UnknownRunError(f"The journal has no run {run_id!r}.")
-
-
-def error_for(run_id: str, row: Row) -> Error:
-    """Why a run that nobody owns has no answer."""
-    head, status = row.head, row.status
-    if status == "waiting":
-        return approval_pending(run_id, pending_calls(row))
-    if status == "cancelled":
-        return StreamClosedError(f"The run {run_id!r} was cancelled.")
-    if status == "interrupted":
-        return StreamClosedError(f"The run {run_id!r} was interrupted.", remedy="call_again")
-    if head.error:
-        return _restored_error(head.error)
-    return JournalError(
-        f"The run {run_id!r} has lost {MOST_OWNERS_LOST} owners in a row without progress. "
-        "It may be what kills their processes.",
-        remedy="call_again",
-    )
 
 
 def events_in(run_id: str, entry: bytes) -> list[Event]:
@@ -189,12 +215,6 @@ def _restored(wire: Json) -> Event:
                 error = APIError(event.cause.removesuffix(f" {advice}"), remedy=remedy)
         vars(event)["error"] = error
     return event
-
-
-def pending_calls(row: Row) -> list[ToolUseBlock]:
-    head = row.head
-    blocks = map(restored_block, head.pending if head.status == "waiting" else [])
-    return [b for b in blocks if isinstance(b, ToolUseBlock) and b.id not in head.verdicts]
 
 
 def approval_pending(run_id: str, calls: list[ToolUseBlock]) -> ApprovalPending:

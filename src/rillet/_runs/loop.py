@@ -1,13 +1,12 @@
 """A call under a `run_id`: follow the run while another owns it, and otherwise own it."""
 
-import inspect
 import logging
 import math
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -30,18 +29,7 @@ from .._types.errors import ApprovalPending, BadRequestError, NotFoundError, Out
 from .._types.events import Event
 from .._types.http import CREDENTIAL_NAME
 from .._types.message import Message
-from .follower import (
-    Follower,
-    RunStarted,
-    approval_pending,
-    blocked_owners,
-    error_for,
-    pending_calls,
-    result_of,
-    stored_error,
-    unknown_run,
-    worker_of,
-)
+from .follower import Follower, RunStarted, approval_pending, call_for, result_of, stored_error
 
 logger = logging.getLogger("rillet.journal")
 
@@ -50,6 +38,9 @@ _NOT_STORED = ("tools", "mcp_servers", "output_format")
 
 
 class JournaledLoop(ToolLoop):
+    _lease: Lease
+    """The latest. While it holds, it is the log's `writer`."""
+
     def __init__(
         self,
         settings: Settings,
@@ -59,7 +50,6 @@ class JournaledLoop(ToolLoop):
         is_resume: bool = False,
     ) -> None:
         """`options` are those of `RunOptions` that the caller gave."""
-        worker = worker_of(settings)
         self._run_id, self._is_resume = run_id, is_resume
         self._given = {*arguments, *options}
         self._request: Json = {}
@@ -69,10 +59,9 @@ class JournaledLoop(ToolLoop):
         self._approves_all = options.get("approve") is not None
         self._guarded: set[str] = set()
         """The tools that have ever required approval in this run."""
-        self._lease: Lease | None = None
         self._undecided: list[ToolUseBlock] = []
         super().__init__(settings, arguments, RunOptions(**options))
-        self._follower = Follower(worker, run_id, self.log, self._on_start)
+        self._follower = Follower(settings, run_id, self.log, self._on_start)
 
     # The request. The stored one wins over the caller's, which gives the code and the credentials.
 
@@ -152,9 +141,8 @@ class JournaledLoop(ToolLoop):
             if given and server.get(MCP_TOKEN) == _WITHHELD:
                 del server[MCP_TOKEN]
                 server |= {name: given[name] for name in ("url", MCP_TOKEN) if name in given}
-        request["extra_headers"] = (
-            dict(params.get("extra_headers") or {}) | request["extra_headers"]
-        )
+        headers = dict(params.get("extra_headers") or {})
+        request["extra_headers"] = headers | request["extra_headers"]
         self._options = self._options._replace(streamed=request.pop("stream", None) is True)
         kept = {name: params[name] for name in CALL_OPTIONS if name in params}
         params.clear()
@@ -178,11 +166,8 @@ class JournaledLoop(ToolLoop):
             name: now[name] for name in now if name not in before or now[name] != before[name]
         }
         if (removed := [name for name in before if name not in now]) or changed:
-            self.log.append(
-                RequestChanged(
-                    {"changed": changed, "removed": removed, "guarded": self._guarded_now()}
-                )
-            )
+            fields = {"changed": changed, "removed": removed, "guarded": self._guarded_now()}
+            self.log.append(RequestChanged(fields))
 
     def _on_read(self, event: Event) -> None:
         super()._on_read(event)
@@ -190,7 +175,7 @@ class JournaledLoop(ToolLoop):
             fields, removed = self._request | event["changed"], event["removed"]
             self._request = {name: fields[name] for name in fields if name not in removed}
             self._guarded |= {*event["guarded"]}
-        if self._lease is None:  # what the caller did at a turn that is over counts for nothing
+        if not self.log.writer:  # what the caller did at a turn that is over counts for nothing
             if isinstance(event, RequestChanged):
                 self._use_stored_request()
             elif isinstance(event, CallStarted | HistoryEdited):
@@ -219,13 +204,12 @@ class JournaledLoop(ToolLoop):
         return [name for name, tool in self._tools.items() if tool.requires_approval]
 
     def _verdict(self, execution: ToolExecution) -> Flow[object]:
-        assert self._lease
         head, call_id = self._lease.head, execution.call.id
         if head.turn == self.history.turns_ended and call_id in head.verdicts:
             return head.verdicts[call_id]
         is_guarded = execution.tool.requires_approval or execution.call.name in self._guarded
         if approve := self._options.approve:
-            ask = partial(_call_for, head.owner, approve, execution.call_to_approve)
+            ask = partial(call_for, head.owner, approve, execution.call_to_approve)
             return (yield Invoke(ask, is_user_hook=True))
         if self._approves_all or is_guarded:
             self._undecided.append(execution.call_to_approve)
@@ -237,8 +221,8 @@ class JournaledLoop(ToolLoop):
         if self._undecided:
             raise approval_pending(self._run_id, [*self._undecided])
         for execution in executions:
-            if self._lease and not execution.done:
-                execution._invoke = partial(_call_for, self._lease.head.owner, execution._invoke)
+            if not execution.done:
+                execution._invoke = partial(call_for, self._lease.head.owner, execution._invoke)
 
     # Following and owning.
 
@@ -262,17 +246,15 @@ class JournaledLoop(ToolLoop):
     def _follow(self) -> Flow[tuple[Row | None, bool]]:
         """Until nobody owns the run. Also returns whether anybody did."""
         now, deadline = self._context.clock.now, math.inf
-        row, was_followed = (yield from self._follower.read()), self._follower.is_reconnecting
-        if row and not self._options.runs_tools:  # in a run, the limit is for each answer
+        first = yield from self._follower.read()
+        if first and not self._options.runs_tools:  # in a run, the limit is for each answer
             deadline = now() + (self._spec.timeouts.total or math.inf)
-        while row and row.status == "running":
-            if now() >= deadline:
-                raise timeout_error("total", self._context.endpoint.base_url, self._spec.timeouts)
-            row = yield from self._follower.read_on(
-                row, lambda row: row.status != "running" or now() >= deadline
-            )
-            was_followed = True
-        return row, was_followed
+        row = yield from self._follower.follow(
+            first, lambda row: row.status != "running" or now() >= deadline
+        )
+        if row and row.status == "running":
+            raise timeout_error("total", self._context.endpoint.base_url, self._spec.timeouts)
+        return row, row is not first or self._follower.is_reconnecting
 
     def _has_its_one_answer(self) -> bool:
         """A tool loop is not done until it has been read to its end: its caller may add to it."""
@@ -281,13 +263,13 @@ class JournaledLoop(ToolLoop):
     def _check_may_own(self, row: Row | None, was_followed: bool) -> None:
         if row is None:
             if self._is_resume or self._follower.is_reconnecting:
-                raise unknown_run(self._run_id)
+                raise self._follower.error_for(row)
             return
         if row.status == "cancelled":
             self._keep_shown_text()
         has_just_failed = was_followed and row.head.status == "failed"
-        if row.status == "cancelled" or pending_calls(row) or has_just_failed:
-            raise error_for(self._run_id, row)
+        if row.status == "cancelled" or row.pending or has_just_failed:
+            raise self._follower.error_for(row)
         self._check_can_go_on()
 
     def _own(self, row: Row | None) -> Flow[Message]:
@@ -318,7 +300,7 @@ class JournaledLoop(ToolLoop):
             log.collect(also_deferred=True)
             if isinstance(error, LeaseLost):
                 follower.go_on_from(lease.row)
-            self._lease = log.writer = None
+            log.writer = None
             raise
 
     def _leave(self, lease: Lease) -> Future[None]:
@@ -336,7 +318,6 @@ class JournaledLoop(ToolLoop):
 
     def _take_late_result(self, execution: ToolExecution, result: Event) -> None:
         super()._take_late_result(execution, result)
-        assert self._lease
         if execution.has_begun or not execution.is_announced:
             self._lease.write([result])
         elif not execution.was_interrupted:
@@ -345,7 +326,7 @@ class JournaledLoop(ToolLoop):
     def _run_to_end(self, lease: Lease, row: Row | None) -> Flow[Message]:
         try:
             if row and row.status == "failed" and row.head.status == "running":
-                raise error_for(self._run_id, row)
+                raise self._follower.error_for(row)
             if row and not self.history.turn_has_ended:
                 self._use_stored_request()
             message = yield from self._behind_journal(super()._turns(), lease)
@@ -390,7 +371,6 @@ class JournaledLoop(ToolLoop):
             yield from self._stored(lease.flush(sync=True))
 
     def _stored(self, flushed: Future[None]) -> Flow[None]:
-        assert self._lease
         yield from result_of(flushed)
         self.log.collect()
         if self._lease.loss:
@@ -405,26 +385,3 @@ def _host(server: Json) -> str:
 
 def _identity(server: Json) -> str:
     return f"{server.get('name')} at {_host(server)}"
-
-
-def _call_for(owner: str | None, function: Callable[..., Any], *arguments: object) -> Any:
-    """Call a user's function, sync or async, for which the run's `owner` will wait."""
-
-    async def awaited(value: Awaitable[Any]) -> Any:
-        with _blocking(owner):
-            return await value
-
-    with _blocking(owner):
-        value = function(*arguments)
-    return awaited(value) if inspect.isawaitable(value) else value
-
-
-@contextmanager
-def _blocking(owner: str | None) -> Iterator[None]:
-    owners = [*blocked_owners.get(), owner]
-    token = blocked_owners.set(owners)
-    try:
-        yield
-    finally:
-        blocked_owners.reset(token)
-        owners.clear()  # for a task that the function has left behind, which holds nobody up

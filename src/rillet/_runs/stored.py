@@ -10,8 +10,7 @@ from .._client.settings import Settings
 from .._core.log import Log
 from .._core.spec import encoded
 from .._core.steps import Flow
-from .._journal.store import Head, Row, Status, Write
-from .._journal.worker import Worker
+from .._journal.store import Head, Row, Status
 from .._json import Json
 from .._options import is_given
 from .._stream.state import StreamState
@@ -21,16 +20,7 @@ from .._types.blocks import ToolUseBlock
 from .._types.errors import Error, UnknownRunError, UsageError
 from .._types.events import DeltaEvent, Event, Note, PlainDeltaEvent
 from .._types.message import Attempt, Message, Usage, total_cost, total_usage
-from .follower import (
-    Follower,
-    RunStarted,
-    encoded_id,
-    error_for,
-    pending_calls,
-    result_of,
-    unknown_run,
-    worker_of,
-)
+from .follower import Follower, RunStarted, encoded_id, result_of, unknown_run, worker_of
 from .loop import JournaledLoop
 
 _ROWS_AT_ONCE = 500
@@ -71,11 +61,11 @@ class StoredRuns:
     def events(self, run_id: str, after: int) -> StreamState[Message]:
         if not (type(after) is int and after >= 0):
             raise UsageError(f"after must be an event's number or 0, not {after!r}.")
-        reader = RunReader(self._worker, run_id, after)
-        return StreamState(reader.log, reader.follow(), self._settings.hold)
+        reader = RunReader(self._settings, run_id, after)
+        return StreamState(reader.log, reader.answer(), self._settings.hold)
 
     def get(self, run_id: str) -> Flow[StoredRun | None]:
-        reader = RunReader(self._worker, run_id, after=math.inf)
+        reader = RunReader(self._settings, run_id, after=math.inf)
         try:
             row = yield from reader.read()
         except UnknownRunError:  # it was deleted meanwhile
@@ -87,9 +77,9 @@ class StoredRuns:
             history.add_interrupted(log.snapshot())
         unended = [log.interrupted_attempt()] if log.open_request else []
         attempts = (*log.all_attempts, *unended)
-        error = error_for(run_id, row) if row.status == "failed" else None
+        error = reader.error_for(row) if row.status == "failed" else None
         state = history.messages, total_usage(attempts), error, attempts
-        return StoredRun(run_id, row.status, pending_calls(row), *state)
+        return StoredRun(run_id, row.status, row.pending, *state)
 
     def summaries(self, prefix: str, status: Status | None) -> Flow[list[RunSummary]]:
         statuses, worker = get_args(Status), self._worker
@@ -102,7 +92,7 @@ class StoredRuns:
             some = keys[at : at + _ROWS_AT_ONCE]
             rows = yield from self._rows(some)
             found += [
-                RunSummary(key.decode(errors="surrogatepass"), row.status, pending_calls(row))
+                RunSummary(key.decode(errors="surrogatepass"), row.status, row.pending)
                 for key, row in zip(some, rows, strict=True)
                 if row and status in (None, row.status)
             ]
@@ -116,7 +106,7 @@ class StoredRuns:
 
         def change(row: Row) -> Head:
             head = row.head
-            if any(call.id == call_id for call in pending_calls(row)):
+            if any(call.id == call_id for call in row.pending):
                 return head.changed(verdicts=head.verdicts | {call_id: verdict})
             if call_id not in head.verdicts:
                 raise UsageError(f"The run {run_id!r} does not wait for a verdict on {call_id!r}.")
@@ -146,11 +136,9 @@ class StoredRuns:
         key, worker = encoded_id(run_id), self._worker
         (row,) = yield from self._rows([key])
         while row:
-            head = change(row)
-            new, keep = (head.encode(), worker.keep_for(head)) if head else (None, None)
-            if new == row.encoded_head:
+            write = worker.write_for(key, row, change(row))
+            if write.head == write.expected:
                 break
-            write = Write(key, row.encoded_head, new, keep)
             (after,) = yield from result_of(worker.submit(worker.store.write, [write], sync=True))
             if write.was_made(after):
                 break
@@ -161,8 +149,8 @@ class StoredRuns:
 class RunReader(Follower):
     """Reads a run, and never owns it. The events up to number `after` are only folded."""
 
-    def __init__(self, worker: Worker, run_id: str, after: float) -> None:
-        super().__init__(worker, run_id, Log(), self._begin)
+    def __init__(self, settings: Settings, run_id: str, after: float) -> None:
+        super().__init__(settings, run_id, Log(), self._begin)
         self.history, self._after, self._number = History(), after, 0
         self.log.on_read = self.history.apply
 
@@ -180,14 +168,11 @@ class RunReader(Follower):
             vars(event)["number"] = self._number
             self.log.replay(event)
 
-    def follow(self) -> Flow[Message]:
+    def answer(self) -> Flow[Message]:
         row = yield from self.read()
-        while row and not _has_stopped(row):
-            row = yield from self.read_on(row, _has_stopped)
-        if row is None:
-            raise unknown_run(self.run_id)
-        if row.status != "done" or self.history.answer is None:
-            raise error_for(self.run_id, row)
+        row = yield from self.follow(row, _has_stopped)
+        if not (row and row.status == "done" and self.history.answer):
+            raise self.error_for(row)
         return self.history.answer
 
 

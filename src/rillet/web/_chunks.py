@@ -89,16 +89,12 @@ class Chunks:
         outcome = outcome_of(error)
         if isinstance(error, ApprovalPending):
             pending = {call.id for call in error.calls}
-            requests = {
-                f"call{place}": {
-                    "type": "tool-approval-request",
-                    "approvalId": id,
-                    "toolCallId": id,
-                }
-                for place, id in enumerate(self._calls)
-                if id in pending
-            }
-            return requests | {outcome: {"type": "finish", "finishReason": "tool-calls"}}
+            ending = {}
+            for place, id in enumerate(self._calls):
+                if id in pending:
+                    request = {"type": "tool-approval-request", "approvalId": id, "toolCallId": id}
+                    ending[f"call{place}"] = request
+            return ending | {outcome: {"type": "finish", "finishReason": "tool-calls"}}
         if outcome == "cancelled":  # useChat passes an `abort` on to nobody
             return {"status": self._new_status("stopped"), outcome: {"type": "abort"}}
         if error:

@@ -1,6 +1,7 @@
 """The HTTP side: the status, the ids of the chunks, and the comments between them."""
 
 import asyncio
+import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -87,10 +88,8 @@ class RunResponse(Response):
         is_stored = self._run._state.log.follower is not None
         if scope["method"] == "HEAD":
             status = 200
-        elif header and not last:
-            status = 400
-        elif last and not is_stored:  # an `EventSource` must not pay for the answer again
-            status = 204 if re.fullmatch(_LAST_MARKS, last.mark) else 400
+        elif header and not (last and is_stored):  # an `EventSource` must not pay for it again
+            status = 204 if last and re.fullmatch(_LAST_MARKS, last.mark) else 400
         else:
             status = None
         if status:
@@ -152,6 +151,8 @@ class _Body:
     def __init__(self, feed: Feed, chunks: Chunks, nonce: str, last: _EventId | None) -> None:
         self._feed, self._chunks, self._nonce = feed, chunks, nonce
         self._last = last or _EventId(nonce, -1, "")
+        _, number, mark = self._last
+        self._sent_up_to = number, int(mark) if mark.isdigit() else math.inf
         self._frames: list[bytes] = []
 
     async def send(self, message_id: str, send: Send) -> None:
@@ -181,11 +182,8 @@ class _Body:
         self._timer = asyncio.get_running_loop().call_later(PING_SECONDS, self._ping)
 
     def _add(self, number: int, chunks: list[Json]) -> None:
-        _, last_number, last_mark = self._last
         for place, chunk in enumerate(chunks):
-            if number > last_number or (
-                number == last_number and last_mark.isdigit() and place > int(last_mark)
-            ):
+            if (number, place) > self._sent_up_to:
                 self._add_frame(number, place, chunk)
 
     def _add_ending(self) -> None:
