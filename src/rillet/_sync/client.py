@@ -9,6 +9,7 @@ from .._client.calls import BaseClient, Resource
 from .._core.log import Log
 from .._core.steps import Flow
 from .._http.sync import ClientPool
+from .._json import Json
 from .._options import NOT_GIVEN, NotGiven
 from .._runs import calls as runs
 from .._stream.state import StreamState
@@ -87,11 +88,7 @@ class Messages(Resource[ClientPool]):
         from .run import Run
 
         arguments = {**params, "output_format": output_format} if output_format else params
-        options: dict[str, Any] = {
-            "approve": approve,
-            "max_turns": max_turns,
-            "sequential": sequential,
-        }
+        options: Json = {"approve": approve, "max_turns": max_turns, "sequential": sequential}
         options |= {"compact_at": compact_at, "max_cost": max_cost}
         return Run(runs.tool_loop(self._settings, arguments, **options), self._pool)
 
