@@ -444,3 +444,14 @@ def test_a_model_that_starts_again_after_a_full_window_is_a_rewind():
         assert "<anchor>" in str(server.requests[2].body["messages"][-1])
         run = start(server, 150_000, server.client(hold="all"), messages=history_of(4))
         assert "".join(run.text_stream) == run.get_final_text()
+
+
+def test_an_abandoned_server_side_call_does_not_prevent_a_summary():
+    history = history_of(6)
+    history[1]["content"].insert(
+        0, {"type": "server_tool_use", "id": "srv_1", "name": "web_search"}
+    )
+    with FakeServer(respond=reader(6)) as server:
+        start(server, messages=history).until_done()
+    assert len(summaries(server)) == 1
+    assert "srv_1" not in json.dumps(server.requests[-1].body)

@@ -489,7 +489,7 @@ class TestOwnRun:
         server.add(deploying("web"), Reply("Done."))
         assert process().messages.run_tools(**CALL, tools=[deploy.tool]).get_final_text() == "Done."
         assert (
-            "UsageError: The run 'order-17' waits"
+            "UsageError: The run 'order-17' may be waiting"
             in results_in(server.requests[1].body["messages"])[0]
         )
 
@@ -614,3 +614,38 @@ class TestEvents:
         assert (caught.value.partial.text, len(server.requests)) == (HALF, 1)
         with pytest.raises(rillet.UnknownRunError):
             list(process().runs.events("other"))
+
+
+def wait_for_verdicts(server, location, count):
+    server.add(Reply(*(ToolCall("work", {}) for _ in range(count))))
+    work = rillet.Tool(lambda: "Done.", name="work", requires_approval=True)
+    client = server.client(journal=rillet.Journal(location))
+    with pytest.raises(rillet.ApprovalPending) as pending:
+        client.messages.run_tools(**CALL, tools=[work]).until_done()
+    return pending.value.calls
+
+
+def test_verdicts_that_are_given_together_take_one_write_each(server, location, monkeypatch):
+    calls, journal, writes = wait_for_verdicts(server, location, 20), rillet.Journal(location), []
+    store, write = journal._worker.store, journal._worker.store.write
+    monkeypatch.setattr(store, "write", lambda *a, **k: writes.append(a) or write(*a, **k))
+
+    async def approve_all():
+        async with server.async_client(journal=journal) as client:
+            await asyncio.gather(*(client.runs.approve("order-17", c.id, True) for c in calls))
+            return (await client.runs.get("order-17")).pending
+
+    assert not asyncio.run(approve_all())
+    assert len(writes) == len(calls)
+
+
+def test_an_approver_is_asked_even_if_it_is_false_itself(process, server):
+    class Audit(list):
+        def __call__(self, call):
+            self.append(call.name)
+            return True
+
+    server.add(deploying("web"), Reply("Done."))
+    audit, deploy = Audit(), Deploy()
+    process().messages.run_tools(**CALL, tools=[deploy.tool], approve=audit).until_done()
+    assert (audit, deploy.runs) == ([deploy.tool.name], ["web"])

@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from support.images import FORMATS, image_block, png
+from support.images import FORMATS, image_block, lossy_webp, png
 
 import rillet
 
@@ -179,3 +179,8 @@ def test_images_and_pdfs_have_room_of_their_own(sent):
         *files, note = sent(value)["content"]
         assert (len(files), f"Left out: {lost} of its images" in note["text"]) == (kept, True)
     assert sent(pdf, max_result_bytes=8_000_000)["content"][0]["type"] == "document"
+
+
+def test_the_scaling_hint_of_a_webp_is_no_part_of_its_size(sent):
+    (block,) = sent(lossy_webp(100 | 0x4000, 50 | 0x8000))["content"]
+    assert block["type"] == "image"

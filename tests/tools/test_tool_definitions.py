@@ -1,6 +1,7 @@
 import dataclasses
 import enum
 import json
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Literal, NotRequired, TypedDict
 
@@ -303,3 +304,16 @@ def test_bounds_that_would_be_ignored_are_refused():
 
     with pytest.raises(rillet.UsageError, match="mixes Pydantic with msgspec"):
         rillet.tool(mixed)
+
+
+def test_a_class_may_bring_its_schema_in_an_annotation(server):
+    schema = {"type": "string", "format": "ipv4"}
+
+    def ping(host: Annotated[IPv4Address, msgspec.Meta(extra_json_schema=schema)]):
+        return str(host.is_private)
+
+    server.add(Reply(ToolCall("ping", {"host": "10.0.0.1"})), Reply("Done."))
+    server.client().messages.run_tools(**ASK, tools=[ping]).until_done()
+    body = server.requests[1].body
+    assert body["tools"][0]["input_schema"]["properties"]["host"] == schema
+    assert body["messages"][-1]["content"][0]["content"] == "True"

@@ -1,7 +1,6 @@
 """A call's keywords, as callers write them, to a `CallSpec`."""
 
 import base64
-import gc
 import io
 import math
 import os
@@ -32,7 +31,7 @@ _HEADER_ARGUMENTS = {
 CALL_OPTIONS = (*_HEADER_ARGUMENTS, "extra_headers", "extra_query", "timeout", "recorder")
 """The keywords that are no part of a request's body."""
 _FILES = (os.PathLike, io.IOBase)
-_JSON_TYPES = {dict, list, str, int, float, bool, type(None), Raw}
+_SCALARS = (int, bool, type(None), Raw)
 _NOT_TAKEN = {
     "compact_at": "It is a keyword of messages.run_tools().",
     "max_cost": "It is a keyword of messages.run_tools().",
@@ -117,8 +116,8 @@ def _request_body(fields: Json) -> RequestBody:
     if "messages" not in fields:
         return RequestBody(rest)
     if text := _text_if_plain(rest | {"messages": fields["messages"]}):
-        start = len(msgspec.json.encode(rest | {"messages": Raw()})) - len("}")
-        return RequestBody(rest | {"messages": Raw(memoryview(text)[start:-1])}, text)
+        opening = msgspec.json.encode(rest | {"messages": []}).removesuffix(b"[]}")
+        return RequestBody(rest | {"messages": Raw(memoryview(text)[len(opening) : -1])}, text)
     return RequestBody(rest | {"messages": encode(fields["messages"])})
 
 
@@ -133,14 +132,24 @@ def _text_if_plain(value: object) -> bytes | None:
         text = msgspec.json.encode(value)  # first, since it raises for a value that holds itself
     except (TypeError, ValueError, RecursionError):
         return None
-    level: list[Any] = [value]
-    while level:
-        kinds = set(map(type, level))
-        floats = [item for item in level if type(item) is float] if float in kinds else []
-        if not (kinds <= _JSON_TYPES and all(map(math.isfinite, floats))):
-            return None
-        level = gc.get_referents(*level)  # the items, and any key that is not a string
-    return text
+    return text if _is_plain_json(value) else None
+
+
+def _is_plain_json(value: object) -> bool:
+    found: list[Any] = [value]
+    keys: set[object] = set()
+    for item in found:
+        kind = type(item)
+        if kind is str:
+            continue
+        if kind is dict:
+            keys.update(item)
+            found += item.values()
+        elif kind is list:
+            found += item
+        elif not (kind in _SCALARS or (kind is float and math.isfinite(item))):
+            return False
+    return all(type(key) is str for key in keys)
 
 
 def json_copy(fields: Json) -> Json:

@@ -53,8 +53,8 @@ _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
 _SLICE_SIZE = 1 << 18
 
 
-class SlicedBody(httpx2.AsyncByteStream):
-    """In asyncio, a whole body would have one write timeout, and be encrypted while all wait."""
+class SlicedBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    """A whole body would have one write timeout, and be encrypted while every other task waits."""
 
     def __init__(self, body: bytes) -> None:
         self._body = body
@@ -102,7 +102,7 @@ class RequestTrace:
             content=request.body or None,
             extensions={"timeout": self._timeouts, "trace": hook},
         )
-        if len(request.body) > _SLICE_SIZE and isinstance(client, httpx2.AsyncClient):
+        if len(request.body) > _SLICE_SIZE:
             built.stream = SlicedBody(request.body)
         self._origin = host_and_port(built.url)
         return built

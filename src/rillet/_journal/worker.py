@@ -260,11 +260,12 @@ class Worker:
 
     def tick(self) -> None:
         """Do what is urgent, and all else if a batch is due."""
+        jobs = len(self._jobs)  # counted first, so that none overtakes an earlier write
         if is_batch := (now := self._now()) >= self._next_batch:
             self._next_batch = now + TICK_SECONDS
         if leases := [lease for lease in self.leases.copy() if lease.is_due(now, is_batch)]:
             self._write(leases, now)
-        for _ in range(len(self._jobs)):
+        for _ in range(jobs):
             self._jobs.popleft()()
         if watches := [watch for watch in self._watches.copy() if is_batch or not watch.is_news]:
             self._look(watches)

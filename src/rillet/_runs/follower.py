@@ -90,8 +90,8 @@ class Follower:
         while row and not has_stopped(row):
             if row.head.owner in _blocked_owners.get():
                 raise UsageError(
-                    f"The run {self.run_id!r} waits for this very code, so this would never end. "
-                    "A tool or an approver cannot resume, call or follow its own run."
+                    f"The run {self.run_id!r} may be waiting for this very code. A tool, an "
+                    "approver or a task that one starts cannot resume, call or follow its own run."
                 )
             row = yield from self.read(has_stopped)
         return row

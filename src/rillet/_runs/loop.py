@@ -208,7 +208,7 @@ class JournaledLoop(ToolLoop):
         if head.turn == self.history.turns_ended and call_id in head.verdicts:
             return head.verdicts[call_id]
         is_guarded = execution.tool.requires_approval or execution.call.name in self._guarded
-        if approve := self._options.approve:
+        if (approve := self._options.approve) is not None:
             ask = partial(call_for, head.owner, approve, execution.call_to_approve)
             return (yield Invoke(ask, is_user_hook=True))
         if self._approves_all or is_guarded:

@@ -90,7 +90,8 @@ class StoredRuns:
         found = []
         for at in range(0, len(keys), _ROWS_AT_ONCE):  # the leases are renewed in between
             some = keys[at : at + _ROWS_AT_ONCE]
-            rows = yield from self._rows(some)
+            starts = [(key, 0) for key in some]
+            rows = yield from result_of(worker.submit(worker.store.read, starts, limit=0))
             found += [
                 RunSummary(key.decode(errors="surrogatepass"), row.status, row.pending)
                 for key, row in zip(some, rows, strict=True)
@@ -127,23 +128,24 @@ class StoredRuns:
     def delete(self, run_id: str) -> Flow[bool]:
         return (yield from self._change(run_id, lambda row: None)) is not None
 
-    def _rows(self, keys: list[bytes]) -> Flow[list[Row | None]]:
-        starts = [(key, 0) for key in keys]
-        return result_of(self._worker.submit(self._worker.store.read, starts, limit=0))
-
     def _change(self, run_id: str, change: Callable[[Row], Head | None]) -> Flow[Row | None]:
         """Returns the run as it was. `change` gives its new head, or `None` to delete it."""
         key, worker = encoded_id(run_id), self._worker
-        (row,) = yield from self._rows([key])
-        while row:
-            write = worker.write_for(key, row, change(row))
-            if write.head == write.expected:
-                break
-            (after,) = yield from result_of(worker.submit(worker.store.write, [write], sync=True))
-            if write.was_made(after):
-                break
-            row = after
-        return row
+
+        def swap() -> Row | None:
+            (row,) = worker.store.read([(key, 0)], limit=0)
+            while row:
+                write = worker.write_for(key, row, change(row))
+                if write.head == write.expected:
+                    break
+                (after,) = worker.store.write([write], sync=True)
+                if write.was_made(after):
+                    break
+                row = after
+            return row
+
+        # One job, so that this process's changes do not race, and none is left halfway.
+        return result_of(worker.submit(swap))
 
 
 class RunReader(Follower):

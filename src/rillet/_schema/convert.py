@@ -27,6 +27,7 @@ _NO_SCHEMA = (TypeError, NameError, ValueError, RuntimeError, ImportError)
 _KEYS_COLLIDE = "two keys of a dict would be the same string"
 _PYDANTIC_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
 _VALIDATOR_FIRST = ("function-before", "function-wrap", "function-plain")
+_USE_KNOWN_TYPES = "Use JSON types, dataclasses or Pydantic models, or give a tool an input_schema."
 _BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length")
 
 
@@ -37,7 +38,9 @@ def making_schema_of(subject: str) -> Iterator[None]:
         yield
     except _NO_SCHEMA as error:
         cause = "it is nested without end" if isinstance(error, RecursionError) else error
-        raise UsageError(f"{subject} has no JSON schema that the API takes: {cause}.") from error
+        problem = f"{subject} has no JSON schema that the API takes: {str(cause).rstrip('.')}."
+        advice = f" {_USE_KNOWN_TYPES}" if isinstance(error, TypeError | NameError) else ""
+        raise UsageError(problem + advice) from error
 
 
 def json_schema(kind: Any, for_reading: bool = False) -> Json:
@@ -52,7 +55,7 @@ def json_schema(kind: Any, for_reading: bool = False) -> Json:
         if issubclass(kind, PurePath):
             return {"type": "string"}
         if not _is_model(kind):
-            raise TypeError(f"{kind!r} is not a JSON type, a dataclass or a Pydantic model")
+            raise NotImplementedError  # msgspec then looks for a schema in the annotation
         schema: Json = _adapter(kind).json_schema(
             ref_template="#/$defs/{model}" + suffix, schema_generator=_schema_generator(for_reading)
         )

@@ -272,10 +272,13 @@ def _cuts(turns: list[Raw]) -> list[_Cut]:
     """
     messages = [as_object(load_json(turn)) for turn in turns]
     from_user = [at for at, message in enumerate(messages) if message.get("role") == "user"]
+    answered = {str(block.get("tool_use_id")) for each in messages for block in blocks_in(each)}
     cuts, unanswered, role = list[_Cut](), set[str](), None
     for at, message in enumerate(messages):
         if message.get("role") == "system":
             continue
+        if message.get("role") == "user" and at < from_user[-1]:
+            unanswered &= answered  # a call that was abandoned must not block every later cut
         is_in_range = from_user and at > from_user[0] and (at <= from_user[-1] or not cuts)
         if is_in_range and message.get("role") != role and not unanswered:
             cuts.append(_Cut(at))

@@ -150,6 +150,8 @@ def image_size(data: bytes) -> tuple[int, int]:
     import imagesize
 
     width, height = imagesize.get(io.BytesIO(data), exif_rotation=False)
+    if data[12:16] == b"VP8 " and width > 0:  # in such a WebP, the top bits are a hint for scaling
+        return width & 0x3FFF, height & 0x3FFF
     return width, height
 
 
