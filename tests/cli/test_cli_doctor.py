@@ -369,3 +369,9 @@ def test_a_model_that_writes_nothing_does_not_pass(answers, doctor):
     answers["text"] = Reply(stop_reason="max_tokens")
     done = doctor("--trials", "0")
     assert done.status["model"] == "warning" and "--max-tokens" in done.summary["model"]
+
+
+@slow
+def test_a_refusal_in_a_later_trial_keeps_the_recommendation(answers, doctor):
+    answers["anchor"], answers["text"] = STARTS_OVER, [PACED, PACED, Status(400), PACED]
+    assert doctor("--skip", "call").report["recommended"] == {"recovery": "prefill"}

@@ -34,6 +34,10 @@ def with_style(wanted, rows):
     [
         ("\n\na\nb\n\n\n\nc\n\n", "a\nb\n\nc"),
         ("*a* ~~b~~ \\*c\\* 2 * 3 <b>", "a b *c* 2 * 3 <b>"),
+        ("[mybank.com](bank.com) [a](a)", "mybank.com (bank.com) a"),
+        ("  Run:\n    rm *.o b*x* a\\*b", "  Run:\n    rm *.o b*x* a\\*b"),
+        ("- Do:\n\n      - a\n      > b", "• Do:\n\n      - a\n      > b"),
+        ("a | b\n--|--\n+ | x\n>5 | y", "a   b\n──  ─\n+   x\n>5  y"),
         ("__init__.py a_b_c", "__init__.py a_b_c"),
         ("2*r*h (a+b)*c*(d) x**2+y**2", "2*r*h (a+b)*c*(d) x**2+y**2"),
         ("$x_1*y_1$ $a^*_i b^*_j$", "$x_1*y_1$ $a^*_i b^*_j$"),

@@ -2,7 +2,9 @@
 
 import base64
 import io
+from datetime import date
 
+import anthropic
 import httpx2
 import pytest
 from support.wire import ASK, saying, sse
@@ -112,3 +114,17 @@ def test_what_json_cannot_hold_is_refused_at_any_depth_of_the_history(odd):
 
     with pytest.raises(rillet.UsageError, match="JSON"):
         rillet.Client(api_key="dummy").messages.stream(**ASK | {"messages": messages})
+
+
+def test_dates_and_omitted_fields_go_as_the_official_sdk_sends_them(server):
+    said = {"type": "text", "text": "Hi", "cache_control": anthropic.omit}
+    request = ASK | {"messages": [{"role": "user", "content": [said]}], "system": "Be brief."}
+    request["extra_body"] = {"system": anthropic.omit, "extra": {"day": date(2026, 1, 2)}}
+    server.add(Reply("One."), Reply("Two."))
+
+    server.client().messages.create(**request)
+    with anthropic.Anthropic(api_key="dummy", base_url=server.url) as official:
+        official.messages.create(**request)
+
+    ours, theirs = (sent.body for sent in server.requests)
+    assert ours == theirs

@@ -1,6 +1,7 @@
 """`rillet serve` with --tls-cert and --tls-key."""
 
 import base64
+import os
 import ssl
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +13,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from proxy_harness import STREAMED, command, read_stream, text_in
 from support import wire
-from support.shells import eventually
+from support.shells import eventually, in_thread
 from support.wire import ASK, STORY
 
 import rillet
@@ -129,3 +130,11 @@ def test_a_key_in_place_of_its_path_is_not_shown(files, monkeypatch, variable, e
     with pytest.raises(click.BadParameter, match="not its content") as raised:
         serve.make_context("serve", [])
     assert content[40:60] not in raised.value.format_message()
+
+
+def test_a_certificate_may_come_through_a_pipe(server, files, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    written = in_thread(lambda: pipe.write_bytes(Path(files["cert"]).read_bytes()))
+    with command(server.url, tmp_path, "--tls-cert", str(pipe), "--tls-key", files["key"]) as proxy:
+        written.result()
+        assert httpx2.get(f"{proxy.url}/health", verify=False, trust_env=False).is_success

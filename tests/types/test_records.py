@@ -1,5 +1,6 @@
 """Messages as values: storage, accounting, and the official SDK's optional fields."""
 
+import copy
 import json
 import socket
 
@@ -158,6 +159,7 @@ def test_helper_events_give_plain_copies(server):
     server.add(Raw(sse(START, start(0, "thinking"), *thought, start(1), *said, reason(), STOP)))
     with server.client().messages.stream(**ASK) as stream:
         helpers = [e for e in stream if e.type in ("thinking", "signature", "text", "citation")]
+    assert copy.deepcopy(helpers) == helpers and helpers[3] != helpers[5]
     assert [event.index for event in helpers] == [0, 0, 1, 1, 1, 1]
     assert [json.loads(event.to_json()) for event in helpers] == [
         {"type": "thinking", "thinking": "Hm", "snapshot": "Hm"},

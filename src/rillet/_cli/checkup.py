@@ -258,20 +258,28 @@ class Checkup:
     def _check_cuts(self, cut: Cut, trials: int) -> Finding | None:
         if cut == "call" and "tool" in self.findings and self.findings["tool"].status != "ok":
             return Finding("unknown", "Not tried, for want of a call to cut.")
-        if cut == "prefill" and "recovery" not in self.settings:
+        if cut == "prefill" and not self._is_poor("text"):
             return None
         tally = self.tallies[cut] = {"continued": 0, "missed": 0, "not_counted": 0}
         for number in range(trials):
             verdict, detail = self._trial(cut, number)
             tally[verdict] += 1
             self.show(f"{cut} {number + 1}, {verdict.replace('_', ' ')}: {detail}")
-            self.findings[cut] = _finding_for(cut, tally)  # so far, in case of Ctrl-C
-        is_poor = tally["missed"] > tally["continued"]
-        if cut == "text" and is_poor:
-            self.settings["recovery"] = "restart"
-        elif cut == "prefill" and tally["continued"] and not is_poor:
-            self.settings["recovery"] = "prefill"
+            self._conclude(cut)  # so far, since the next trial may be refused or interrupted
         return self.findings[cut]
+
+    def _conclude(self, cut: Cut) -> None:
+        tally = self.tallies[cut]
+        self.findings[cut] = _finding_for(cut, tally)
+        if cut == "call":
+            return
+        self.settings.pop("recovery", None)
+        if self._is_poor("text"):
+            takes_prefill = cut == "prefill" and tally["continued"] and not self._is_poor(cut)
+            self.settings["recovery"] = "prefill" if takes_prefill else "restart"
+
+    def _is_poor(self, cut: Cut) -> bool:
+        return cut in self.tallies and self.tallies[cut]["missed"] > self.tallies[cut]["continued"]
 
     def _trial(self, cut: Cut, number: int) -> tuple[Verdict, str]:
         """Whether the model went on, and the join or the reason.

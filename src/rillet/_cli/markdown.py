@@ -141,7 +141,7 @@ class MarkdownLayout:
         self._settled: list[Text] = []
         self._line = ""  # until it has ended, or is long enough to show its kind
         self._margin = ""  # of the next row
-        self._in_list = False
+        self._item_indent = 0  # of the text of the latest list item
         self._prose: Prose | None = None
         self._code: Code | None = None
         self._table: Table | None = None
@@ -167,7 +167,7 @@ class MarkdownLayout:
             self._end_line(unfinished)
         self._end_block()
         self._settle_notes()
-        self._in_list, self._gap = False, None if self._last_was_note else Text()
+        self._item_indent, self._gap = 0, None if self._last_was_note else Text()
 
     def take_settled(self) -> list[Text]:
         self._settle_code()
@@ -208,19 +208,22 @@ class MarkdownLayout:
         if self._code and (found := self._code.prefix.match(line)):
             self._add_code(self._code, line[found.end() :], whole)
             return
-        is_verbatim = line.startswith("    ") and not self._in_list
-        margin, line = _split_margin(line, self.width // 2, is_verbatim)
-        in_cells = whole and "|" in line and margin == _hanging(margin) and not is_verbatim
-        same_quotes = margin.count("│") == self._margin.count("│")
-        if self._table and in_cells and same_quotes and self._table.takes(line):
-            self._emit_nested(self._table.add(line, self._room))
+        indent = len(line) - len(line.lstrip(" "))
+        quotes = self._margin.replace("│", ">").rstrip()
+        row = line.removeprefix(quotes)
+        is_row = whole and "|" in line and line.startswith(quotes) and indent >= self._item_indent
+        if self._table and is_row and self._table.takes(row):
+            self._emit_nested(self._table.add(row, self._room))
             return
+        is_verbatim = indent >= self._item_indent + 4
+        margin, line = _split_margin(line, self.width // 2, is_verbatim)
+        begins_item = margin != _hanging(margin)
         self._end_block()
         self._margin = margin
-        if whole and not line.strip() and margin == _hanging(margin):
+        if whole and not line.strip() and not begins_item:
             self._gap = Text(margin.rstrip())
             return
-        self._in_list = bool(margin) and not is_verbatim
+        self._item_indent = len(margin) if begins_item else min(self._item_indent, indent)
         if whole and (fence := _FENCE.fullmatch(line)):
             self._code = Code(_hanging(margin) + fence[1], fence[2], fence[3])
             self._emit_rule(fence[3].strip())
@@ -230,7 +233,7 @@ class MarkdownLayout:
             self._emit_rule()
         elif heading := _HEADING.match(line):
             self._begin_prose(Prose(_HEADING_STYLES.get(heading[1], "bold")), line[heading.end() :])
-        elif in_cells:
+        elif whole and "|" in line and not begins_item:
             self._table = Table(line)
         else:
             self._begin_prose(Prose(), line)

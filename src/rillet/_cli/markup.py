@@ -72,7 +72,7 @@ _MARK = re.compile(
 
 
 def _styled(source: str, style: str = "") -> Text:
-    text, styles, address = Text(), [style], ""
+    text, styles, address, link_start = Text(), [style], "", 0
 
     def add(piece: str, own_style: str = "") -> None:
         # An entity such as &#10; has only now become the character that it names.
@@ -85,11 +85,11 @@ def _styled(source: str, style: str = "") -> Text:
         elif token.nesting > 0:
             styles.append(_STYLES[token.tag])
             if token.tag == "a" and token.markup != "autolink":
-                address = str(token.attrs["href"])
+                address, link_start = str(token.attrs["href"]), len(text)
         elif token.nesting < 0:
             styles.pop()
             if token.tag == "a":
-                if not text.plain.endswith(address):
+                if address and text.plain[link_start:] != address:
                     add(f" ({address})", "dim")
                 address = ""
         elif token.type == "code_inline":

@@ -5,6 +5,7 @@ import io
 import math
 import os
 from collections.abc import Iterable, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,7 @@ def call_spec(
     timeouts = with_timeout(settings.timeouts, fields.pop("timeout", NOT_GIVEN))
     most = checked_count("max_answer_tokens", fields.pop("max_answer_tokens", None))
     fields |= fields.pop("extra_body", None) or {}
+    fields = {name: value for name, value in fields.items() if is_given(value)}
     if most and isinstance(fields.get("max_tokens"), int):
         fields["max_tokens"] = min(fields["max_tokens"], most)
     given = {*arguments, *fields}
@@ -123,7 +125,7 @@ def _request_body(fields: Json) -> RequestBody:
 
 def encode(value: object) -> Raw:
     """A field's JSON text, which later changes to the caller's objects do not reach."""
-    return Raw(_text_if_plain(value) or encode_json(json_copy({"": value})[""]))
+    return Raw(_text_if_plain(value) or encode_json(json_copy(value)))
 
 
 def _text_if_plain(value: object) -> bytes | None:
@@ -152,20 +154,19 @@ def _is_plain_json(value: object) -> bool:
     return all(type(key) is str for key in keys)
 
 
-def json_copy(fields: Json) -> Json:
+def json_copy(value: object) -> Any:
     """Plain JSON data, which later changes to the caller's objects do not reach."""
     try:
-        copy: Json = _copy(fields)
+        return _copy(value)
     except (TypeError, ValueError, RecursionError, OSError) as error:
         raise UsageError(f"The request cannot be written as JSON: {error}.") from None
-    return copy
 
 
 def _copy(value: Any) -> Any:
     if isinstance(value, dict):
         if value.get("type") == "base64" and isinstance(value.get("data"), _FILES):
             value = value | {"data": _file_in_base64(value["data"])}
-        return {_checked_key(key): _copy(item) for key, item in value.items()}
+        return {_checked_key(key): _copy(item) for key, item in value.items() if is_given(item)}
     if isinstance(value, (list, tuple)):
         return list(map(_copy, value))
     if isinstance(value, float) and not math.isfinite(value):
@@ -199,6 +200,8 @@ def _as_json(value: Any) -> Any:
             f"it holds a {type(value).__name__}, and a file is read only as the data of a base64 "
             "source. Pass str(path) for its name, or path.read_text() for its text"
         )
+    if isinstance(value, date):  # as the official SDK writes it
+        return value.isoformat()
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Iterable) and not isinstance(value, bytes | bytearray):

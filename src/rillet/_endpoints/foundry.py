@@ -93,7 +93,8 @@ def _token(provider: TokenProvider, deadline: float) -> Flow[str]:
         # Its text, which we cannot redact, stays on the user's own exception.
         cause = f"azure_ad_token_provider raised {type(error).__name__}."
         refusal = CredentialsError(cause, remedy="check_foundry_credentials")
-        raise outage(error, ConnectionError | TimeoutError, "Entra tokens") or refusal from error
+        failure = outage(error, ConnectionError | TimeoutError, "Entra tokens") or refusal
+        raise failure from error
     if inspect.iscoroutine(token):
         token.close()
         raise CredentialsError("An async azure_ad_token_provider needs an AsyncClient.")

@@ -141,10 +141,10 @@ class Proxy:
 
     async def _answer(self, call: Call) -> None:
         client, request = call.client, call.client.request
-        self._admit(client)
         path, mark, query = request.raw_path.partition("?")
         path = _upstream_path(path)
         call.creates_message = (request.method, path) == ("POST", MESSAGES_PATH)
+        self._admit(client)
         client.response = self._own_response(client, path)
         if client.response is not None:
             return

@@ -79,6 +79,8 @@ def tls_context(certificate: str | None, key: str | None) -> ssl.SSLContext | No
 
 def _has_expired(tls: ssl.SSLContext, certificate: str | None) -> bool:
     """`ssl` looks at a certificate's dates only in a handshake, so this makes one in memory."""
+    if not Path(certificate or "").is_file():  # a pipe cannot be read again
+        return False
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
     try:
         trusting = ssl.create_default_context(cafile=certificate)

@@ -75,7 +75,7 @@ class JournaledLoop(ToolLoop):
             raise UsageError(f"resume takes no {min(unknown)}=. The request is the stored one.")
         else:
             _, self._output = output_format(self.params)
-            servers = json_copy({"": self.params.get("mcp_servers")})[""]
+            servers = json_copy(self.params.get("mcp_servers"))
         self._mcp_servers = {_identity(server): server for server in objects_in(servers)}
 
     def _callers_request(self) -> Json:

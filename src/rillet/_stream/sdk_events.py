@@ -39,13 +39,15 @@ class Progress:
         return self._preview, self._changes
 
 
-class HelperEvent(msgspec.Struct, Serializable, eq=False):
-    index: int
-    piece: str
-    progress: Progress
-    count: int
-    """The characters, citations or fragments that the block has, with this event."""
+class HelperEvent(Serializable):
     _field: ClassVar[str]  # the one that holds what is new
+
+    def __init__(self, index: int, piece: str, progress: Progress, count: int) -> None:
+        """`count` is the characters, citations or fragments that the block has, with this event."""
+        self.index, self._piece, self._progress, self._count = index, piece, progress, count
+
+    def __eq__(self, other: object) -> bool:
+        return self.to_dict() == (other.to_dict() if isinstance(other, HelperEvent) else other)
 
     def _as_dict(self) -> Any:
         fields = {name: getattr(self, name) for name in ("type", self._field, "snapshot")}
@@ -59,7 +61,7 @@ class _GrowingEvent(HelperEvent):
     @property
     def snapshot(self) -> str:
         """The block's text up to and with this delta."""
-        return self.progress.block.text[: self.count]
+        return self._progress.block.text[: self._count]
 
 
 class TextEvent(_GrowingEvent):
@@ -68,7 +70,7 @@ class TextEvent(_GrowingEvent):
 
     @property
     def text(self) -> str:
-        return self.piece
+        return self._piece
 
 
 class ThinkingEvent(_GrowingEvent):
@@ -77,7 +79,7 @@ class ThinkingEvent(_GrowingEvent):
 
     @property
     def thinking(self) -> str:
-        return self.piece
+        return self._piece
 
 
 class SignatureEvent(Record):
@@ -92,11 +94,11 @@ class CitationEvent(HelperEvent):
 
     @property
     def citation(self) -> Citation:
-        return Citation(as_object(self.progress.block.citations[self.count - 1]))
+        return Citation(as_object(self._progress.block.citations[self._count - 1]))
 
     @property
     def snapshot(self) -> list[Citation]:
-        return [Citation(as_object(item)) for item in self.progress.block.citations[: self.count]]
+        return [Citation(as_object(item)) for item in self._progress.block.citations[: self._count]]
 
 
 class InputJsonEvent(HelperEvent):
@@ -107,17 +109,17 @@ class InputJsonEvent(HelperEvent):
 
     @property
     def partial_json(self) -> str:
-        return self.piece
+        return self._piece
 
     @property
     def changes(self) -> list[Change]:
         """What this fragment added to the input."""
-        return self.progress.preview_after(self.count)[1]
+        return self._progress.preview_after(self._count)[1]
 
     @property
     def snapshot(self) -> Json:
         """The whole input so far, partial strings included."""
-        return self.progress.preview_after(self.count)[0].value or {}
+        return self._progress.preview_after(self._count)[0].value or {}
 
 
 AnyHelperEvent = TextEvent | ThinkingEvent | SignatureEvent | CitationEvent | InputJsonEvent

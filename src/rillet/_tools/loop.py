@@ -71,8 +71,9 @@ class ToolLoop:
     def __init__(
         self, settings: Settings, arguments: Mapping[str, Any], options: RunOptions
     ) -> None:
-        if options.max_turns is not None and options.max_turns < 1:
-            raise UsageError(f"max_turns must be 1 or more, or None, not {options.max_turns}.")
+        is_number = isinstance(options.max_turns, int | float)
+        if options.max_turns is not None and not (is_number and options.max_turns >= 1):
+            raise UsageError(f"max_turns must be 1 or more, or None, not {options.max_turns!r}.")
         if not (options.approve is None or callable(options.approve)):
             raise UsageError("approve= takes a function of the call, such as lambda call: False.")
         checked_count("compact_at", options.compact_at)

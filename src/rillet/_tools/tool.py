@@ -104,7 +104,7 @@ class Tool(Generic[P, R]):
             requires_approval or (inner and inner.requires_approval)
         )
         self.timeout: float | None = timeout or (inner.timeout if inner else None)
-        self._fields = json_copy(fields)
+        self._fields: Json = json_copy(fields)
         with making_schema_of(f"The {'strict ' if fields.get('strict') else ''}tool {self.name}"):
             if input_schema is None and self._is_built_in and _takes_any_keyword(function):
                 input_schema = {"type": "object"}

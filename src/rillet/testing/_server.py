@@ -178,7 +178,13 @@ class FakeServer:
             usage, limit = self._cache.input_usage(prompt), self._limit(body, prompt)
             sent = RenderedReply(said, body, number, usage, limit, token.sent if token else None)
             self._thinking.remember(body, sent.blocks)
-            self._remember(answer, bool(earlier), has_disobeyed, bool(sent.rest), fault)
+            self._remember(
+                answer,
+                fault,
+                is_again=bool(earlier),
+                disobeyed=has_disobeyed,
+                stops=bool(sent.rest),
+            )
             if sent.token:
                 answer = self._unfinished.get(answer.question, answer)
                 self._tokens[sent.token] = _Token(answer, sent, _resumed_request(body, sent.blocks))
@@ -242,7 +248,7 @@ class FakeServer:
         return step, reply
 
     def _remember(
-        self, answer: _Unfinished, is_again: bool, disobeyed: bool, stops: bool, fault: Fault | None
+        self, answer: _Unfinished, fault: Fault | None, is_again: bool, disobeyed: bool, stops: bool
     ) -> None:
         reply, question = answer.reply, answer.question
         may_change = reply.on_continue or reply.on_restart
