@@ -6,7 +6,7 @@ import sys
 import pytest
 from cli_harness import last_sent, texts
 
-from rillet.testing import Reply, Status, Thinking
+from rillet.testing import Cut, Reply, Status, Thinking
 
 
 def enter(terminal, line, awaited):
@@ -115,3 +115,14 @@ def test_in_a_pipe_every_line_is_a_question(server, run):
     server.add(Reply("A"), Reply("B"))
     run("chat", "first", stdin=b"/clear\n")
     assert last_sent(server) == ["first", "A", "/clear"]
+
+
+@pytest.mark.slow
+def test_neither_a_broken_retry_nor_undoing_a_failure_costs_an_answer(server, chat, tmp_path):
+    server.add(Reply("Alpha"), Cut(after="Be"), Reply("Beta"), Status(400))
+    terminal = chat("--conversation", "c.json", "--max-retries", "0", columns=120)
+    enter(terminal, "one", "Alpha")
+    enter(terminal, "/retry", "earlier answer is kept")
+    enter(terminal, "two", "was not kept")
+    enter(terminal, "/undo", "had no answer")
+    assert saved(tmp_path / "c.json") == ["one", "Alpha"]

@@ -375,3 +375,9 @@ def test_a_model_that_writes_nothing_does_not_pass(answers, doctor):
 def test_a_refusal_in_a_later_trial_keeps_the_recommendation(answers, doctor):
     answers["anchor"], answers["text"] = STARTS_OVER, [PACED, PACED, Status(400), PACED]
     assert doctor("--skip", "call").report["recommended"] == {"recovery": "prefill"}
+
+
+@slow
+def test_credit_that_runs_out_is_a_failure(answers, doctor):
+    answers["tool"] = Status(400, "Your credit balance is too low")
+    assert doctor("--trials", "0", code=1).status["tool"] == "failed"

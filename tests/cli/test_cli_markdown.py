@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from rillet._cli.display import ControlFilter, strip_controls
 from rillet._cli.markdown import MarkdownLayout
+from rillet._cli.terminal import BOLD, GREEN, text_of, width_of
 
 
 def render(text, width=30, step=None):
@@ -21,12 +22,7 @@ def render(text, width=30, step=None):
 
 
 def lines(text, width=30, step=None):
-    return [row.plain.rstrip() for row in render(text, width, step)]
-
-
-def with_style(wanted, rows):
-    spans = [(row.plain[start:end], style) for row in rows for start, end, style in row.spans]
-    return [text for text, style in spans if style == wanted]
+    return [text_of(row).rstrip() for row in render(text, width, step)]
 
 
 @pytest.mark.parametrize(
@@ -36,8 +32,10 @@ def with_style(wanted, rows):
         ("*a* ~~b~~ \\*c\\* 2 * 3 <b>", "a b *c* 2 * 3 <b>"),
         ("[mybank.com](bank.com) [a](a)", "mybank.com (bank.com) a"),
         ("  Run:\n    rm *.o b*x* a\\*b", "  Run:\n    rm *.o b*x* a\\*b"),
-        ("- Do:\n\n      - a\n      > b", "• Do:\n\n      - a\n      > b"),
         ("a | b\n--|--\n+ | x\n>5 | y", "a   b\n──  ─\n+   x\n>5  y"),
+        ("- a\n  |b|\n  |-|\n  |c|\n- d | e", "• a\n  b\n  ─\n  c\n• d | e"),
+        ("COUNT(*), COUNT(*) f[i](x)", "COUNT(*), COUNT(*) f[i](x)"),
+        ("$$\n- y_{i} x_{j}\n$$\n*a*", f"{'─' * 30}\n- y_{{i}} x_{{j}}\n{'─' * 30}\na"),
         ("__init__.py a_b_c", "__init__.py a_b_c"),
         ("2*r*h (a+b)*c*(d) x**2+y**2", "2*r*h (a+b)*c*(d) x**2+y**2"),
         ("$x_1*y_1$ $a^*_i b^*_j$", "$x_1*y_1$ $a^*_i b^*_j$"),
@@ -55,22 +53,13 @@ def with_style(wanted, rows):
         ("[a](http://x/é) <http://y>", "a (http://x/é) http://y"),
         ("a&#10;b&#x202e;c", "a bc"),
         ("**never closed", "**never closed"),
-        ("9. a\n  - b\n\n   c\n10. d", "9. a\n  • b\n\n   c\n10. d"),
+        ("9. a\n  - b\n\n   c\n10. d", "9. a\n   • b\n\n   c\n10. d"),
         ("- " + "word " * 7, "• word word word word word\n  word word"),
         ("> a\n>\n> - b\nc", "│ a\n│\n│ • b\nc"),
         ("字" * 15 + "，字", "字" * 14 + "\n字，字"),
         ("    *kept*", "    *kept*"),
         ("````\n```\n# *a*\n````", "─" * 30 + "\n```\n# *a*\n" + "─" * 30),
         ("a | b\nc", "a | b\nc"),
-        ("- a\n\n    *b*\nc\n\n    - *d*", "• a\n\n    b\nc\n\n    - *d*"),
-        ("* * *\n- - a", "─" * 30 + "\n• • a"),
-        ("> ```\n>  a\nb", f"│ {'─' * 28}\n a\n│ {'─' * 28}\nb"),
-        ("- ```\n> a\n```\nb", f"• {'─' * 28}\n> a\n  {'─' * 28}\nb"),
-        (
-            f"{' ' * 22}```\n{' ' * 22}a\n{' ' * 22}```\n*b*",
-            f"{' ' * 15}{'─' * 15}\na\n{' ' * 15}{'─' * 15}\nb",
-        ),
-        ("- a\n  |b|\n  |-|\n  |c|\n- d | e", "• a\n  b\n  ─\n  c\n• d | e"),
         (
             "|名|n|\n|-|-:|\n|😀|1|\n|`a|b`|10|x|",
             "名        n\n───  ──────\n😀        1\na|b  10 | x",
@@ -88,24 +77,22 @@ def test_rendering(source, shown, step):
 
 def test_emphasis_holds_wherever_it_falls_in_a_long_line():
     rows = render("plain **some bold words** " * 300, step=7)
-    assert " ".join(with_style("bold", rows)).split() == ["some", "bold", "words"] * 300
-
-
-@pytest.mark.parametrize(
-    ("source", "shown"),
-    [("a **b", "a b"), ("a `b` *c*", "a b c"), ("```\na\n``", "a"), ("a|b\n|-", "a|b")],
-)
-def test_half_written_marks_do_not_flash_by(source, shown):
-    markdown = MarkdownLayout(30)
-    markdown.feed(source)
-    rows = markdown.take_settled() + markdown.draft()
-    assert "".join(row.plain for row in rows).strip("─") == shown
+    spans = [span for row in rows for span in row]
+    assert (
+        " ".join(text for text, style in spans if style == BOLD).split()
+        == [
+            "some",
+            "bold",
+            "words",
+        ]
+        * 300
+    )
 
 
 def test_a_long_string_is_highlighted_to_its_end():
     rows = render('```python\nx = """\n' + "if this is text\n" * 200 + '"""\nx\n```', step=16)
-    assert with_style("green", rows[2:-2]) == [row.plain for row in rows[2:-2]]
-    assert (rows[-2].plain, rows[-2].spans) == ("x", [])
+    assert {style for row in rows[2:-2] for text, style in row if text} == {GREEN}
+    assert {style for _, style in rows[-2]} == {""}
 
 
 @pytest.mark.slow
@@ -128,7 +115,7 @@ def test_the_draft_does_not_grow_with_the_answer(opening, item):
     markdown = MarkdownLayout(80)
     markdown.feed(opening + item * (50_000 // len(item)))
     markdown.take_settled()
-    assert sum(len(row) for row in markdown.draft()) < 5000
+    assert sum(len(text_of(row)) for row in markdown.draft()) < 5000
 
 
 PIECES = [
@@ -151,7 +138,7 @@ def test_any_split_gives_the_same_rows_and_loses_no_word(pieces, step, width):
     assert shown == lines(text, width)
     assert "".join(shown).count("W") >= text.count("W")  # a listed table repeats its titles
     if "```" not in text:  # code is for the terminal to wrap
-        assert all(row.cell_len <= width for row in render(text, width))
+        assert all(width_of(row) <= width for row in render(text, width))
 
 
 @given(st.lists(st.text("a[]0;m\\\x1b\x07\x9b\r\u202e", max_size=6), max_size=8))

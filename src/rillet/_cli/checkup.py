@@ -155,7 +155,8 @@ class Checkup:
                 self.findings[name] = Finding("failed", "Retries used up its requests.")
                 problem = f"Retries used up the requests for the {name} check."
                 raise CommandError(problem, ExitCode.FAILED) from None
-            if name == "model" or not isinstance(error, _REFUSED):
+            is_unpaid = error.remedy in ("check_billing", "raise_spend_limit")
+            if name == "model" or is_unpaid or not isinstance(error, _REFUSED):
                 self.findings[name] = Finding("failed", f"It ended in {_name_of(error)}.")
                 raise
             self.show(f"{name}: {cause(error)}")

@@ -109,7 +109,9 @@ class Conversation:
             ends = [kept["content"][-len(turn["content"]) :] for kept in history[len(asked) :][-2:]]
             if turn["content"] not in ends:
                 history = [*history, turn]
-        if len(history) > len(asked):  # otherwise the question can be asked again
+        if last.stop_reason is None and len(asked) < len(self.history):
+            warn("The earlier answer is kept, since the new one is not whole.")
+        elif len(history) > len(asked):  # otherwise the question can be asked again
             self._thinking_from = min(self._thinking_from, len(asked))
             if thinking_was_refused:  # or every later question would be refused once too
                 self._thinking_from = len(asked)

@@ -5,9 +5,8 @@ import os
 import re
 import stat
 import sys
-import time
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from .errors import CommandError, ExitCode
 
@@ -23,6 +22,7 @@ _CONTROL = re.compile(rf"{_CSI}[@-~]|{_STRING}(?:\x07|\x1b\\|\x9c)|{_ESCAPE}[0-~
 _UNFINISHED = re.compile(rf"(?:{_CSI}|{_STRING}\x1b?|{_ESCAPE})\Z")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
+Tone = Literal["quiet", "warning"]
 PAUSED = "paused; Space goes on"
 
 
@@ -98,8 +98,7 @@ class Display:
         self._parted = False
         self._mid_line = False
         self._is_same_file = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
-        self.paused = False
-        self.status(None)
+        self._shares_output = self._is_same_file or sys.stderr.isatty()
 
     def __enter__(self) -> Self:
         return self
@@ -108,9 +107,8 @@ class Display:
         self.end_text()
 
     def text(self, piece: str) -> None:
-        self.status(None if self._to_terminal else "receiving")
-        if self._parted and self._ending not in ("", "\n\n"):
-            self._write("\n")
+        if self._parted and self._ending:
+            self._write("\n" * (2 - len(self._ending) + len(self._ending.rstrip("\n"))))
         self._parted = False
         self._write(self._controls.feed(piece) if self._to_terminal else piece)
 
@@ -134,7 +132,7 @@ class Display:
             self._truncate(bookmark)
         else:
             self.end_text()
-        self.note(label)
+        self.note(label, "warning")
 
     def _truncate(self, bookmark: Bookmark) -> None:
         descriptor, since = sys.stdout.fileno(), self._writes[bookmark.writes :]
@@ -158,24 +156,18 @@ class Display:
         """One line, or with `spread` several where a person is reading."""
         self._write(json_text(value, 2 if spread and self._to_terminal else None) + "\n")
 
-    def note(self, line: str, style: str = "dim") -> None:
+    def note(self, line: str, tone: Tone = "quiet") -> None:
         self._write_note(strip_controls(line))
 
     def warn(self, sentence: str) -> None:
-        self.note(one_line(sentence), "yellow")
+        self.note(one_line(sentence), "warning")
 
     def status(self, label: str | None, countdown: float = 0.0) -> None:
-        """What is being waited for. `None` while text is shown: sign enough, until it stalls."""
-        self.awaited = label, time.monotonic(), countdown
+        """What is being waited for, if anything."""
 
     def show_paused(self, paused: bool) -> None:
-        self.paused = paused
-        self.status(None)
-        if paused and not self._has_status_line():
+        if paused:
             self.note(PAUSED)
-
-    def _has_status_line(self) -> bool:
-        return False
 
     def _write(self, text: str) -> None:
         if text:
@@ -187,8 +179,7 @@ class Display:
                 self._writes.append((text, False))
 
     def _write_note(self, text: str) -> None:
-        shares_output = self._is_same_file or sys.stderr.isatty()
-        fresh_line = "\n" if self._mid_line and shares_output else ""
+        fresh_line = "\n" if self._mid_line and self._shares_output else ""
         self._mid_line = False
         write_stderr(line := f"{fresh_line}{text}\n")
         if self._to_file and self._is_same_file:

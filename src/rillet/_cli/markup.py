@@ -1,21 +1,39 @@
-"""Markdown's prose, tables and code, each as rows of styled text."""
+"""Markdown's prose, tables and code, each as styled rows."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import zip_longest
+from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String, Token
+from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
 from pygments.util import ClassNotFound
-from rich.text import Text
 
 from .display import strip_controls
-from .terminal import COLOURED, widest_word, wrap
+from .terminal import (
+    BLUE,
+    BOLD,
+    COLOURED,
+    CYAN,
+    DIM,
+    GREEN,
+    ITALIC,
+    MAGENTA,
+    RED,
+    STRUCK,
+    UNDERLINE,
+    YELLOW,
+    Row,
+    text_of,
+    trimmed,
+    widest_word,
+    width_of,
+    wrap,
+)
 
 
 class _Parser(MarkdownIt):
@@ -31,6 +49,8 @@ _LITERAL = re.compile(
     "|".join(
         [
             rf"{_LEFT}\*{_RIGHT}",  # 2*r*h
+            r"(?<=\()\*(?=\))",  # COUNT(*)
+            r"(?<=[0-9A-Za-z\]])\[",  # handlers[i](x)
             r"(?<=/)\*\*?(?=[/.])",  # src/**/*.py
             r"(?<![\w$])(\$\$?)(?=[^\s$])[^$`]{1,400}(?<=\S)\1(?!\w)",  # $x_1*y_1$
             r"\$\$ [^$`]{1,400}\$\$|\\\([^`]{1,400}?\\\)",  # other ways to write maths
@@ -59,7 +79,7 @@ def _as_written(state: StateInline, silent: bool) -> bool:
 
 _PARSER = _Parser("commonmark", {"html": False}).enable("strikethrough")
 _PARSER.inline.ruler.before("escape", "as_written", _as_written)
-_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
+_STYLES = {"strong": BOLD, "em": ITALIC, "s": STRUCK, "a": UNDERLINE}
 
 # CommonMark sees no emphasis where a mark has punctuation on one side and a letter on the other,
 # as is usual in Chinese. A noncharacter, taken out again later, stands in for a letter.
@@ -71,41 +91,49 @@ _MARK = re.compile(
 )
 
 
-def _styled(source: str, style: str = "") -> Text:
-    text, styles, address, link_start = Text(), [style], "", 0
-
-    def add(piece: str, own_style: str = "") -> None:
-        # An entity such as &#10; has only now become the character that it names.
-        piece = re.sub("[\t\n]", " ", strip_controls(piece)).replace(_FILLER, "")
-        text.append(piece, " ".join([*styles, own_style]).strip())
-
+def _styled(source: str, style: str = "") -> Row:
+    row: Row = []
+    styles, address = [style], ""
     for token in _PARSER.parseInline(_NEEDS_FILLER.sub(_FILLER, source))[0].children or ():
         if token.markup == "__":  # far more often Python's __init__ than emphasis
-            add("__")
+            row.append(("__", styles[-1]))
         elif token.nesting > 0:
-            styles.append(_STYLES[token.tag])
+            styles.append(styles[-1] + _STYLES[token.tag])
             if token.tag == "a" and token.markup != "autolink":
-                address, link_start = str(token.attrs["href"]), len(text)
+                address = str(token.attrs["href"])
         elif token.nesting < 0:
             styles.pop()
             if token.tag == "a":
-                if address and text.plain[link_start:] != address:
-                    add(f" ({address})", "dim")
+                if address and not (row and row[-1][0] == address):
+                    row.append((f" ({address})", DIM))
                 address = ""
         elif token.type == "code_inline":
-            add(token.content if COLOURED else f"`{token.content}`", "cyan")
+            row.append((token.content if COLOURED else f"`{token.content}`", styles[-1] + CYAN))
+        elif token.type == "image":
+            row += [(token.content, styles[-1]), (f" ({token.attrs['src']})", DIM)]
         else:
-            add(token.content)
-            if token.type == "image":
-                add(f" ({token.attrs['src']})", "dim")
-    return text
+            row.append((token.content, styles[-1]))
+    return [(_harmless(text), style) for text, style in row if text]
+
+
+def _harmless(text: str) -> str:
+    """An entity such as &#10; has only now become the character that it names."""
+    return re.sub("[\t\n]", " ", strip_controls(text)).replace(_FILLER, "")
 
 
 def _closed(source: str) -> str:
     """An unfinished line as it will probably end, so that its marks do not flash by."""
+    source = source.rstrip(" ")
+    if not source.strip("*`~ "):
+        return source
     source = source.rstrip("*`~ ")
-    *_, (_, still_open) = _scan(source + " .")
+    still_open = [marks for _, marks in _scan(source + " .")][-1]
     return source + "".join(mark for mark in reversed(still_open) if mark[0] in "*`~")
+
+
+def _last_gap(source: str) -> int:
+    """The last place between words where no markup is open, or 0."""
+    return max((offset for offset, marks in _scan(source) if not marks), default=0)
 
 
 def _scan(source: str) -> Iterator[tuple[int, tuple[str, ...]]]:
@@ -136,41 +164,48 @@ WINDOW = 240
 _WIDEST_WINDOW = 8 * WINDOW
 
 
-def _end_of_window(source: str) -> int | None:
-    for offset, marks in _scan(source[: _WIDEST_WINDOW + 1]):
-        if offset >= WINDOW and not marks:
-            return offset
-    return _WIDEST_WINDOW if len(source) > _WIDEST_WINDOW else None
-
-
-@dataclass
 class Prose:
     """One line of running text, of any length."""
 
-    style: str = ""
-    markup: bool = True
-    _source: str = ""
-    _last_row: Text = field(default_factory=Text)
+    def __init__(self, first: Row, hanging: Row, style: str = "", *, markup: bool = True) -> None:
+        """`first` goes before the first row, and `hanging` before the others."""
+        self._margin, self._hanging = first, hanging
+        self._style = style
+        self._markup = markup
+        self._source = ""
+        self._window = WINDOW
+        self._last_row: Row = []
 
-    def add(self, text: str, width: int) -> list[Text]:
+    def add(self, text: str, width: int) -> list[Row]:
         """The rows that no later text can change."""
         rows = []
         self._source += text.replace("\t", "    ")
-        while len(self._source) > WINDOW and (end := _end_of_window(self._source)):
+        while len(self._source) > self._window:
+            end = _last_gap(self._source[: self._window])
+            if end < self._window // 4:
+                if self._window < _WIDEST_WINDOW:
+                    self._window *= 2
+                    continue
+                end = self._window
             rows += self._lay_out(self._source[:end], width)
-            self._source = self._source[end:]
+            self._source, self._window = self._source[end:], WINDOW
         return rows
 
-    def end(self, width: int, unfinished: bool = False) -> list[Text]:
-        source = _closed(self._source) if unfinished and self.markup else self._source
-        return [*self._lay_out(source, width), self._last_row]
+    def end(self, width: int, *, unfinished: bool = False) -> list[Row]:
+        source = _closed(self._source) if unfinished and self._markup else self._source
+        return [*self._lay_out(source, width), self._with_margin(self._last_row)]
 
-    def _lay_out(self, source: str, width: int) -> list[Text]:
-        text = _styled(source, self.style) if self.markup else source
-        *rows, self._last_row = wrap(self._last_row + text, width)
-        if len(self._last_row) > _WIDEST_WINDOW:  # spaces or accents, which never wrap
-            rows, self._last_row = [*rows, self._last_row], Text()
-        return rows
+    def _lay_out(self, source: str, width: int) -> list[Row]:
+        spans = _styled(source, self._style) if self._markup else [(source, self._style)]
+        room = max(2, width - width_of(self._hanging))
+        *rows, self._last_row = wrap(self._last_row + spans, room)
+        if len(text_of(self._last_row)) > _WIDEST_WINDOW:  # spaces or accents, which never wrap
+            rows, self._last_row = [*rows, self._last_row], []
+        return [self._with_margin(row) for row in rows]
+
+    def _with_margin(self, row: Row) -> Row:
+        margin, self._margin = self._margin, self._hanging
+        return trimmed(margin + row)
 
 
 _CELL = re.compile(r"((?:\\.|`[^`]*`|[^|])*)\|")
@@ -178,73 +213,62 @@ _DELIMITER = re.compile(r":?-+:?")
 _LINE_BREAK = re.compile(r"(?<!`)<br ?/?>(?!`)")
 _SAMPLE_CELLS = 200
 _SAMPLE_WIDTH = 8000
-_GUTTER = "  "
+_GUTTER = 2
 _NARROWEST_COLUMN = 8
 _WIDEST_UNBROKEN_WORD = 20
 
 
-def _cells_of(line: str) -> list[str]:
+def cells_of(line: str) -> list[str]:
     cells = [cell.strip() for cell in _CELL.findall(line.strip().removeprefix("|") + "|")]
     return cells[:-1] if len(cells) > 1 and not cells[-1] else cells
 
 
-def _styled_cell(cell: str, style: str = "") -> Text:
-    return _styled(_LINE_BREAK.sub(" ", cell).replace("\\|", "|"), style)
+def is_delimiter(line: str) -> bool:
+    return "|" in line and all(map(_DELIMITER.fullmatch, cells_of(line)))
 
 
 class Table:
-    """A line with a bar in it, which heads a table if a delimiter row follows.
+    """Its columns are sized by its first rows, so that the others need not wait."""
 
-    The columns are sized by the first rows, so that the others need not wait.
-    """
-
-    def __init__(self, header: str) -> None:
-        self._header = header
-        self._titles = [_styled_cell(cell, "bold") for cell in _cells_of(header)]
-        self._delimiters: list[str] = []
-        self._widest = [max(1, title.cell_len) for title in self._titles]
-        self._words = list(map(widest_word, self._titles))
-        self._held: tuple[list[Text], ...] = ()
+    def __init__(self, header: str, delimiter: str) -> None:
+        self._header = [_styled_cell(cell, BOLD) for cell in cells_of(header)]
+        self._alignments = [*cells_of(delimiter), *[""] * len(self._header)]
+        self._widest = [max(1, width_of(cell)) for cell in self._header]
+        self._words = list(map(widest_word, self._header))
+        self._held: tuple[list[Row], ...] = ()
         self._begun = False
 
-    def takes(self, line: str) -> bool:
-        if self._delimiters:
-            return True
-        cells = _cells_of(line)
-        return len(cells) == len(self._titles) and all(map(_DELIMITER.fullmatch, cells))
-
-    def add(self, line: str, width: int) -> list[Text]:
+    def add(self, line: str, width: int) -> list[Row]:
         """The rows that no later line can change."""
-        cells, count = _cells_of(line), len(self._titles)
-        if not self._delimiters:
-            self._delimiters = cells
-            return []
+        cells, count = cells_of(line), len(self._header)
         cells[count - 1 :] = [" | ".join(cells[count - 1 :])]  # a surplus is still shown
-        record = [_styled_cell(cell) for cell in cells + [""] * (count - len(cells))]
-        self._widest = list(map(max, self._widest, (cell.cell_len for cell in record)))
+        record = [_styled_cell(cell) for cell in cells] + [[]] * (count - len(cells))
+        self._widest = list(map(max, self._widest, map(width_of, record)))
         self._words = list(map(max, self._words, map(widest_word, record)))
         self._held += (record,)
-        held = len(self._held)
-        is_sampled = held * count >= _SAMPLE_CELLS or held * sum(self._widest) >= _SAMPLE_WIDTH
-        return self.flush(width) if self._begun or is_sampled else []
+        sampled = (
+            len(self._held) * count >= _SAMPLE_CELLS
+            or len(self._held) * sum(self._widest) >= _SAMPLE_WIDTH
+        )
+        return self.flush(width) if self._begun or sampled else []
 
-    def flush(self, width: int) -> list[Text]:
+    def flush(self, width: int) -> list[Row]:
         records, begun = self._held, self._begun
         self._held, self._begun = (), True
         widths = self._column_widths(width)
-        if not (self._delimiters and (widths or records or begun)):
-            return wrap(_styled(self._header), width)
-        if not widths:
-            rows = [row for record in records for row in self._listed(record, width)]
-            return rows if begun else rows[1:]
+        if widths is None:
+            if not (records or begun):
+                return [trimmed(row) for title in self._header for row in wrap(title, width)]
+            return [row for record in records for row in self._listed(record, width)][not begun :]
+        rows = []
         if not begun:
-            rule = [Text.styled("─" * column, "dim") for column in widths]
-            records = (self._titles, rule, *records)
-        return [row for record in records for row in self._in_columns(record, widths)]
+            rule = (" " * _GUTTER).join("─" * column for column in widths)
+            rows = [*self._in_columns(self._header, widths), [(rule, DIM)]]
+        return rows + [row for record in records for row in self._in_columns(record, widths)]
 
     def _column_widths(self, width: int) -> list[int] | None:
         """The widest columns give way first. `None` if they would be too narrow to read."""
-        room = width - len(_GUTTER) * (len(self._widest) - 1)
+        room = width - _GUTTER * (len(self._widest) - 1)
         for share in range(min(room, max(self._widest)), 0, -1):
             widths = [
                 min(widest, max(share, _NARROWEST_COLUMN, min(word, _WIDEST_UNBROKEN_WORD)))
@@ -254,94 +278,107 @@ class Table:
                 return widths
         return None
 
-    def _in_columns(self, record: list[Text], widths: list[int]) -> Iterator[Text]:
-        for parts in zip_longest(*map(wrap, record, widths), fillvalue=Text()):
-            row = Text()
-            for part, width, delimiter in zip(parts, widths, self._delimiters, strict=True):
-                spare = max(0, width - part.cell_len)
-                left = spare // (1 + delimiter.startswith(":")) if delimiter.endswith(":") else 0
-                row.append(" " * left).append(part).append(" " * (spare - left) + _GUTTER)
-            yield row
+    def _in_columns(self, record: list[Row], widths: list[int]) -> list[Row]:
+        rows = []
+        for parts in zip_longest(*map(wrap, record, widths)):
+            row: Row = []
+            for part, width, alignment in zip(parts, widths, self._alignments, strict=False):
+                part = trimmed(part or [])
+                spare = width - width_of(part)
+                left = spare // (1 + alignment.startswith(":")) if alignment.endswith(":") else 0
+                row += [(" " * left, ""), *part, (" " * (spare - left + _GUTTER), "")]
+            rows.append(trimmed(row))
+        return rows
 
-    def _listed(self, record: list[Text], width: int) -> Iterator[Text]:
+    def _listed(self, record: list[Row], width: int) -> list[Row]:
         """A blank row, then each cell after its column's title."""
-        yield Text()
-        for title, cell in zip(self._titles, record, strict=True):
-            labelled = title + ": " + cell if title else cell
-            first, *rest = wrap(labelled, max(2, width - len(_GUTTER)))
-            yield first
-            yield from (Text(_GUTTER) + row for row in rest)
+        rows: list[Row] = [[]]
+        for title, cell in zip(self._header, record, strict=True):
+            label = [*title, (": ", "")] if title else []
+            first, *rest = map(trimmed, wrap(label + cell, max(2, width - _GUTTER)))
+            rows += [first, *([(" " * _GUTTER, ""), *row] for row in rest)]
+        return rows
 
 
-# The colours are the terminal's own, which its owner has chosen to be legible on its background.
+def _styled_cell(cell: str, style: str = "") -> Row:
+    return _styled(_LINE_BREAK.sub(" ", cell).replace("\\|", "|"), style)
+
+
 _TOKEN_STYLES = {
-    Token: "",
-    Comment: "dim",
-    Comment.Preproc: "magenta",
-    Generic.Deleted: "red",
-    Generic.Heading: "bold",
-    Generic.Inserted: "green",
-    Generic.Prompt: "dim",
-    Generic.Subheading: "cyan",
-    Keyword: "magenta",
-    Keyword.Type: "cyan",
-    Name.Attribute: "cyan",
-    Name.Builtin: "cyan",
-    Name.Class: "bold blue",
-    Name.Decorator: "yellow",
-    Name.Function: "bold blue",
-    Name.Tag: "bold blue",
-    Name.Variable: "cyan",
-    Number: "yellow",
-    Operator.Word: "magenta",
-    String: "green",
+    Comment: DIM,
+    Comment.Preproc: MAGENTA,
+    Generic.Deleted: RED,
+    Generic.Heading: BOLD,
+    Generic.Inserted: GREEN,
+    Generic.Prompt: DIM,
+    Generic.Subheading: CYAN,
+    Keyword: MAGENTA,
+    Keyword.Type: CYAN,
+    Name.Attribute: CYAN,
+    Name.Builtin: CYAN,
+    Name.Class: BLUE + BOLD,
+    Name.Decorator: YELLOW,
+    Name.Function: BLUE + BOLD,
+    Name.Tag: BLUE + BOLD,
+    Name.Variable: CYAN,
+    Number: YELLOW,
+    Operator.Word: MAGENTA,
+    String: GREEN,
 }
 # A lexer cannot be resumed, so it is given the latest lines again: this many characters at most.
 _CONTEXT = 1200
-_CODE_BATCH = 50
 
 
-class Code:
-    """A fenced block of code, highlighted a few lines at a time."""
-
-    def __init__(self, margin: str, fence: str, title: str) -> None:
-        quotes, indent = margin.count("│"), len(margin) - len(margin.rstrip())
-        # Models indent code less than its list item, and sometimes not at all.
-        self.prefix = re.compile(rf"(?: *>){{{quotes}}} {{0,{indent}}}")
-        self.closing_fence = re.compile(rf" {{0,3}}{fence}+\s*")
-        language = re.split(r"[ :,{]", title)[0].lower()
-        self._lexer = _lexer(language) if COLOURED and language else None
-        self._context: tuple[str, ...] = ()
-        self._held: tuple[str, ...] = ()
-
-    def add(self, line: str) -> list[Text]:
-        self._held += (line,)
-        return self.flush() if len(self._held) >= _CODE_BATCH else []
-
-    def flush(self) -> list[Text]:
-        lines, self._held = self._held, ()
-        if self._lexer and lines and max(map(len, lines)) <= _CONTEXT:
-            source = self._context + lines
-            rows, opening = _highlighted(self._lexer, source)
-            if tuple(row.plain for row in rows) == source:  # a few lexers rewrite their input
-                is_short = len("\n".join(source)) <= _CONTEXT
-                self._context = source if is_short else source[opening : opening + 1]
-                return rows[-len(lines) :]
-        return list(map(Text, lines))
+class _Line(NamedTuple):
+    text: str
+    starts_afresh: bool
+    """Whether it begins outside any string or comment."""
 
 
-def _highlighted(lexer: Lexer, lines: tuple[str, ...]) -> tuple[list[Text], int]:
-    """The rows, and where the last one that begins outside any string or comment is, or will be."""
-    rows, opening = [Text()], 0
+class Highlighter:
+    """A fenced block of code, highlighted line by line."""
+
+    def __init__(self, language: str) -> None:
+        self._lexer = _lexer(language.lower()) if COLOURED and language else None
+        self._context: tuple[_Line, ...] = ()
+
+    def rows(self, lines: list[str]) -> list[Row]:
+        """The block's next lines."""
+        plain = [[(line, "")] for line in lines]
+        if not (self._lexer and lines) or max(map(len, lines)) > _CONTEXT:
+            return plain
+        source = [*(line.text for line in self._context), *lines]
+        rows, afresh = _lex(self._lexer, source)
+        if list(map(text_of, rows)) != source:  # a few lexers rewrite their input
+            return plain
+        self._context = _shortened(tuple(map(_Line, source, afresh)))
+        return rows[-len(lines) :]
+
+
+def _lex(lexer: Lexer, lines: list[str]) -> tuple[list[Row], list[bool]]:
+    rows: list[Row] = [[]]
+    afresh = [True]
     for kind, text in lexer.get_tokens("\n".join(lines) + "\n"):
         lineage = kind.split()
-        style = next(_TOKEN_STYLES[part] for part in reversed(lineage) if part in _TOKEN_STYLES)
+        style = next(
+            (_TOKEN_STYLES[part] for part in reversed(lineage) if part in _TOKEN_STYLES), ""
+        )
         first, *others = text.split("\n")
-        rows[-1].append(first, style)
-        rows += [Text().append(other, style) for other in others]
-        if others and String not in lineage and Comment.Multiline not in lineage:
-            opening = len(rows) - 1
-    return rows[:-1], opening
+        rows[-1].append((first, style))
+        rows += [[(other, style)] for other in others]
+        afresh += [String not in lineage and Comment.Multiline not in lineage] * len(others)
+    return rows[:-1], afresh[:-1]
+
+
+def _shortened(lines: tuple[_Line, ...]) -> tuple[_Line, ...]:
+    if _size(lines) > _CONTEXT:
+        lines = lines[max(at for at, line in enumerate(lines) if line.starts_afresh) :]
+    # In a very long string or comment, what matters is the line that opened it.
+    return (lines[0], lines[-1]) if _size(lines) > _CONTEXT and len(lines) > 2 else lines
+
+
+def _size(lines: tuple[_Line, ...]) -> int:
+    return sum(len(line.text) + 1 for line in lines)
 
 
 @lru_cache(maxsize=64)

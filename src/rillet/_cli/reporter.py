@@ -275,9 +275,9 @@ def open_display(markdown: bool = False) -> Display:
 
         return MarkdownDisplay()
     if _is_terminal(sys.stderr):
-        from .terminal import StatusDisplay
+        from .terminal import PlainDisplay
 
-        return StatusDisplay()
+        return PlainDisplay()
     return Display()
 
 

@@ -1,4 +1,4 @@
-"""Drawing on a terminal: rows of styled text, the screen, the status line and the keyboard."""
+"""Drawing on a terminal: styled rows, the screen, the status line and the keyboard's modes."""
 
 import math
 import os
@@ -8,35 +8,27 @@ import sys
 import termios
 import threading
 import time
-import tty
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import accumulate
+from types import FrameType
 from typing import TextIO
 
 from rich.cells import cell_len, chop_cells
-from rich.console import Console
-from rich.segment import Segment
-from rich.text import Text
 
 from .display import PAUSED, Display, one_line, write_stderr
 
+# A style is a run of SGR parameters, so styles combine by `+`. The colours are the terminal's
+# own, which its owner has chosen to be legible on its background.
+BOLD, DIM, ITALIC, UNDERLINE, STRUCK = "1;", "2;", "3;", "4;", "9;"
 COLOURED = not os.environ.get("NO_COLOR")
-TICK_SECONDS = 0.1
-_STALL_SECONDS = 1.5
-_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_CONSOLE = Console()  # it only looks up the names of styles
+RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = (f"{n};" if COLOURED else "" for n in range(31, 37))
 
-_HIDE_CURSOR, _SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
-_BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"  # for terminals that can show it at once
-_CLIP, _WRAP = "\x1b[?7l", "\x1b[?7h"
-_ERASE_RIGHT = "\x1b[K"
-# From the second column: tmux takes an erase from the screen's corner for `clear`, and copies
-# what it erases into the scrollback.
-_ERASE_BELOW = "\r \x1b[J\r"
+Span = tuple[str, str]
+"""Text and its style."""
+Row = list[Span]
 
 # Chinese and Japanese have no spaces: a row may end after any character, but for punctuation.
-# rich's own wrapping would take a whole sentence of theirs for one word.
 _IDEOGRAPH = "\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 _OPENING, _CLOSING = "（「『《【", "，。、；：！？）」』》】"
 _WORD = re.compile(
@@ -45,16 +37,37 @@ _WORD = re.compile(
 )
 
 
-def widest_word(text: Text) -> int:
-    return max(cell_len(word) for word, _ in _WORD.findall(text.plain))
+def text_of(row: Row) -> str:
+    return "".join(text for text, _ in row)
 
 
-def wrap(text: Text, width: int) -> list[Text]:
-    """Rows broken between words. Only the last keeps the spaces at its end, since it may go on."""
-    if text.cell_len <= width:
-        return [text]
-    breaks, used = [], 0
-    for found in _WORD.finditer(text.plain):
+def width_of(row: Row) -> int:
+    return cell_len(text_of(row))
+
+
+def widest_word(row: Row) -> int:
+    return max(cell_len(word) for word, _ in _WORD.findall(text_of(row)))
+
+
+def _painted(row: Row) -> str:
+    return "".join(f"\x1b[{style[:-1]}m{text}\x1b[0m" if style else text for text, style in row)
+
+
+def trimmed(row: Row) -> Row:
+    return _divide(row, [len(text_of(row).rstrip(" "))])[0]
+
+
+def _chop(row: Row, width: int) -> list[Row]:
+    """Rows filled to the last cell, as the terminal itself would break them."""
+    return _divide(row, accumulate(map(len, chop_cells(text_of(row), width)[:-1])))
+
+
+def wrap(row: Row, width: int) -> list[Row]:
+    """Rows broken between words. The spaces at a break stay, past the width if need be."""
+    text, breaks, used = text_of(row), [], 0
+    if cell_len(text) <= width:
+        return [row]
+    for found in _WORD.finditer(text):
         word, spaces = found.groups()
         size = cell_len(word)
         if used and word and used + size > width:
@@ -65,46 +78,59 @@ def wrap(text: Text, width: int) -> list[Text]:
             breaks += [found.start() + end for end in accumulate(map(len, full))]
             size = cell_len(last)
         used += size + len(spaces)
-    rows = list(text.divide(breaks))
-    for row in rows[:-1]:
-        row.rstrip()
+    return _divide(row, breaks)
+
+
+def _divide(row: Row, offsets: Iterable[int]) -> list[Row]:
+    rows: list[Row] = [[]]
+    breaks, position = iter(offsets), 0
+    due = next(breaks, None)
+    for text, style in row:
+        start = 0
+        while due is not None and due < position + len(text):
+            if piece := text[start : due - position]:
+                rows[-1].append((piece, style))
+            rows.append([])
+            start, due = due - position, next(breaks, None)
+        rows[-1].append((text[start:], style))
+        position += len(text)
     return rows
 
 
-def _chop(row: Text, width: int) -> list[Text]:
-    """Rows filled to the last cell, as the terminal itself would break them."""
-    return list(row.divide(accumulate(map(len, chop_cells(row.plain, width)[:-1]))))
+_HIDE_CURSOR, _SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
+_BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"  # for terminals that can show it at once
+_CLIP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+_ERASE_RIGHT = "\x1b[K"
+# From the second column: tmux takes an erase from the screen's corner for `clear`, and copies
+# what it erases into the scrollback.
+_ERASE_BELOW = "\r \x1b[J\r"
 
 
-def _painted(row: Text) -> str:
-    segments = row.render(_CONSOLE) if COLOURED else Segment.remove_color(row.render(_CONSOLE))
-    return "".join(style.render(text) if style else text for text, style, _ in segments)
-
-
-def width_of(terminal: TextIO) -> int:
-    """The last column is left empty: terminals differ on where a full row leaves the cursor."""
-    return _size_of(terminal).columns - 1
-
-
-def _size_of(terminal: TextIO) -> os.terminal_size:
+def _size_of(file: TextIO) -> os.terminal_size:
     """A terminal that does not know its size says zero."""
-    columns, lines = os.get_terminal_size(terminal.fileno())
+    columns, lines = os.get_terminal_size(file.fileno())
     return os.terminal_size((max(columns or 80, 4), max(lines or 24, 2)))
 
 
 class Screen:
-    """Stdout, as settled rows, written once, above a few live ones that are redrawn in place.
+    """Settled rows, written once, above a few live ones that are redrawn in place.
 
     Between frames the cursor rests, hidden, at the start of the live rows. It stays with them when
     the terminal is resized and rewraps its lines, so a frame never has to count its way back up.
     """
 
-    def __init__(self) -> None:
-        self._size = _size_of(sys.stdout)
-        self._live: list[Text] = []
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._size = _size_of(file)
+        self._live: list[Row] = []
 
-    def draw(self, settled: list[Text], live: list[Text]) -> None:
-        size = _size_of(sys.stdout)
+    @property
+    def width(self) -> int:
+        """The last column is left empty: terminals differ on where a full row leaves the cursor."""
+        return _size_of(self._file).columns - 1
+
+    def draw(self, settled: list[Row], live: list[Row]) -> None:
+        size = _size_of(self._file)
         # A row that has scrolled off could not be redrawn, and would be doubled.
         live = [part for row in live[-size.lines :] for part in _chop(row, size.columns - 1)]
         live = live[1 - size.lines :]
@@ -112,7 +138,7 @@ class Screen:
             return
         frame = [_BEGIN_FRAME, _HIDE_CURSOR, "\r" if size == self._size else _ERASE_BELOW]
         for row in settled:
-            fits = row.cell_len < size.columns
+            fits = width_of(row) < size.columns
             frame += [_painted(row), _ERASE_RIGHT] if fits else [_ERASE_BELOW, _painted(row)]
             frame.append("\r\n")
         shown = self._live if size == self._size and not settled else []
@@ -124,34 +150,53 @@ class Screen:
             frame.append("\r\n")
         frame += [_ERASE_BELOW, f"\x1b[{len(live)}A" if live else "", _WRAP, _END_FRAME]
         self._live, self._size = live, size
-        print("".join(frame), end="", flush=True)
+        self._write("".join(frame))
 
     def release(self) -> None:
         """Erase the live rows and give the cursor back. Drawing may go on later."""
         self._live = []
-        with suppress(OSError):  # the terminal may have gone
-            print(_ERASE_BELOW + _SHOW_CURSOR, end="", flush=True)
+        self._write(_ERASE_BELOW + _SHOW_CURSOR)
+
+    def _write(self, text: str) -> None:
+        self._file.write(text)
+        self._file.flush()
 
 
-def status_rows(display: Display, width: int) -> list[Text]:
-    """The row, if there is one, that says what is being waited for."""
-    if display.paused:
-        return _chop(Text.styled(PAUSED, "yellow"), width)[:1]
-    label, since, countdown = display.awaited
-    now = time.monotonic()
-    elapsed = now - since
-    if label is None and elapsed < _STALL_SECONDS:
-        return []
-    if elapsed < countdown:
-        line = f"{label} in {math.ceil(countdown - elapsed)} s"
-    else:
-        waited = int(elapsed - countdown)
-        line = one_line(label or "waiting") + (f" ({waited} s)" if waited else "")
-    spinner = _SPINNER[int(now / TICK_SECONDS) % len(_SPINNER)]
-    return _chop(Text.styled(f"{spinner} {line}", "dim"), width)[:1]
+TICK_SECONDS = 0.1
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_STALL_SECONDS = 1.5
 
 
-class StatusDisplay(Display):
+class LiveDisplay(Display):
+    """A display with a status line, which says what is being waited for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._paused = False
+        self.status(None)
+
+    def status(self, label: str | None, countdown: float = 0.0) -> None:
+        """`label` is `None` while text is arriving, which is sign enough until it stalls."""
+        self._status = label, time.monotonic(), countdown
+
+    def _status_rows(self, width: int) -> list[Row]:
+        if self._paused:
+            return _chop([(PAUSED, YELLOW)], width)[:1]
+        label, since, countdown = self._status
+        now = time.monotonic()
+        elapsed = now - since
+        if label is None and elapsed < _STALL_SECONDS:
+            return []
+        if elapsed < countdown:
+            line = f"{label} in {math.ceil(countdown - elapsed)} s"
+        else:
+            waited = int(elapsed - countdown)
+            line = one_line(label or "waiting") + (f" ({waited} s)" if waited else "")
+        spinner = _SPINNER[int(now / TICK_SECONDS) % len(_SPINNER)]
+        return _chop([(f"{spinner} {line}", DIM)], width)[:1]
+
+
+class PlainDisplay(LiveDisplay):
     """Plain output, and the status on stderr whenever it cannot get in that output's way."""
 
     def __init__(self) -> None:
@@ -167,7 +212,18 @@ class StatusDisplay(Display):
             self._erase()
         super().__exit__()
 
-    def _has_status_line(self) -> bool:
+    def text(self, piece: str) -> None:
+        self.status(None if self._to_terminal else "receiving")
+        super().text(piece)
+
+    def show_paused(self, paused: bool) -> None:
+        with self._lock:
+            self._paused = paused
+            if not self._has_room:
+                super().show_paused(paused)
+
+    @property
+    def _has_room(self) -> bool:
         if self._to_terminal:
             return not self._mid_line
         # Once a pipe has had some of the answer, its reader may be writing to the terminal too.
@@ -177,16 +233,16 @@ class StatusDisplay(Display):
         with suppress(OSError):
             while not self._over.wait(TICK_SECONDS):
                 with self._lock:
-                    rows = status_rows(self, width_of(sys.stderr))
-                    if rows and self._has_status_line() and not self._over.is_set():
+                    rows = self._status_rows(_size_of(sys.stderr).columns - 1)
+                    if rows and self._has_room and not self._over.is_set():
                         self._drawn = True
-                        write_stderr(f"\r{_painted(rows[0])}{_ERASE_RIGHT}\r")
+                        write_stderr(f"\r{_painted(rows[0])}\x1b[K\r")
                     else:
                         self._erase()
 
     def _erase(self) -> None:
         if self._drawn:
-            write_stderr(f"\r{_ERASE_RIGHT}")
+            write_stderr("\r\x1b[K")
             self._drawn = False
 
     def _write(self, text: str) -> None:
@@ -201,37 +257,50 @@ class StatusDisplay(Display):
             super()._write_note(text)
 
 
+_LOCAL_FLAGS, _CHARACTERS = 3, 6
+
+
 @contextmanager
-def borrowed(take: Callable[[], None], give_back: Callable[[], None]) -> Iterator[None]:
-    """Something of the terminal's is taken for the block, and given back while Ctrl-Z stops it."""
+def around_suspension(leave: Callable[[], None], come_back: Callable[[], None]) -> Iterator[None]:
+    """Within the block, Ctrl-Z calls `leave` before the process stops, and `come_back` after."""
 
-    def suspend(number: int, _: object) -> None:
+    def suspend(number: int, frame: FrameType | None) -> None:
+        leave()
         try:
-            give_back()
-            signal.signal(number, outer)
-            signal.raise_signal(number)
+            if callable(outer):
+                outer(number, frame)
+            else:
+                current = signal.signal(number, outer)
+                os.kill(os.getpid(), number)
+                signal.signal(number, current)
         finally:
-            signal.signal(number, suspend)
-            take()
+            come_back()
 
-    take()
     outer = signal.signal(signal.SIGTSTP, suspend)
     try:
         yield
     finally:
         signal.signal(signal.SIGTSTP, outer)
-        give_back()
 
 
-def silent_keys(terminal: TextIO) -> AbstractContextManager[None]:
+@contextmanager
+def silent_keys(terminal: TextIO) -> Iterator[None]:
     """Keys can be read one by one, and are not echoed, which would move the cursor."""
     before, silent = termios.tcgetattr(terminal), termios.tcgetattr(terminal)
-    silent[tty.LFLAG] &= ~(termios.ECHO | termios.ICANON)
-    silent[tty.LFLAG] |= termios.NOFLSH  # or Ctrl-C would discard half of a frame
-    silent[tty.CC][termios.VMIN], silent[tty.CC][termios.VTIME] = 1, 0
+    silent[_LOCAL_FLAGS] &= ~(termios.ECHO | termios.ICANON)
+    silent[_LOCAL_FLAGS] |= termios.NOFLSH  # or Ctrl-C would discard half of a frame
+    silent[_CHARACTERS][termios.VMIN], silent[_CHARACTERS][termios.VTIME] = 1, 0
+
+    def silence() -> None:
+        termios.tcsetattr(terminal, termios.TCSANOW, silent)
 
     def restore() -> None:
         with suppress(termios.error):  # the terminal may have gone
             termios.tcsetattr(terminal, termios.TCSANOW, before)
 
-    return borrowed(lambda: termios.tcsetattr(terminal, termios.TCSANOW, silent), restore)
+    try:
+        silence()
+        with around_suspension(restore, silence):
+            yield
+    finally:
+        restore()

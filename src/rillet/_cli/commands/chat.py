@@ -150,7 +150,7 @@ class _Chat:
             self._unanswered = None if is_kept else question
 
     def _retry(self) -> None:
-        """The old answer stays unless a new one arrives."""
+        """The old answer stays unless a whole new one arrives."""
         if self._unanswered:
             self._ask(self._unanswered)
             return
@@ -161,10 +161,13 @@ class _Chat:
             self._conversation.attachments = waiting
 
     def _undo(self) -> None:
+        if question := self._unanswered:
+            self._unanswered = None
+            say(f'Removed "{one_line(question, 50)}", which had no answer.')
+            return
         history = self._conversation.history
         at = _last_question(history)
         self._conversation.replace_history(history[:at])
-        self._unanswered = None
         say(f'Removed "{one_line(question_text(history[at]), 50)}" and its answer.')
 
     def _clear(self) -> None:
