@@ -123,6 +123,8 @@ def test_neither_a_broken_retry_nor_undoing_a_failure_costs_an_answer(server, ch
     terminal = chat("--conversation", "c.json", "--max-retries", "0", columns=120)
     enter(terminal, "one", "Alpha")
     enter(terminal, "/retry", "earlier answer is kept")
-    enter(terminal, "two", "was not kept")
+    terminal.type("two\r")
+    terminal.until(lambda: len(saved(tmp_path / "c.json")) == 4 and terminal.lines[-1] == ">")
+    enter(terminal, "three", "was not kept")
     enter(terminal, "/undo", "had no answer")
-    assert saved(tmp_path / "c.json") == ["one", "Alpha"]
+    assert saved(tmp_path / "c.json") == ["one", "Alpha", "two", "Beta"]
