@@ -57,8 +57,10 @@ def start_a_pause(server, client):
             pass
 
 
-def warnings(caplog):
-    return [r.getMessage() for r in caplog.records if r.name == "rillet.redis" and r.levelno > 20]
+def warnings(caplog, redis):
+    """About this server. An earlier test's limiter may still be finding that its own has gone."""
+    said = (r.getMessage() for r in caplog.records if r.name == "rillet.redis" and r.levelno > 20)
+    return [message for message in said if f":{redis.port} " in message]
 
 
 def test_processes_share_the_pace(server, redis):
@@ -132,7 +134,7 @@ def test_calls_go_on_when_redis_is_killed_and_share_again_when_it_is_back(
         assert [result.result(30).text for result in results] == ["Hi"] * 30
         assert server.arrivals[-1] - began > 0.95, "the pace was kept"
         client.messages.create(**ASK)
-        [warning] = warnings(caplog)
+        [warning] = warnings(caplog, redis)
         assert "not shared" in warning
         assert PASSWORD not in caplog.text
 
@@ -173,7 +175,7 @@ def test_calls_go_on_without_a_frozen_redis(server, redis, caplog, monkeypatch):
     monkeypatch.setattr(integration.RedisStore, "timeout", 0.1)
     redis.freeze()
     assert [message.text for message in asyncio.run(main())] == ["Hi"] * 5
-    assert len(warnings(caplog)) == 1
+    assert len(warnings(caplog, redis)) == 1
 
 
 def test_many_limits_share_a_round_trip(redis):
@@ -191,7 +193,7 @@ def test_a_wrong_password_is_a_warning(server, redis, caplog):
     limiter = rillet.Limiter(redis=redis.url.replace(PASSWORD, "wrong-password"))
     with server.client(limiter=limiter) as client:
         assert client.messages.create(**ASK).text == "Hi"
-    assert "Authentication" in warnings(caplog)[0]
+    assert "Authentication" in warnings(caplog, redis)[0]
     assert "wrong-password" not in caplog.text + repr(limiter)
 
 
@@ -201,7 +203,7 @@ def test_state_that_cannot_be_read_is_replaced(server, redis, caplog):
         [key] = redis.limits()
         redis.client.set(key, b"junk")
         client.messages.create(**ASK)
-    assert (redis.client.get(key) != b"junk", warnings(caplog)) == (True, [])
+    assert (redis.client.get(key) != b"junk", warnings(caplog, redis)) == (True, [])
 
 
 @pytest.mark.parametrize("url", ["", "localhost:6379", "http://:secret@localhost", 6379])

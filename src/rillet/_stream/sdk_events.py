@@ -40,6 +40,7 @@ class Progress:
 
 
 class HelperEvent(Serializable):
+    index: int
     _field: ClassVar[str]  # the one that holds what is new
 
     def __init__(self, index: int, piece: str, progress: Progress, count: int) -> None:
@@ -47,7 +48,7 @@ class HelperEvent(Serializable):
         self.index, self._piece, self._progress, self._count = index, piece, progress, count
 
     def __eq__(self, other: object) -> bool:
-        return self.to_dict() == (other.to_dict() if isinstance(other, HelperEvent) else other)
+        return isinstance(other, HelperEvent) and self.to_dict() == other.to_dict()
 
     def _as_dict(self) -> Any:
         fields = {name: getattr(self, name) for name in ("type", self._field, "snapshot")}
