@@ -26,6 +26,7 @@ def at_every_write(path, seeds, kind, compact_at=None):
             yield simulate(seed, path, (write, when, kind), compact_at=compact_at)
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("kind", ["kill", "stall"])
 @pytest.mark.parametrize(
     "seeds", [range(2), pytest.param(range(2, 30), marks=pytest.mark.slow)], ids=["few", "many"]
@@ -40,6 +41,7 @@ def test_an_owner_is_lost_at_every_write(path, seeds, kind):
     assert all(met.values()), met
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("kind", ["kill", "stall"])
 @pytest.mark.parametrize(
     "seeds", [range(1), pytest.param(range(1, 4), marks=pytest.mark.slow)], ids=["few", "many"]
