@@ -36,6 +36,7 @@ def lines(text, width=30, step=None):
         ("- a\n  |b|\n  |-|\n  |c|\n- d | e", "• a\n  b\n  ─\n  c\n• d | e"),
         ("COUNT(*), COUNT(*) f[i](x)", "COUNT(*), COUNT(*) f[i](x)"),
         ("$$\n- y_{i} x_{j}\n$$\n*a*", f"{'─' * 30}\n- y_{{i}} x_{{j}}\n{'─' * 30}\na"),
+        ("\\[\n- y_{i} \\\\\n\\]\n*a*", f"{'─' * 30}\n- y_{{i}} \\\\\n{'─' * 30}\na"),
         ("__init__.py a_b_c", "__init__.py a_b_c"),
         ("2*r*h (a+b)*c*(d) x**2+y**2", "2*r*h (a+b)*c*(d) x**2+y**2"),
         ("$x_1*y_1$ $a^*_i b^*_j$", "$x_1*y_1$ $a^*_i b^*_j$"),

@@ -141,7 +141,7 @@ class MarkdownDisplay(LiveDisplay):
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
 _QUOTE = re.compile(r" {0,3}> ?")
 _ITEM = re.compile(r" {0,3}(?:[-*+]|(\d{1,9}[.)])) {1,4}")
-_FENCE = re.compile(r"( *)(`{3,}(?!.*`)|~{3,}|\$\$(?= *$)) *(.*)")  # $$ fences maths
+_FENCE = re.compile(r"( *)(`{3,}(?!.*`)|~{3,}|(?:\$\$|\\\[)(?= *$)) *(.*)")  # code or maths
 _HEADING = re.compile(r" {0,3}(#{1,6}) +")
 _HEADING_STYLES = {1: BOLD + UNDERLINE + MAGENTA, 2: BOLD + MAGENTA}
 _LONGEST_LINE = 4000  # of code or of a table. A longer one is shown as it comes, unformatted.
@@ -201,6 +201,7 @@ def _opened(line: str, nesting: Nesting, width: int) -> tuple[Nesting, Row, str]
 class _Fence(NamedTuple):
     indent: int
     mark: str
+    """The one that closes it."""
 
 
 class MarkdownLayout:
@@ -291,7 +292,7 @@ class MarkdownLayout:
         if whole and not line.strip() and margin == hanging:
             self._gap = trimmed(hanging)
         elif whole and (fence := _FENCE.fullmatch(line)):
-            self._fence = _Fence(len(fence[1]), fence[2])
+            self._fence = _Fence(len(fence[1]), fence[2].replace("[", "]"))
             self._highlighter = Highlighter(re.split(r"[ :,{]", fence[3])[0])
             self._emit([margin + self._rule(fence[3].strip())])
         elif whole and _RULE.fullmatch(line):
@@ -338,7 +339,7 @@ class MarkdownLayout:
         if not whole:
             self._settle_code()
             self._begin_prose(Prose([], [], markup=False), line)
-        elif closes and not mark.strip(fence.mark[0]) and indent < fence.indent + 4:
+        elif closes and not mark.strip(fence.mark) and indent < fence.indent + 4:
             self._end_block()
         else:
             self._code += (line,)
