@@ -216,3 +216,32 @@ def test_a_limit_holds_for_the_same_call_until_that_gives_another(server, tmp_pa
             client.messages.run_tools(**call, **limit).until_done()
         assert len(server.requests) == requests
     assert client.messages.run_tools(**call, max_cost=None).get_final_text() == "Done"
+
+
+def test_a_limit_holds_that_was_given_while_the_run_waited(server, tmp_path):
+    server.add(CALL, CALL)
+    client = server.client(journal=rillet.Journal(tmp_path / "db"))
+    tools = [rillet.Tool(look, requires_approval=True)]
+    call = REQUEST | {"tools": tools, "run_id": "a"}
+    for limit in (1, Decimal("0.1")):
+        with pytest.raises(rillet.ApprovalPending) as waiting:
+            client.messages.run_tools(**call, max_cost=limit).until_done()
+    other = [{"role": "user", "content": "Another run"}]
+    with pytest.raises(rillet.UsageError, match="other messages"):
+        client.messages.run_tools(**call | {"messages": other}, max_cost=None).until_done()
+    client.runs.approve("a", waiting.value.calls[0].id, True)
+    with pytest.raises(rillet.BudgetError):
+        client.runs.resume("a", tools=tools).until_done()
+    assert len(server.requests) == 1
+
+
+def test_a_limit_holds_whose_caller_left_during_the_replay(server, tmp_path):
+    server.add(CALL, CALL)
+    client = server.client(journal=rillet.Journal(tmp_path / "db"))
+    with client.messages.run_tools(**REQUEST, tools=[look], run_id="a") as run:
+        next(run.turns())
+    with client.runs.resume("a", tools=[look], max_cost=0.1) as run:
+        next(run.events())
+    with pytest.raises(rillet.BudgetError):
+        client.runs.resume("a", tools=[look]).until_done()
+    assert len(server.requests) == 1

@@ -36,7 +36,7 @@ class Head(msgspec.Struct, frozen=True):
     verdicts: dict[str, bool | str] = {}
     error: Json | None = None
     options: Json = {}
-    """The limits of the latest owner. If there are none, those in the first event hold."""
+    """The latest limits that callers gave. For any other, the one in the first event holds."""
     format: int = FORMAT
 
     def changed(self, **fields: object) -> "Head":

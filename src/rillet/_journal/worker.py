@@ -219,6 +219,24 @@ class Worker:
         self.hurry()
         return result
 
+    def change(self, run_id: bytes, new_head: Callable[[Row], Head | None]) -> Future[Row | None]:
+        """Gives the run as it was. If `new_head` returns `None`, the run is deleted."""
+
+        def swap() -> Row | None:
+            (row,) = self.store.read([(run_id, 0)], limit=0)
+            while row:
+                write = self.write_for(run_id, row, new_head(row))
+                if write.head == write.expected:
+                    break
+                (after,) = self.store.write([write], sync=True)
+                if write.was_made(after):
+                    break
+                row = after
+            return row
+
+        # One job, so that this process's changes do not race, and none is left halfway.
+        return self.submit(swap)
+
     def watch(
         self, run_id: bytes, position: int, is_news: Callable[[Row], bool] | None
     ) -> Future[Row | None]:

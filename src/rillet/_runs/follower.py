@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from .._client.settings import Settings
 from .._core.log import Log
 from .._core.steps import Flow, Sleep, WaitForReader
-from .._journal.store import MOST_OWNERS_LOST, Row
+from .._journal.store import MOST_OWNERS_LOST, Head, Row
 from .._journal.worker import Worker
 from .._json import Json, load_json
 from .._types import errors
@@ -76,6 +76,8 @@ class Follower:
         """Is given the run's nonce when the run is the caller's, and all so far has been read."""
         self.is_reconnecting = False
         """Whether the caller followed the run before, and so wants its failure, not a new try."""
+        self.new_options: Json = {}
+        """The caller's limits. They are stored even if it never comes to own the run."""
         log.follower = self
 
     def go_on_from(self, row: Row | None) -> None:
@@ -112,6 +114,9 @@ class Follower:
             for entry in row.entries:
                 events += self._new_in(entry)
             is_all = self._position >= row.length
+            if self.new_options and self._with_new_options(row).encode() != row.encoded_head:
+                yield from result_of(self.worker.change(self.key, self._with_new_options))
+                self.new_options, is_all = {}, False  # `row` is out of date
             # Whole answers, so that a reader can be spared text that is known to be taken back.
             stops = (at for at, event in enumerate(events, 1) if event.type == "message_stop")
             count = max(stops, default=0)
@@ -128,6 +133,13 @@ class Follower:
                     self._give(event)
                 self.on_joined(self._nonce)
                 return row._replace(entries=())
+
+    def _with_new_options(self, row: Row) -> Head:
+        """A change to the head of a running run would cost its owner the lease."""
+        head = row.head
+        if head.nonce != self._nonce or head.status not in ("waiting", "interrupted", "failed"):
+            return head
+        return head.changed(options=head.options | self.new_options)
 
     def _give(self, event: Event) -> None:
         self.log.replay(event)

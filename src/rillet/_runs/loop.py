@@ -62,6 +62,9 @@ class JournaledLoop(ToolLoop):
         self._undecided: list[ToolUseBlock] = []
         super().__init__(settings, arguments, RunOptions(**options))
         self._follower = Follower(settings, run_id, self.log, self._on_start)
+        self._follower.new_options = {
+            name: value for name, value in self._callers_options().items() if name in self._given
+        }
 
     # The request. The stored one wins over the caller's, which gives the code and the credentials.
 
@@ -291,6 +294,7 @@ class JournaledLoop(ToolLoop):
             log.defer_unread()
         try:
             yield from self._stored(lease.claim([] if row else [self._first_event()]))
+            follower.new_options = {}
             follower.on_joined(head.nonce)
             return (yield from self._run_to_end(lease, row))
         except GeneratorExit:

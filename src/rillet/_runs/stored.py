@@ -129,23 +129,7 @@ class StoredRuns:
         return (yield from self._change(run_id, lambda row: None)) is not None
 
     def _change(self, run_id: str, change: Callable[[Row], Head | None]) -> Flow[Row | None]:
-        """Returns the run as it was. `change` gives its new head, or `None` to delete it."""
-        key, worker = encoded_id(run_id), self._worker
-
-        def swap() -> Row | None:
-            (row,) = worker.store.read([(key, 0)], limit=0)
-            while row:
-                write = worker.write_for(key, row, change(row))
-                if write.head == write.expected:
-                    break
-                (after,) = worker.store.write([write], sync=True)
-                if write.was_made(after):
-                    break
-                row = after
-            return row
-
-        # One job, so that this process's changes do not race, and none is left halfway.
-        return result_of(worker.submit(swap))
+        return result_of(self._worker.change(encoded_id(run_id), change))
 
 
 class RunReader(Follower):
