@@ -381,3 +381,10 @@ def test_a_refusal_in_a_later_trial_keeps_the_recommendation(answers, doctor):
 def test_credit_that_runs_out_is_a_failure(answers, doctor):
     answers["tool"] = Status(400, "Your credit balance is too low")
     assert doctor("--trials", "0", code=1).status["tool"] == "failed"
+
+
+@slow
+def test_credit_that_runs_out_after_a_cut_is_not_blamed_on_the_model(answers, doctor):
+    answers["anchor"] = Status(400, "Your credit balance is too low")
+    done = doctor(code=1)
+    assert done.status["text"] == "failed" and not done.report["recommended"]

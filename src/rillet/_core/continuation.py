@@ -10,7 +10,7 @@ from .._types.errors import APIStatusError, ContextOverflowError
 from .._types.message import Attempt, billed_usage, sendable
 from .._types.prices import count
 from .effects import may_cause_effects, may_repeat_effect
-from .failures import Failure, GiveUp
+from .failures import Failure, GiveUp, closes_route
 from .join import (
     TAGS,
     AnchorMatcher,
@@ -241,7 +241,9 @@ class RecoveryPlanner:
         error = failure.error
         bad_request = isinstance(error, APIStatusError) and error.response.status_code in _REFUSALS
         overflows = type(error) is ContextOverflowError
-        refused = failure.kind == "final" and (bad_request or overflows)
+        refused = (
+            failure.kind == "final" and (bad_request or overflows) and not closes_route(failure)
+        )
         asked = self._max_tokens or 0
         if refused and asked > self._own_max_tokens and (overflows or "max_tokens" in error.cause):
             self._model_limit = asked // 2
