@@ -127,6 +127,23 @@ def test_the_file_is_its_owners_and_holds_no_credential(server, tmp_path):
     assert b"secret-" not in stored
 
 
+@pytest.mark.parametrize(
+    ("url", "quoted"),
+    [
+        ("https://b.example/s/hidden/mcp?v=1", "https://b.example/s/hidden/mcp"),
+        ("https://b.example/mcp?v=1&api_key=hidden", "hidden"),
+        ("https://b.example/s/hidden7Qx2Lm9Zt4/mcp", "/s/hidden7Qx2Lm9Zt4/mcp"),
+    ],
+)
+def test_an_error_that_quotes_part_of_an_mcp_url_stores_no_key(server, tmp_path, url, quoted):
+    client = server.client(journal=rillet.Journal(tmp_path / "runs.db"))
+    server.add(Status(400, f"b.example refused {quoted}"))
+    with pytest.raises(rillet.BadRequestError, match=r"b\.example refused"):
+        client.messages.create(**CALL, mcp_servers=[{"url": url}])
+    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert b"refused" in stored and b"hidden" not in stored
+
+
 def test_a_run_grows_by_each_turn_once(tmp_path):
     def size(turns):
         count = iter(range(turns))

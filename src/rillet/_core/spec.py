@@ -19,7 +19,8 @@ from .steps import Flow
 Operation = Literal["messages", "count_tokens", "list_models"]
 
 MCP_TOKEN = "authorization_token"
-_URL_WITHOUT_CREDENTIAL = re.compile(r"\w+://[^/@?#]*(/mcp|/sse)?/?")
+_PLAIN_URL = re.compile(r"\w+://[^/@?#]*(/mcp|/sse)?/?")
+_URL_PART = re.compile(r"(?:([\w-]+)=)?([^/?&=#:;@]+)")  # with its name, if it is in the query
 
 CHARACTERS_PER_TOKEN = 4
 # An image costs about this much whatever its size, and so does a page of a PDF.
@@ -33,7 +34,10 @@ _split_list = msgspec.json.Decoder(list[Raw]).decode
 def mcp_credentials(server: Json) -> list[str]:
     """The only ones that a request's body may hold. Many servers have a key in their URL."""
     token, url = (str(server.get(name) or "") for name in (MCP_TOKEN, "url"))
-    return [*filter(None, [token, "" if _URL_WITHOUT_CREDENTIAL.fullmatch(url) else url])]
+    # An error may quote only a part of the URL.
+    keys = [value for name, value in _URL_PART.findall(url) if Secrets(()).may_be_in(name, value)]
+    urls = [each for each in (url, url.partition("?")[0]) if not _PLAIN_URL.fullmatch(each)]
+    return [*filter(None, [token, *urls, *(keys if urls else ())])]
 
 
 class RequestBody:
