@@ -118,6 +118,15 @@ def test_in_a_pipe_every_line_is_a_question(server, run):
 
 
 @pytest.mark.slow
+def test_a_retry_that_runs_out_of_tokens_costs_no_answer(server, chat, tmp_path):
+    server.add(Reply("Alpha"), Reply("Be", stop_reason="max_tokens"))
+    terminal = chat("--conversation", "c.json", columns=120)
+    enter(terminal, "one", "Alpha")
+    enter(terminal, "/retry", "earlier answer is kept")
+    assert saved(tmp_path / "c.json") == ["one", "Alpha"]
+
+
+@pytest.mark.slow
 def test_neither_a_broken_retry_nor_undoing_a_failure_costs_an_answer(server, chat, tmp_path):
     server.add(Reply("Alpha"), Cut(after="Be"), Reply("Beta"), Status(400))
     terminal = chat("--conversation", "c.json", "--max-retries", "0", columns=120)

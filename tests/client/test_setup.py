@@ -129,6 +129,7 @@ def test_the_request_is_copied_at_the_call(server, connect):
         (ASK | {"output_format": {"type": "object"}}, "output_config"),
         (ASK | {"metadata": object()}, "JSON"),
         (ASK | {"temperature": float("nan")}, "JSON"),
+        (ASK | {"metadata": {"n": 10**5000}}, "JSON.*digits"),
         ({"model": "m"}, "max_tokens and messages"),
     ],
 )

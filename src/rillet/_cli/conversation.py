@@ -11,7 +11,7 @@ import rillet
 from .._core.spec import blocks_in
 from .._json import Json
 from .._types.blocks import THINKING_TYPES
-from .._types.message import DISCARDED
+from .._types.message import CUT_SHORT, DISCARDED
 from .display import one_line, say, strip_controls
 from .errors import CommandError
 from .inputs import attachment, checked_request, name_of, read_object
@@ -109,7 +109,7 @@ class Conversation:
             ends = [kept["content"][-len(turn["content"]) :] for kept in history[len(asked) :][-2:]]
             if turn["content"] not in ends:
                 history = [*history, turn]
-        if last.stop_reason is None and len(asked) < len(self.history):
+        if last.stop_reason in (None, *CUT_SHORT) and len(asked) < len(self.history):
             warn("The earlier answer is kept, since the new one is not whole.")
         elif len(history) > len(asked):  # otherwise the question can be asked again
             self._thinking_from = min(self._thinking_from, len(asked))

@@ -171,6 +171,8 @@ def _copy(value: Any) -> Any:
         return list(map(_copy, value))
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"it holds the number {value}")
+    if isinstance(value, int):
+        int.__repr__(value)  # raises if it has too many digits
     if value is None or isinstance(value, str | int | float):
         return value
     return _copy(_as_json(value))
