@@ -2,6 +2,7 @@
 
 import logging
 import random
+from functools import partial
 
 import pytest
 from sim_crowd import Crowd, Server
@@ -91,25 +92,22 @@ def test_poisoned_callers_do_not_hold_up_the_rest(count, wait, head_start):
     assert answers_of_eight(alone=False) >= 0.9 * answers_of_eight(alone=True)
 
 
+def answers_beside_poisoned_callers(count, wait, healthy_begin, alone):
+    crowd = Crowd(Server(answers_after=1, refuses=poisoned(count, slow_down(wait))(None)))
+    for name in range(16):
+        crowd.at(0 if name < count else healthy_begin, crowd.keep_calling, name, SECONDS, alone)
+    return crowd.run().answers_by(SECONDS)
+
+
 @pytest.mark.parametrize("wait", [None, 2])
 def test_poisoned_callers_start_no_more_pauses_once_newer_calls_pass(wait):
-    def healthy_answers(alone):
-        crowd = Crowd(Server(answers_after=1, refuses=poisoned(8, slow_down(wait))(None)))
-        for name in range(16):
-            crowd.at(0 if name < 8 else 0.2, crowd.keep_calling, name, SECONDS, alone)
-        return crowd.run().answers_by(SECONDS)
-
+    healthy_answers = partial(answers_beside_poisoned_callers, 8, wait, healthy_begin=0.2)
     assert healthy_answers(alone=False) >= 0.9 * healthy_answers(alone=True)
 
 
 @pytest.mark.parametrize("wait", [None, 1])
 def test_new_calls_do_not_queue_behind_a_crowd_of_poisoned_callers(wait):
-    def healthy_answers(alone):
-        crowd = Crowd(Server(answers_after=1, refuses=poisoned(12, slow_down(wait))(None)))
-        for name in range(16):
-            crowd.at(0 if name < 12 else 3, crowd.keep_calling, name, SECONDS, alone)
-        return crowd.run().answers_by(SECONDS)
-
+    healthy_answers = partial(answers_beside_poisoned_callers, 12, wait, healthy_begin=3)
     assert healthy_answers(alone=False) >= 0.7 * healthy_answers(alone=True)
 
 

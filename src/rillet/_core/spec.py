@@ -34,10 +34,11 @@ _split_list = msgspec.json.Decoder(list[Raw]).decode
 def mcp_credentials(server: Json) -> list[str]:
     """The only ones that a request's body may hold. Many servers have a key in their URL."""
     token, url = (str(server.get(name) or "") for name in (MCP_TOKEN, "url"))
-    # An error may quote only a part of the URL.
-    keys = [value for name, value in _URL_PART.findall(url) if Secrets(()).may_be_in(name, value)]
-    urls = [each for each in (url, url.partition("?")[0]) if not _PLAIN_URL.fullmatch(each)]
-    return [*filter(None, [token, *urls, *(keys if urls else ())])]
+    found = [each for each in (url, url.partition("?")[0]) if not _PLAIN_URL.fullmatch(each)]
+    if found:  # an error may quote only a part of the URL
+        parts = _URL_PART.findall(url)
+        found += [value for name, value in parts if Secrets(()).may_be_in(name, value)]
+    return [*filter(None, [token, *found])]
 
 
 class RequestBody:

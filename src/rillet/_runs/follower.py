@@ -114,7 +114,7 @@ class Follower:
             for entry in row.entries:
                 events += self._new_in(entry)
             is_all = self._position >= row.length
-            if self.new_options and self._with_new_options(row).encode() != row.encoded_head:
+            if self.new_options and self._with_new_options(row) != row.head:
                 yield from result_of(self.worker.change(self.key, self._with_new_options))
                 self.new_options, is_all = {}, False  # `row` is out of date
             # Whole answers, so that a reader can be spared text that is known to be taken back.

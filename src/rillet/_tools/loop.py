@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 
 MAX_UNPARSED_TURNS = 3
 CALLERS_OPTIONS = ("max_turns", "sequential", "compact_at", "max_cost", "max_answer_tokens")
-"""Each owner of a stored run gives its own. The latest one's are the defaults for `resume`."""
+"""A stored run keeps each until a later call gives another."""
 
 
 class RunOptions(NamedTuple):
