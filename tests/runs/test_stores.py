@@ -144,6 +144,25 @@ def test_an_error_that_quotes_part_of_an_mcp_url_stores_no_key(server, tmp_path,
     assert b"refused" in stored and b"hidden" not in stored
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_an_mcp_result_that_quotes_its_url_stores_no_key(server, tmp_path, streamed):
+    url, path = "https://b.example/mcp?key=hidden", tmp_path / "runs.db"
+    call = {"type": "mcp_tool_use", "id": "mcptoolu_1", "name": "pay", "input": {}}
+    result = {"type": "mcp_tool_result", "tool_use_id": call["id"], "content": f"401 for {url}"}
+    server.add(*[Reply(call, result, "It failed.")] * 2)
+    messages = server.client(journal=rillet.Journal(path)).messages
+
+    def result_in(request):
+        request = request | {"mcp_servers": [{"url": url}]}
+        if streamed:
+            return messages.stream(**request).get_final_message().content[1]["content"]
+        return messages.create(**request).content[1]["content"]
+
+    assert (result_in(CALL), result_in(REQUEST)) == ("401 for [redacted]", result["content"])
+    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert b"401 for" in stored and b"hidden" not in stored
+
+
 def test_a_run_grows_by_each_turn_once(tmp_path):
     def size(turns):
         count = iter(range(turns))

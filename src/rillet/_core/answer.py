@@ -9,10 +9,12 @@ from .._types.events import (
     MessageDeltaEvent,
     MessageStopEvent,
     PlainDeltaEvent,
+    block_start,
     block_stop,
     index_of,
     rewind,
 )
+from .._types.http import Secrets
 from .._types.message import Usage, resumption_token
 from .._types.record import wire_of
 from .._wire.body import MessageBody
@@ -36,6 +38,7 @@ class Answer(BodyReader):
         self._body = MessageBody(self._normalizer, spec.streamed)
         self._splice: Splice | None = None
         """The first response needs none: it goes to the reader as it is."""
+        self._never_stored = Secrets(spec.body.mcp_credentials() if log.writer else ())
         self._kept_size = 0
         self._message_id: str | None = None
         self._ended = False
@@ -105,12 +108,23 @@ class Answer(BodyReader):
 
     def _pass_on(self) -> None:
         events = self._normalizer.events
+        if self._never_stored.values:
+            events[:] = map(self._fit_to_store, events)
         if events and (self._block_end or type(events[-1]) is not PlainDeltaEvent):
             self._keep_back_block_end(events)
         try:
             (self._splice.feed if self._splice else self._log.extend)(events)
         finally:
             events.clear()
+
+    def _fit_to_store(self, event: Event) -> Event:
+        """An MCP server may quote its own URL or token, above all in an error."""
+        if event.type != "content_block_start" or event.content_block.type != "mcp_tool_result":
+            return event
+        block = wire_of(event)["content_block"]
+        if (content := self._never_stored.redact(block.get("content"))) == block.get("content"):
+            return event
+        return block_start(event.index, block | {"content": content})
 
     def _keep_back_block_end(self, events: list[Event]) -> None:
         if self._block_end:

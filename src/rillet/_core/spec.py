@@ -69,6 +69,10 @@ class RequestBody:
         except msgspec.DecodeError:  # the server will say what is wrong with them
             return []
 
+    def mcp_credentials(self) -> list[str]:
+        servers = objects_in(self.get("mcp_servers"))
+        return [value for server in servers for value in mcp_credentials(server)]
+
     def turns_from_last(self) -> Iterator[Json]:
         return (as_object(load_json(turn)) for turn in reversed(self.encoded_turns))
 

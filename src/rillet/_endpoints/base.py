@@ -9,9 +9,8 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-from .._core.spec import CallSpec, Operation, Translator, mcp_credentials
+from .._core.spec import CallSpec, Operation, Translator
 from .._core.steps import Flow
-from .._json import objects_in
 from .._options import is_given
 from .._types.errors import APIStatusError, CredentialsError, UsageError
 from .._types.http import CREDENTIAL_NAME, Request, Response, Secrets
@@ -136,8 +135,7 @@ class BaseEndpoint:
         spelled = {k: str(v).lower() if isinstance(v, bool) else v for k, v in params.items()}
         # A space goes as %20, which is the only spelling that a signature covers.
         query = f"?{urlencode(spelled, doseq=True, quote_via=quote)}" if params else ""
-        servers = objects_in(spec.body.get("mcp_servers"))
-        tokens = [value for server in servers for value in mcp_credentials(server)]
+        tokens = spec.body.mcp_credentials()
         secrets = Secrets([*credentials_in(headers, params), self._password, *tokens])
         method = "GET" if spec.operation == "list_models" else "POST"
         return Request(method, self.base_url + path + query, headers, body, secrets, self.provider)
