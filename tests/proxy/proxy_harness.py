@@ -20,7 +20,7 @@ from rillet._proxy.app import ProxyOptions
 from rillet.testing import Reply, Thinking, ToolCall
 
 WAYS = ["transport", "async-transport", "proxy"]
-KEY = "sk-dummy-of-the-caller"
+KEY = "sk-dummy-of-the-caller-7Qx2Lm9Zt4"
 BUDGET = DEFAULT_BODY_BUDGET_MIB << 20
 STREAMED = ASK | {"stream": True}
 

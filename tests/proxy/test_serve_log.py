@@ -96,6 +96,13 @@ def test_a_key_has_one_fingerprint_in_any_header_and_any_process(text_log, json_
     assert caller({}) == "none"
 
 
+@pytest.mark.parametrize("key", ["hunter2", "the-key-of-our-team", "Basic YW5uOmh1bnRlcjIwMjY="])
+def test_a_guess_at_a_key_cannot_be_tested_against_the_log(text_log, key):
+    text_log.server.add(Reply("Hi"), Reply("Hi"))
+    first, second = (pairs_in(text_log.line(headers={"authorization": key})) for _ in range(2))
+    assert first["caller"] == second["caller"] != fingerprint([key])
+
+
 def test_a_fingerprint_follows_the_id_of_a_signature():
     def signed(key_id, day):
         header = f"AWS4-HMAC-SHA256 Credential={key_id}/{day}/bedrock, Signature={day}"

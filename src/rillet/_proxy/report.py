@@ -5,9 +5,10 @@ Callers and the upstream choose most of what is told, so all of it is bounded he
 
 import hashlib
 import logging
+import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +16,7 @@ import prometheus_client
 from prometheus_client import Counter, Gauge, Histogram
 
 from .._endpoints.base import KEY_HEADERS, credentials_in
-from .._types.http import Headers, Secrets
+from .._types.http import Headers, Secrets, looks_random
 from .._types.message import Attempt, total_usage
 from .downstream import Downstream
 from .relay import Relay
@@ -39,6 +40,8 @@ _MAX_TOKENS = 1 << 32
 # A bearer's token, or the key id of a signature, whose other parts change with each request.
 _KEY_IN_HEADER = re.compile(r"AWS4-\S+ Credential=([^/]*).*|(?:bearer +)?(.*)", re.I | re.S)
 _HASH_ROUNDS = 10_000
+# With the shared salt, a reader of the log could test a guess at a key.
+_SHARED_SALT, _PRIVATE_SALT = b"rillet", os.urandom(16)
 _TEXT_ESCAPES = str.maketrans({" ": "_", "=": "%3D", '"': "%22"})
 
 
@@ -143,17 +146,23 @@ class Reporter:
             self._first_output.labels(model, streamed).observe(call.first_output_at - call.began)
 
 
-def fingerprint(header_values: Iterable[str]) -> str | None:
+def fingerprint(header_values: Collection[str]) -> str | None:
     """The same for a key in any header. It is short and slow, to be of little use to a guesser."""
     keys = {_KEY_IN_HEADER.sub(r"\1\2", value) for value in header_values} - {""}
     text = "\n".join(sorted(keys)).encode(errors="backslashreplace")
-    return _stretched(hashlib.sha256(text).digest()) if keys else None
+    salt = _PRIVATE_SALT if any(map(_may_be_guessed, header_values)) else _SHARED_SALT
+    return _stretched(hashlib.sha256(text).digest(), salt) if keys else None
+
+
+def _may_be_guessed(header_value: str) -> bool:
+    is_login = header_value.lower().startswith("basic ")  # whose base64 only looks random
+    return is_login or (bool(header_value) and not looks_random(header_value))
 
 
 @lru_cache(maxsize=16_384)
-def _stretched(digest: bytes) -> str:
+def _stretched(digest: bytes, salt: bytes) -> str:
     """It takes a digest so that the cache holds no key."""
-    return hashlib.pbkdf2_hmac("sha256", digest, b"rillet", _HASH_ROUNDS, dklen=4).hex()
+    return hashlib.pbkdf2_hmac("sha256", digest, salt, _HASH_ROUNDS, dklen=4).hex()
 
 
 def _tokens(attempts: list[Attempt]) -> dict[str, int]:

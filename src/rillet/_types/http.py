@@ -31,6 +31,11 @@ _CHANGE_OF_KIND = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])")
 _CHANGES_IF_RANDOM = 4
 
 
+def looks_random(text: str) -> bool:
+    changes = (len(_CHANGE_OF_KIND.findall(word)) for word in _LONG_WORD.findall(text))
+    return max(changes, default=0) >= _CHANGES_IF_RANDOM
+
+
 class Secrets:
     """The credentials of one call, to be taken out of whatever the server says."""
 
@@ -56,8 +61,7 @@ class Secrets:
         is_named = CREDENTIAL_NAME.search(name) or "session" in name.lower()
         if is_named or _CREDENTIAL_VALUE.search(text) or self.redact(text) != text:
             return True
-        changes = (len(_CHANGE_OF_KIND.findall(word)) for word in _LONG_WORD.findall(text))
-        return max(changes, default=0) >= _CHANGES_IF_RANDOM and not _IDENTIFIER_NAME.search(name)
+        return looks_random(text) and not _IDENTIFIER_NAME.search(name)
 
     def quote(self, text: str, limit: int = 300) -> str:
         """A server's text as one short, harmless line, for an error or a log."""
